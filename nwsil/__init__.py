@@ -1,0 +1,1 @@
+"""Train text generators with losses that know about meaning."""

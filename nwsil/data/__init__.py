@@ -1,0 +1,1 @@
+"""Readers, tokenizers, word vectors and batches. Host side, NumPy only."""

@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ["NWSIL_OFFLINE"] = "1"
+# Taken out of the environment, so that only tests which ask for real data see it.
+_REAL_DATA = os.environ.pop("NWSIL_DATA", None) or os.environ.get("NWSIL_TEST_DATA")
+os.environ["NWSIL_TEST_DATA"] = _REAL_DATA or ""  # for pytest-xdist's workers
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not _REAL_DATA:
+        pytest.skip("needs real data: set NWSIL_DATA")
+    return Path(_REAL_DATA)
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("NWSIL_CACHE", str(tmp_path / "nwsil-cache"))
