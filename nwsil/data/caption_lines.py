@@ -1,0 +1,110 @@
+"""nwsil's own caption format: `train.jsonl`, `val.jsonl` and `test.jsonl`, an image a line."""
+
+import json
+import reprlib
+import sys
+import unicodedata
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nwsil.data.caption_types import (
+    SPLITS,
+    CaptionedImage,
+    CaptionSplit,
+    LabelledBox,
+    checked_splits,
+    field,
+    list_field,
+    parse_captions,
+    parse_id,
+)
+from nwsil.data.files import read_numbered_json_lines, write_atomically
+from nwsil.errors import InputError
+
+# Annotated boxes overhang their image a little; boxes in pixels are far outside this range.
+_LOWEST, _HIGHEST = -0.5, 1.5
+
+
+def has_caption_lines(folder: Path) -> bool:
+    return any(_files(folder, split) for split in SPLITS)
+
+
+def read_caption_lines(folder: Path) -> dict[str, CaptionSplit]:
+    paths = {split: _only_file(folder, split) for split in SPLITS}
+    images = {
+        split: [
+            _image(record, f"{path}, line {number}")
+            for number, record in read_numbered_json_lines(path)
+        ]
+        for split, path in paths.items()
+    }
+    return checked_splits(images, str(folder))
+
+
+def write_caption_lines(folder: Path, splits: Mapping[str, CaptionSplit]) -> None:
+    for name, split in splits.items():
+        lines = []
+        for index, image_id in enumerate(split.ids):
+            record: dict[str, Any] = {"id": image_id, "captions": split.captions[index]}
+            if split.objects is not None:
+                record["objects"] = [box._asdict() for box in split.objects[index]]
+            lines.append(json.dumps(record, separators=(",", ":")) + "\n")
+        write_atomically(folder / f"{name}.jsonl", "".join(lines))
+
+
+def _files(folder: Path, split: str) -> list[Path]:
+    paths = (folder / f"{split}.jsonl", folder / f"{split}.jsonl.gz")
+    return [path for path in paths if path.exists()]
+
+
+def _only_file(folder: Path, split: str) -> Path:
+    paths = _files(folder, split)
+    if not paths:
+        raise InputError(
+            f"{folder} has no {split}.jsonl or {split}.jsonl.gz. "
+            "Add it: train, val and test are all needed."
+        )
+    if len(paths) > 1:
+        raise InputError(f"{folder} has both {split}.jsonl and {split}.jsonl.gz. Keep one.")
+    return paths[0]
+
+
+def _image(record: Any, where: str) -> CaptionedImage:
+    image_id = parse_id(field(record, "id", where), where)
+    captions = parse_captions(field(record, "captions", where), image_id, where)
+    objects = None
+    if record.get("objects") is not None:
+        objects = [_object(entry, where) for entry in list_field(record, "objects", where)]
+    elif misspelt := [key for key in record if key != "objects" and _resembles_objects(key)]:
+        raise InputError(f'{where}: write "objects", not "{misspelt[0]}".')
+    return CaptionedImage(image_id, captions, objects, where)
+
+
+def _resembles_objects(key: str) -> bool:
+    return key.strip().lower() in ("object", "objects")
+
+
+def _object(entry: Any, where: str) -> LabelledBox:
+    label, box = field(entry, "label", where), field(entry, "box", where)
+    if type(label) is int:
+        label = str(label)
+    if not isinstance(label, str) or not label.strip():
+        raise InputError(f"{where}: a label must be a name, not {reprlib.repr(label)}.")
+    try:
+        x, y, width, height = box
+        valid = (
+            _LOWEST <= x <= _HIGHEST
+            and _LOWEST <= y <= _HIGHEST
+            and 0 <= width <= _HIGHEST
+            and 0 <= height <= _HIGHEST
+        )
+    except (TypeError, ValueError):
+        valid = False
+    if not valid:
+        raise InputError(
+            f"{where}: the box of {label!r} is {reprlib.repr(box)}. Write four numbers, "
+            "[centre x, centre y, width, height], as fractions of the image, not pixels."
+        )
+    label = sys.intern(unicodedata.normalize("NFC", label.strip()))
+    return LabelledBox(label, (x, y, width, height))

@@ -1,0 +1,133 @@
+"""What every caption reader returns, and the checks that all of them share."""
+
+import dataclasses
+import re
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from nwsil.errors import InputError
+
+SPLITS = ("train", "val", "test")
+_WORD_CHARACTER = re.compile(r"[^\W_]")
+
+
+class LabelledBox(NamedTuple):
+    label: str
+    box: tuple[float, float, float, float]  # centre x, centre y, width, height: image fractions
+
+
+class CaptionedImage(NamedTuple):
+    id: str
+    captions: list[str]
+    objects: list[LabelledBox] | None
+    source: str  # the file, and line if any, for messages
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class CaptionSplit:
+    """Parallel lists with one entry per image. Captions are raw, and at least one per image."""
+
+    ids: list[str]
+    captions: list[list[str]]
+    objects: list[list[LabelledBox]] | None
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclasses.dataclass(frozen=True)
+class CaptionData:
+    name: str
+    splits: dict[str, CaptionSplit]  # "train", "val" and "test"
+    labels: tuple[str, ...]  # the object labels of the training split, sorted
+    is_demo: bool
+    notice: str  # a sentence to print beside any score, or ""
+
+
+def checked_splits(
+    images: Mapping[str, Sequence[CaptionedImage]], source: str
+) -> dict[str, CaptionSplit]:
+    """Turns a reader's images into splits; refuses empty splits and images that occur twice."""
+    seen: dict[str, tuple[str, str]] = {}
+    for split in SPLITS:
+        if not images[split]:
+            raise InputError(
+                f"{source} has no images in its {split} split. "
+                "Give each of train, val and test at least one."
+            )
+        for image in images[split]:
+            if image.id in seen:
+                other_split, other_source = seen[image.id]
+                problem = (
+                    f"occurs twice in {split} (first in {other_source}). "
+                    "List each image once, with all its captions."
+                    if other_split == split
+                    else f"is in both {other_split} ({other_source}) and {split}. "
+                    "Keep it in one split, or scores would count images seen before."
+                )
+                raise InputError(f"{image.source}: image {image.id} {problem}")
+            seen[image.id] = split, image.source
+    has_objects = any(image.objects for image in images["train"])
+    return {split: _split(images[split], has_objects) for split in SPLITS}
+
+
+def training_labels(splits: Mapping[str, CaptionSplit]) -> tuple[str, ...]:
+    return tuple(sorted({box.label for boxes in splits["train"].objects or () for box in boxes}))
+
+
+def parse_id(value: Any, where: str) -> str:
+    """An id as text, so that 7, 7.0 and "7" name the same image."""
+    if type(value) is int or (type(value) is float and value.is_integer()):
+        return str(int(value))
+    if isinstance(value, str) and value.strip():
+        return value.strip()
+    raise InputError(f"{where}: an id must be text or a whole number, not {reprlib.repr(value)}.")
+
+
+def parse_captions(values: Any, image_id: str, where: str) -> list[str]:
+    """An image's captions, less those without a word. One caption may come without a list."""
+    values = values if isinstance(values, list) else [values]
+    for value in values:
+        if value is not None and not isinstance(value, str):
+            raise InputError(
+                f"{where}: a caption of image {image_id} is {reprlib.repr(value)}. "
+                "Write each caption as one string."
+            )
+    captions = [value for value in values if value and _WORD_CHARACTER.search(value)]
+    if not captions:
+        raise InputError(
+            f"{where}: image {image_id} has no captions, or only blank ones. "
+            "Add a caption or remove the image."
+        )
+    return captions
+
+
+def field(record: Any, name: str, where: str) -> Any:
+    """`record[name]`, for a record that may be any JSON value."""
+    if not isinstance(record, dict):
+        raise InputError(
+            f'{where}: expected an object with "{name}", found {reprlib.repr(record)}.'
+        )
+    if name not in record:
+        raise InputError(
+            f'{where}: "{name}" is missing from an object with the fields '
+            f"{reprlib.repr(list(record))}. Add it, or check its spelling."
+        )
+    return record[name]
+
+
+def list_field(record: Any, name: str, where: str) -> list[Any]:
+    value = field(record, name, where)
+    if not isinstance(value, list):
+        raise InputError(f'{where}: "{name}" must be a list, not {reprlib.repr(value)}.')
+    return value
+
+
+def _split(images: Sequence[CaptionedImage], has_objects: bool) -> CaptionSplit:
+    annotated = has_objects and any(image.objects is not None for image in images)
+    return CaptionSplit(
+        ids=[image.id for image in images],
+        captions=[image.captions for image in images],
+        objects=[image.objects or [] for image in images] if annotated else None,
+    )

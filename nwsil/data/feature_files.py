@@ -1,0 +1,182 @@
+"""Users' image features in NumPy's formats. Nothing here ever unpickles."""
+
+import contextlib
+import os
+import re
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib.npyio import NpzFile
+
+from nwsil.data.caption_types import parse_id
+from nwsil.data.files import read_lines
+from nwsil.errors import InputError
+
+# Each image's array, with the file that it came from.
+_Arrays = Iterator[tuple[np.ndarray, Path]]
+_COCO_NAME = re.compile(r"(?:COCO_[a-z]+\d{4}_)?0*(\d+)")
+_IMAGE_SUFFIX = re.compile(r"\.(?:jpe?g|png)$", re.IGNORECASE)
+_DAMAGE = (
+    ValueError,
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    MemoryError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+def read_features(path: Path, ids: Sequence[str]) -> np.ndarray:
+    """float32 `[len(ids), dim]`, from a folder with a file per image or from one file."""
+    if not os.path.exists(path):
+        raise InputError(f"The features {path} do not exist. Correct data.features.")
+    arrays = _from_folder(path, ids) if path.is_dir() else _from_file(path, ids)
+    features = np.empty((len(ids), 0), np.float32)
+    for row, (array, source) in enumerate(arrays):
+        where = f"{source}: the features of image {ids[row]}"
+        vector = _pooled(array, where)
+        if row == 0:
+            features = np.empty((len(ids), len(vector)), np.float32)
+        elif len(vector) != features.shape[1]:
+            raise InputError(
+                f"{where} have width {len(vector)}, but those of image {ids[0]} have "
+                f"{features.shape[1]}. Extract all of them with one model."
+            )
+        features[row] = vector
+    return features
+
+
+def _from_folder(folder: Path, ids: Sequence[str]) -> _Arrays:
+    with _reading(folder):
+        files = sorted(file for file in folder.iterdir() if file.suffix.lower() in (".npy", ".npz"))
+    positions = _locate(ids, [file.stem for file in files], folder)
+    for image_id, position in zip(ids, positions, strict=True):
+        file = files[position]
+        with _reading(file, image_id), file.open("rb") as stream:
+            content = np.load(stream, allow_pickle=False)
+            if isinstance(content, NpzFile):
+                if "feat" not in content and len(content) != 1:
+                    raise InputError(
+                        f"{file} holds the arrays {content.files} for image {image_id}. "
+                        'Name the one with its features "feat".'
+                    )
+                content = content["feat" if "feat" in content else content.files[0]]
+        yield content, file
+
+
+def _from_file(path: Path, ids: Sequence[str]) -> _Arrays:
+    with _reading(path), path.open("rb") as stream:
+        if stream.read(2) != b"PK":
+            # Mapped, so that a table of regions need not fit in memory before it is pooled.
+            table = np.load(path, mmap_mode="r", allow_pickle=False)
+            yield from _from_table(table, _sibling_ids(path), ids, path)
+            return
+        with NpzFile(stream, allow_pickle=False) as archive:
+            if "ids" in archive and "features" in archive:
+                names = [_as_id(one, path) for one in np.ravel(archive["ids"]).tolist()]
+                yield from _from_table(archive["features"], names, ids, path)
+                return
+            keys = archive.files
+            for image_id, position in zip(ids, _locate(ids, keys, path), strict=True):
+                with _reading(path, image_id):
+                    array = archive[keys[position]]
+                yield array, path
+
+
+def _from_table(table: np.ndarray, names: list[str], ids: Sequence[str], path: Path) -> _Arrays:
+    if np.ndim(table) < 2 or len(table) != len(names):
+        raise InputError(
+            f"{path} has features of shape {np.shape(table)} for {len(names)} ids. "
+            "Save one row per id, as [images, dim] or [images, regions, dim]."
+        )
+    return ((table[position], path) for position in _locate(ids, names, path))
+
+
+def _sibling_ids(path: Path) -> list[str]:
+    sibling = path.with_name(f"{path.stem}.ids.txt")
+    if not sibling.exists():
+        raise InputError(f"{path} needs {sibling} beside it, with the image id of a row per line.")
+    return [line.strip() for line in read_lines(sibling) if line.strip()]
+
+
+def _as_id(value: Any, path: Path) -> str:
+    return parse_id(value.decode() if isinstance(value, bytes) else value, str(path))
+
+
+def _locate(ids: Sequence[str], names: Sequence[str], source: Path) -> list[int]:
+    """The position of each id among `names`: as it is, or else as COCO names its images."""
+    exact, loose = _positions(names), _positions(map(_bare_id, names))
+    matches = [exact.get(image_id) or loose.get(_bare_id(image_id), []) for image_id in ids]
+    owners: dict[int, str] = {}
+    for image_id, match in zip(ids, matches, strict=True):
+        if not match:
+            held = f"It has entries such as {names[0]!r}" if names else "It has no entries"
+            raise InputError(
+                f"{source} has no features for image {image_id} ({matches.count([])} of "
+                f"{len(ids)} images lack them). {held}. Add them, named by image id, "
+                "or remove those images from the captions."
+            )
+        if len(match) > 1:
+            raise InputError(f"{source} has {len(match)} entries for image {image_id}. Keep one.")
+        if owners.setdefault(match[0], image_id) != image_id:
+            raise InputError(
+                f"{source} has one entry, {names[match[0]]!r}, for both image {image_id} and "
+                f"image {owners[match[0]]}. Name each entry exactly as its image's id."
+            )
+    return [match[0] for match in matches]
+
+
+def _positions(names: Iterable[str]) -> dict[str, list[int]]:
+    positions: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        positions.setdefault(name, []).append(position)
+    return positions
+
+
+def _bare_id(name: str) -> str:
+    name = _IMAGE_SUFFIX.sub("", name)
+    match = _COCO_NAME.fullmatch(name)
+    return match[1] if match else name
+
+
+def _pooled(array: np.ndarray, where: str) -> np.ndarray:
+    array = np.asarray(array)
+    shape = array.shape
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{where} have the type {array.dtype}. Save them as real numbers.")
+    if array.ndim > 2:
+        array = array.squeeze()
+    # A grid is refused because its shape does not say whether channels come first or last.
+    if array.ndim not in (1, 2) or array.size == 0:
+        raise InputError(f"{where} have the shape {shape}. Save them as [dim] or [regions, dim].")
+    with np.errstate(over="ignore", invalid="ignore"):
+        vector = np.atleast_2d(array).mean(axis=0, dtype=np.float64).astype(np.float32)
+    if not np.isfinite(vector).all():
+        raise InputError(f"{where} hold NaN or infinity. Extract them again.")
+    return vector
+
+
+@contextlib.contextmanager
+def _reading(path: Path, image_id: str | None = None) -> Iterator[None]:
+    what = f"the features of image {image_id}" if image_id else "the features"
+    try:
+        yield
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot read {what} ({error.strerror or error}). Check the file."
+        ) from None
+    except _DAMAGE:
+        # NumPy's own message would advise the user to allow pickles.
+        raise InputError(
+            f"{path}: cannot read {what}. The file is truncated, is not .npy or .npz, or holds "
+            "pickled objects, which are never loaded. Save plain arrays with numpy.save or savez."
+        ) from None

@@ -1,0 +1,161 @@
+"""The one place that opens users' text, however it was compressed, encoded or ended."""
+
+import codecs
+import contextlib
+import gzip
+import io
+import json
+import os
+import uuid
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from nwsil.errors import InputError
+
+PathLike = str | os.PathLike[str]
+ObjectHook = Callable[[dict[str, Any]], Any]
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_OTHER_ARCHIVES = (b"PK\x03\x04", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+_HEAD_BYTES = 1 << 16
+
+
+def read_lines(path: PathLike) -> Iterator[str]:
+    """Streams a file's lines without their endings. U+2028 and U+0085 do not end a line."""
+    with _open_text(path) as stream:
+        for number, line in enumerate(stream, 1):
+            _check_text(line, path, number)
+            # Files joined with `cat` keep their byte order marks at the start of a line.
+            yield line.rstrip("\r\n").removeprefix("\ufeff")
+
+
+def read_json(path: PathLike, *, object_hook: ObjectHook | None = None) -> Any:
+    """Reads one JSON document. `object_hook` can drop bulky fields as they are parsed."""
+    with _open_text(path) as stream:
+        text = stream.read()
+    _check_text(text, path, 1)
+    if not text or text.isspace():
+        raise InputError(f"{path} is empty. Copy or write it again.")
+    return _parse_json(text, path, None, object_hook)
+
+
+def read_json_lines(path: PathLike) -> Iterator[Any]:
+    """Streams the JSON value of each line that is not blank."""
+    return (value for _, value in read_numbered_json_lines(path))
+
+
+def read_numbered_json_lines(path: PathLike) -> Iterator[tuple[int, Any]]:
+    """As `read_json_lines`, with each value's line number for the caller's own messages."""
+    for number, line in enumerate(read_lines(path), 1):
+        if line.strip():
+            yield number, _parse_json(line, path, number, None)
+
+
+def write_atomically(path: PathLike, text: str) -> None:
+    """Writes UTF-8 so that a reader, or a crash, sees the old file or the new, never a part."""
+    target = Path(path)
+    partial = target.parent / f".{uuid.uuid4().hex}.partial"
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as stream:
+            stream.write(text.encode("utf-8"))
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(target)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Choose a writable place with free space."
+        ) from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def cache_dir() -> Path:
+    """Where downloads are kept. The folder may not exist yet."""
+    if named := os.environ.get("NWSIL_CACHE"):
+        return expand_home(named)
+    return expand_home(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "nwsil"
+
+
+def expand_home(path: PathLike) -> Path:
+    """Expands `~`, which shells leave alone in `--flag=~/folder`."""
+    return Path(os.path.expanduser(path))
+
+
+@contextlib.contextmanager
+def _open_text(path: PathLike) -> Iterator[io.TextIOWrapper]:
+    try:
+        with contextlib.ExitStack() as stack:
+            stream: Any = stack.enter_context(open(expand_home(path), "rb", _HEAD_BYTES))
+            if stream.peek(2).startswith(_GZIP_MAGIC):
+                stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), _HEAD_BYTES)
+            head = stream.peek(_HEAD_BYTES)
+            if head.startswith(_OTHER_ARCHIVES):
+                raise InputError(f"{path} is an archive. Unpack it: only gzip is read directly.")
+            encoding = _encoding(head)
+            # A stray carriage return must not split a line, unless the file has no other ending.
+            newline = "\r" if b"\r" in head and b"\n" not in head else "\n"
+            # Escaping bad bytes, instead of failing on their block, keeps their line number.
+            errors = "surrogateescape" if encoding == "utf-8-sig" else "surrogatepass"
+            yield stack.enter_context(io.TextIOWrapper(stream, encoding, errors, newline))
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder. Name a file.") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
+        raise InputError(f"{path} is truncated or damaged ({error}). Copy it again.") from None
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}. Check the path and its permissions."
+        ) from None
+
+
+def _encoding(head: bytes) -> str:
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # Without a byte order mark, UTF-16 shows as a zero in every other byte of Latin text.
+    even, odd = head[0:64:2], head[1:64:2]
+    if odd and not any(odd) and all(even):
+        return "utf-16-le"
+    if odd and not any(even) and all(odd):
+        return "utf-16-be"
+    return "utf-8-sig"
+
+
+def _check_text(text: str, path: PathLike, first_line: int) -> None:
+    position = text.find("\0")
+    if position < 0 and not text.isascii():
+        try:
+            text.encode("utf-8")
+        except UnicodeEncodeError as error:
+            position = error.start
+    if position >= 0:
+        line = first_line + text.count("\n", 0, position)
+        raise InputError(
+            f"{path}, line {line}: these bytes are not UTF-8 text. Save the file as UTF-8 text."
+        )
+
+
+def _parse_json(text: str, path: PathLike, line: int | None, hook: ObjectHook | None) -> Any:
+    where = f"{path}, line {line}" if line else f"{path}"
+    try:
+        # Not strict: a tab or line break typed inside a string has only one meaning.
+        return json.JSONDecoder(object_hook=hook, strict=False).decode(text)
+    except json.JSONDecodeError as error:
+        ends_early = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
+        cure = "It ends too early: copy the file again." if ends_early else "Correct it there."
+        if line:
+            cure += " Each line must hold one whole JSON value."
+        raise InputError(
+            f"{path}, line {line or error.lineno}, column {error.colno}: "
+            f"not valid JSON ({error.msg.removesuffix(' at')}). {cure}"
+        ) from None
+    except RecursionError:
+        raise InputError(f"{where}: the JSON is nested too deeply. Check the file.") from None
+    except ValueError:
+        raise InputError(f"{where}: a number has too many digits. Check the file.") from None

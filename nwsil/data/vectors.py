@@ -1,0 +1,149 @@
+"""Fixed word vectors: wordllama's, or those of a fastText or GloVe text file."""
+
+import importlib.util
+import itertools
+import logging
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from nwsil.data.files import read_lines
+from nwsil.data.vocabulary import MARK_WORDS
+from nwsil.errors import InputError
+
+_LOW_COVERAGE = 0.8
+_FORMAT = "vectors.path must be a fastText (.vec) or GloVe text file: a word, then its numbers."
+
+
+class WordVectors(NamedTuple):
+    table: np.ndarray  # float32 [words, dim]: unit rows, and zero rows where not found
+    found: np.ndarray  # bool [words]
+
+
+def load_vectors(words: Sequence[str], path: str = "") -> WordVectors:
+    """A unit vector for each word, from the file at `path`, or from wordllama if it is empty.
+
+    If `words` begins with the marks, as a vocabulary's do, they get no vector.
+    """
+    mark_count = len(MARK_WORDS) if tuple(words[: len(MARK_WORDS)]) == MARK_WORDS else 0
+    wanted = list(words[mark_count:])
+    rows = _read_text_vectors(wanted, path) if path else _read_wordllama(wanted)
+    rows = np.pad(rows, ((mark_count, 0), (0, 0)))
+    norms = np.linalg.norm(rows, axis=1)
+    found = norms > 0
+    if found.sum() < _LOW_COVERAGE * len(wanted):
+        logging.getLogger("nwsil").warning(
+            "%s has vectors for only %d of %d words (%.0f%%). The others match only themselves.",
+            path or "wordllama",
+            found.sum(),
+            len(wanted),
+            100 * found.sum() / len(wanted),
+        )
+    return WordVectors((rows / np.where(found, norms, 1)[:, None]).astype(np.float32), found)
+
+
+def _read_wordllama(words: list[str]) -> np.ndarray:
+    from safetensors.numpy import load_file
+    from tokenizers import Tokenizer
+
+    # Located, not imported: importing wordllama reconfigures the logging of the whole process.
+    spec = importlib.util.find_spec("wordllama")
+    folder = Path(spec.origin).parent if spec and spec.origin else Path("wordllama")
+    weights = folder / "weights" / "l2_supercat_256.safetensors"
+    pieces = folder / "tokenizers" / "l2_supercat_tokenizer_config.json"
+    if not (weights.is_file() and pieces.is_file()):
+        raise InputError(
+            "The default word vectors are missing. Run `pip install 'wordllama>=0.4,<0.5'`, "
+            "or set vectors.path to a fastText or GloVe text file."
+        )
+    table = load_file(weights)["embedding.weight"]
+    tokenizer = Tokenizer.from_file(str(pieces))
+    tokenizer.encode_special_tokens = True  # "<s>" in a text is three characters, not a mark
+    rows = np.zeros((len(words), table.shape[1]))
+    for row, word in zip(rows, words, strict=True):
+        if ids := tokenizer.encode(word, add_special_tokens=False).ids:
+            row[:] = table[ids].mean(axis=0, dtype=np.float64)
+    return rows
+
+
+def _read_text_vectors(words: list[str], path: str) -> np.ndarray:
+    lines = ((n, line.replace("\t", " ")) for n, line in enumerate(read_lines(path), 1))
+    lines = (entry for entry in lines if entry[1] and not entry[1].isspace())
+    first = next(lines, (1, ""))
+    promised, dim = _read_shape(first[1], f"{path}, line {first[0]}")
+    wanted = set(words)
+    wanted_folded = {_fold(word) for word in words}
+    exact: dict[str, np.ndarray] = {}
+    other_case: dict[str, np.ndarray] = {}
+    count, number, line = 0, 0, ""
+    for number, line in itertools.chain([first] if promised is None else [], lines):
+        count += 1
+        if _fold(line.lstrip(" ").partition(" ")[0]) in wanted_folded:
+            key, vector = _parse_entry(line, dim, f"{path}, line {number}")
+            # Files list common words first, so the first of several casings is the best.
+            other_case.setdefault(_fold(key), vector)
+            if key in wanted:
+                exact.setdefault(key, vector)
+    if count:  # a truncated file ends in the middle of a line, wanted or not
+        _parse_entry(line, dim, f"{path}, line {number}")
+    if promised is not None and count < promised:
+        raise InputError(
+            f"{path} has {count} vectors, but its first line promises {promised}. "
+            "Copy it again or, if you shortened it on purpose, delete that line."
+        )
+    rows = np.zeros((len(words), dim))
+    for row, word in zip(rows, words, strict=True):
+        row[:] = exact.get(word, other_case.get(_fold(word), 0))
+    return rows
+
+
+def _read_shape(first_line: str, where: str) -> tuple[int | None, int]:
+    """The number of vectors that a fastText header promises (None for GloVe), and their width."""
+    fields = _fields(first_line)
+    if len(fields) == 2 and all(field.isdecimal() and len(field) < 10 for field in fields):
+        promised, dim = map(int, fields)
+        if promised and dim:
+            return promised, dim
+    else:
+        dim = len(list(itertools.takewhile(_is_number, reversed(fields[1:]))))
+        if dim > 1:
+            return None, dim
+    raise InputError(f"{where}: found {first_line[:40]!r}, not a word vector. {_FORMAT}")
+
+
+def _parse_entry(line: str, dim: int, where: str) -> tuple[str, np.ndarray]:
+    fields = _fields(line)
+    key, numbers = fields[:-dim], fields[-dim:]
+    # Some GloVe keys hold spaces, so surplus fields are an error only if they are decimals.
+    if not key or (len(key) > 1 and "." in key[-1] and _is_number(key[-1])):
+        raise InputError(
+            f"{where}: expected {dim} numbers after the word, found {len(fields) - 1}. "
+            "The file is truncated or mixes widths: copy it again."
+        )
+    try:
+        vector = np.array(numbers, dtype=np.float64)
+    except ValueError as error:
+        raise InputError(f"{where}: {error}. {_FORMAT}") from None
+    if not (np.abs(vector) <= np.finfo(np.float32).max).all():
+        raise InputError(f"{where}: the vector of {key[0]!r} is not finite. Remove that line.")
+    return " ".join(key), vector
+
+
+def _fields(line: str) -> list[str]:
+    # Not `split()`: a key may be, or hold, a no-break space.
+    return [field for field in line.split(" ") if field]
+
+
+def _fold(word: str) -> str:
+    return unicodedata.normalize("NFC", word.lower())
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
