@@ -1,0 +1,76 @@
+"""Shape checks and mask arithmetic shared by the pure core."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+PyTree = Any
+
+
+class Sequences(NamedTuple):
+    """Token ids `[..., length]` and a mask that is true on a prefix of each row.
+
+    The mask covers the end mark. A row whose mask is all false is absent.
+    """
+
+    tokens: Array
+    mask: Array
+
+    @property
+    def present(self) -> Array:
+        return self.mask.any(-1)
+
+    @property
+    def lengths(self) -> Array:
+        return self.mask.sum(-1, dtype=jnp.int32)
+
+
+def check_shapes(**arguments: tuple[ArrayLike, str]) -> None:
+    """Checks `name=(array, "axis axis")`: axes of one name must have one size."""
+    sizes: dict[str, int] = {}
+    for name, (array, pattern) in arguments.items():
+        axes, shape = pattern.split(), jnp.shape(array)
+        known = dict(sizes)
+        if len(axes) != len(shape) or any(
+            sizes.setdefault(axis, size) != size for axis, size in zip(axes, shape, strict=True)
+        ):
+            wanted = ", ".join(f"{axis}={known[axis]}" if axis in known else axis for axis in axes)
+            raise ValueError(f"`{name}` must have shape [{wanted}], but has {list(shape)}.")
+
+
+def divide(numerator: ArrayLike, denominator: ArrayLike) -> Array:
+    """The quotient, or 0 where the denominator is 0. Its gradient is finite too."""
+    usable = jnp.not_equal(denominator, 0)
+    return jnp.where(usable, numerator / jnp.where(usable, denominator, 1), 0)
+
+
+def take_rows(tree: PyTree, rows: Any) -> PyTree:
+    """Indexes the leading axis of every leaf."""
+    return jax.tree.map(lambda leaf: leaf[rows], tree)
+
+
+def join(*groups: Sequences) -> Sequences:
+    """Concatenates `[..., count, length]` groups along `count`."""
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves, axis=-2), *groups)
+
+
+def true_first(flags: Array) -> Array:
+    """The stable permutation that moves the true entries of a vector to the front."""
+    rank = jnp.cumsum(flags)
+    place = jnp.where(flags, rank - 1, rank[-1] + jnp.arange(flags.size) - rank)
+    return invert(place)
+
+
+def invert(permutation: Array) -> Array:
+    """The inverse of a permutation."""
+    positions = jnp.arange(permutation.size)
+    return jnp.zeros_like(positions).at[permutation].set(positions, unique_indices=True)
+
+
+def first_copies(sequences: Sequences) -> Array:
+    """For each of `[count, length]` sequences, the index of the first that equals it."""
+    tokens = jnp.where(sequences.mask, sequences.tokens, -1)
+    return (tokens[:, None] == tokens[None]).all(-1).argmax(-1)

@@ -1,0 +1,1 @@
+"""Objectives: one likelihood, and the weights that each method gives it."""

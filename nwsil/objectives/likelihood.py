@@ -1,0 +1,95 @@
+"""The weighted log-likelihood that every objective is made of."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from nwsil.arrays import check_shapes
+from nwsil.packing import Chunk, fold_chunks
+from nwsil.sampling.policy import Policy
+
+_CHUNK_SIZES = (256, 64)
+
+
+def sequence_log_prob(
+    logits: Array, tokens: Array, mask: Array, policy: Policy | None = None
+) -> Array:
+    """`sum_t log p(y_t)` of one sentence. Minus this, times a weight, is any loss here.
+
+    Args:
+      logits: `[length, vocabulary]`, from teacher forcing.
+      tokens: `[length]` targets.
+      mask: `[length]`, true on real tokens, the end mark included.
+      policy: the one that sampled `tokens`, if any did.
+
+    >>> tokens, mask = jnp.array([0, 1, 1]), jnp.array([True, True, False])
+    >>> round(float(jnp.exp(sequence_log_prob(jnp.zeros((3, 2)), tokens, mask))), 3)
+    0.25
+    """
+    check_shapes(logits=(logits, "n vocabulary"), tokens=(tokens, "n"), mask=(mask, "n"))
+    logits = jnp.where(mask[:, None], logits, 0).astype(jnp.float32)
+    log_probs = jax.nn.log_softmax(logits if policy is None else policy.logits(logits))
+    return jnp.where(mask, log_probs[jnp.arange(tokens.size), tokens], 0).sum()
+
+
+class OutputLayer(NamedTuple):
+    """`logits = hidden @ kernel.T + bias`, with `kernel` of shape `[vocabulary, dim]`."""
+
+    kernel: Array
+    bias: Array
+
+    def __call__(self, hidden: Array) -> Array:
+        return jnp.einsum("nd,vd->nv", hidden, self.kernel) + self.bias
+
+
+class Targets(NamedTuple):
+    """What each of `n` places should predict: `tokens [n]`, with `weights [n]` of any sign."""
+
+    tokens: Array
+    weights: Array
+
+
+@jax.custom_vjp
+def weighted_nll(
+    hidden: Array, output: OutputLayer, targets: Targets, count: Array, policy: Policy
+) -> Array:
+    """`-sum_i weight_i log p(token_i)` over the first `count` rows of `hidden [n, dim]`.
+
+    The output layer, the softmax and their gradients run together on a chunk of live tokens at
+    a time, so padding costs nothing and the full logits never exist.
+    """
+    return _loss_and_gradients(hidden, output, targets, count, policy)[0]
+
+
+def _loss_and_gradients(
+    hidden: Array, output: OutputLayer, targets: Targets, count: Array, policy: Policy
+) -> tuple[Array, tuple[Array, OutputLayer]]:
+    def visit(chunk: Chunk, totals: tuple) -> tuple:
+        loss, (d_hidden, d_output) = totals
+        states = chunk.keep(chunk.read(hidden))
+        tokens, weights = chunk.read(targets.tokens), chunk.keep(chunk.read(targets.weights))
+        logits = policy.logits(output(states))
+        peak = logits.max(1)
+        masses = jnp.exp(logits - peak[:, None])
+        total = masses.sum(1)
+        rows = jnp.arange(chunk.size)
+        loss += (weights * (jnp.log(total) + peak - logits[rows, tokens])).sum()
+
+        scale = weights / policy.temperature
+        d_logits = (masses * (scale / total)[:, None]).at[rows, tokens].add(-scale)
+        d_output = OutputLayer(
+            d_output.kernel + d_logits.T @ states, d_output.bias + d_logits.sum(0)
+        )
+        return loss, (chunk.write(d_hidden, d_logits @ output.kernel), d_output)
+
+    zeros = jnp.float32(0), jax.tree.map(jnp.zeros_like, (hidden, output))
+    return fold_chunks(visit, zeros, count, len(hidden), _CHUNK_SIZES)
+
+
+def _scale_gradients(gradients: tuple[Array, OutputLayer], d_loss: Array) -> tuple:
+    return *jax.tree.map(lambda leaf: leaf * d_loss, gradients), None, None, None
+
+
+weighted_nll.defvjp(_loss_and_gradients, _scale_gradients)

@@ -1,0 +1,1 @@
+"""Replay buffers and the schedule of self-imitation, as plain pytrees."""

@@ -1,0 +1,1 @@
+"""Rewards for sentences, computed on the device."""

@@ -1,0 +1,126 @@
+"""Exact n-gram counting and document frequencies over token ids.
+
+Nothing is hashed. N-grams are compared token by token, and looked up in a trie that is stored
+as sorted arrays, so the device needs no 64-bit keys.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+ORDERS = 4
+
+
+class NgramTable(NamedTuple):
+    """Inverse document frequencies of 1- to 4-grams. Build it with `ngram_table`.
+
+    Node `w` is the word `w`; the last node stands for every n-gram that the trie lacks.
+
+    Attributes:
+      word_idf: `[vocabulary]` IDF of each word.
+      idf: `[nodes]`.
+      last_word: `[nodes]`, ascending among the children of one node.
+      children: `[nodes + 1]`; node `i` has the children `children[i]:children[i + 1]`.
+    """
+
+    word_idf: Array
+    idf: Array
+    last_word: Array
+    children: Array
+
+
+def ngram_table(
+    tokens: ArrayLike, mask: ArrayLike, documents: ArrayLike | None = None
+) -> NgramTable:
+    """Counts in how many documents each n-gram occurs. Runs once, on the host.
+
+    Args:
+      tokens: `[documents, references, length]` ids, or `[sentences, length]` with `documents`.
+      mask: of the same shape, true on real tokens.
+      documents: `[sentences]`, the document (for captions, the image) of each sentence.
+
+    >>> table = ngram_table([[[4, 5]], [[4, 6]]], np.ones((2, 1, 2), bool))
+    >>> np.exp(table.word_idf[4:]).round(3).tolist()
+    [1.0, 2.0, 2.0]
+    """
+    ids, real = np.asarray(tokens), np.asarray(mask, bool)
+    if ids.shape != real.shape or ids.ndim != (3 if documents is None else 2):
+        raise ValueError(
+            "`tokens` and `mask` must both be [documents, references, length], "
+            "or [sentences, length] together with `documents`."
+        )
+    if not real.any():
+        raise ValueError("`mask` is false everywhere: there is no text to count.")
+    names = np.arange(len(ids)) if documents is None else np.asarray(documents)
+    distinct, document = np.unique(names, return_inverse=True)
+    total, size = len(distinct), int(ids[real].max()) + 1
+    position = np.nonzero(real)
+    words, owner = ids[real].astype(np.int64), document[position[0]]
+    room = real.sum(-1)[position[:-1]] - position[-1]
+
+    def frequencies(gram: np.ndarray, start: np.ndarray, count: int) -> np.ndarray:
+        return np.bincount(np.unique(gram * total + owner[start]) // total, minlength=count)
+
+    start, node = np.arange(len(words)), words
+    counts, parents, last_words = [frequencies(node, start, size)], [], [np.arange(size)]
+    for order in range(1, ORDERS):
+        start, node = start[room[start] > order], node[room[start] > order]
+        keys, gram = np.unique(node * size + words[start + order], return_inverse=True)
+        count = frequencies(gram, start, len(keys))
+        kept = count > 1  # An n-gram seen once weighs the same as one never seen.
+        number = sum(map(len, counts)) + np.cumsum(kept) - 1
+        start, node = start[kept[gram]], number[gram][kept[gram]]
+        counts.append(count[kept])
+        parents.append(keys[kept] // size)
+        last_words.append(keys[kept] % size)
+
+    idf = np.log(total / np.maximum(np.concatenate([*counts, [0]]), 1))
+    children = size + np.searchsorted(np.concatenate(parents), np.arange(len(idf) + 1))
+    return NgramTable(
+        jnp.asarray(idf[:size], jnp.float32),
+        jnp.asarray(idf, jnp.float32),
+        jnp.asarray(np.concatenate([*last_words, [-1]]), jnp.int32),
+        jnp.asarray(children, jnp.int32),
+    )
+
+
+def ngram_idf(table: NgramTable, tokens: Array) -> Array:
+    """`[4, length]`: the IDF of the n-gram that starts at each position."""
+    size, unseen = table.word_idf.size, table.idf.size - 1
+
+    def extend(node: Array, word: Array) -> tuple[Array, Array]:
+        end = table.children[node + 1]
+
+        def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+            low, high = bounds
+            middle = (low + high) // 2
+            above = (middle < high) & (table.last_word[middle] < word)
+            return jnp.where(above, middle + 1, low), jnp.where(above, high, middle)
+
+        found, _ = jax.lax.fori_loop(0, size.bit_length(), halve, (table.children[node], end))
+        node = jnp.where((found < end) & (table.last_word[found] == word), found, unseen)
+        return node, node
+
+    words = jnp.where((tokens >= 0) & (tokens < size), tokens, unseen).astype(jnp.int32)
+    _, longer = jax.lax.scan(extend, words, _shifted(tokens, -1)[1:])
+    return table.idf[jnp.concatenate([words[None], longer])]
+
+
+def ngram_counts(tokens: Array, mask: Array, other: Array, other_mask: Array) -> Array:
+    """`[4, length]`: how often the n-gram at each position of `tokens` occurs in `other`."""
+    left = _shifted(jnp.where(mask, tokens, -1), -1)
+    right = _shifted(jnp.where(other_mask, other, -2), -2)
+    same, counts = jnp.bool(True), []
+    for order in range(ORDERS):
+        same &= left[order][:, None] == right[order]
+        counts.append(same.sum(1, dtype=jnp.float32))
+    return jnp.stack(counts)
+
+
+def _shifted(tokens: Array, fill: int) -> Array:
+    padded = jnp.pad(tokens.astype(jnp.int32), (0, ORDERS - 1), constant_values=fill)
+    return jnp.stack([padded[order : order + tokens.size] for order in range(ORDERS)])

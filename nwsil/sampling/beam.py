@@ -1,0 +1,107 @@
+"""Beam search."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from nwsil import marks
+from nwsil.arrays import PyTree, take_rows
+from nwsil.sampling.policy import BANNED, Decoded, Policy, Step, count_rows
+
+
+class _Search(NamedTuple):
+    """The open and the finished hypotheses of one input, each best first."""
+
+    open: Decoded
+    finished: Decoded
+    done: Array
+
+
+def beam_search(
+    step: Step,
+    state: PyTree,
+    policy: Policy,
+    *,
+    max_length: int,
+    beam_size: int,
+    length_penalty: float = 0.0,
+    start: int = marks.START,
+    end: int = marks.END,
+) -> Decoded:
+    """The `beam_size` best sentences for each row of `state`, best first.
+
+    Sentences are ranked by `log_prob / length ** length_penalty`. An input's search ends when it
+    has `beam_size` finished sentences that all outrank its open ones, whatever else is in the
+    batch. If fewer sentences exist, the rest of the list has an all-false mask.
+
+    The other arguments are those of `sample`. The result's shapes start `[rows, beam_size]`.
+    """
+    if max_length < 1 or beam_size < 1:
+        raise ValueError("Beam search needs max_length >= 1 and beam_size >= 1.")
+    count = count_rows(state)
+    shape = (count, beam_size, max_length)
+    nothing = Decoded(
+        jnp.zeros(shape, jnp.int32),
+        jnp.zeros(shape, bool),
+        jnp.full(shape[:2], BANNED, jnp.float32),
+    )
+    root = nothing._replace(log_prob=nothing.log_prob.at[:, 0].set(0))
+
+    def advance(carry: tuple) -> tuple:
+        time, state, token, search = carry
+        state, logits = step(state, token)
+        log_probs = jax.nn.log_softmax(policy.logits(logits)).reshape(count, beam_size, -1)
+        extend = partial(_extend, time=time, end=end, length_penalty=length_penalty)
+        search, parent = jax.vmap(extend)(search, log_probs)
+        state = take_rows(state, (parent + beam_size * jnp.arange(count)[:, None]).ravel())
+        return time + 1, state, search.open.tokens[..., time].ravel(), search
+
+    *_, search = jax.lax.while_loop(
+        lambda carry: (carry[0] < max_length) & ~carry[3].done.all(),
+        advance,
+        (
+            0,
+            take_rows(state, jnp.repeat(jnp.arange(count), beam_size)),
+            jnp.full(count * beam_size, start, jnp.int32),
+            _Search(root, nothing, jnp.zeros(count, bool)),
+        ),
+    )
+    tokens, mask, log_prob = search.finished
+    mask &= (log_prob > BANNED / 2)[..., None]
+    return Decoded(jnp.where(mask, tokens, 0), mask, log_prob)
+
+
+def _extend(
+    search: _Search, log_probs: Array, *, time: Array, end: int, length_penalty: float
+) -> tuple[_Search, Array]:
+    """Extends one input's open hypotheses by a token; also returns the parent of each new one."""
+    beam_size, vocabulary = log_probs.shape
+    totals = jnp.maximum(search.open.log_prob[:, None] + log_probs, BANNED)
+    # At most `beam_size` candidates end, so twice as many always refill the beam.
+    totals, choices = jax.lax.top_k(totals.ravel(), min(2 * beam_size, totals.size))
+    parent, token = jnp.divmod(choices, vocabulary)
+    candidates = Decoded(
+        search.open.tokens[parent].at[:, time].set(token),
+        search.open.mask[parent].at[:, time].set(True),
+        totals,
+    )
+    ends = (token == end) | (time == search.open.tokens.shape[1] - 1)
+
+    def rank(group: Decoded) -> Array:
+        score = group.log_prob / jnp.maximum(group.mask.sum(-1), 1) ** float(length_penalty)
+        return jnp.where(group.log_prob > BANNED / 2, score, BANNED)
+
+    finishing = ends & (jnp.arange(ends.size) < beam_size) & ~search.done
+    pool = jax.tree.map(
+        lambda old, new: jnp.concatenate([old, new]),
+        search.finished,
+        candidates._replace(log_prob=jnp.where(finishing, totals, BANNED)),
+    )
+    scores, best = jax.lax.top_k(rank(pool), beam_size)
+    open_totals, kept = jax.lax.top_k(jnp.where(ends, BANNED, totals), beam_size)
+    still_open = take_rows(candidates, kept)._replace(log_prob=open_totals)
+    done = search.done | (scores[-1] >= rank(still_open)[0])
+    return _Search(still_open, take_rows(pool, best), done), parent[kept]

@@ -1,0 +1,73 @@
+"""The distribution that is both sampled and differentiated."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from nwsil import marks
+from nwsil.arrays import PyTree, Sequences
+
+BANNED = -1e30  # Finite, so that a weight of 0 times a banned logit is 0.
+
+Step = Callable[[PyTree, Array], tuple[PyTree, Array]]
+"""`step(state, tokens [rows]) -> (state, logits [rows, vocabulary])`.
+
+Every leaf of `state` has rows as its leading axis. Decoders reorder, repeat and drop rows, so
+whatever differs between rows belongs in the state, not in the closure.
+"""
+
+
+class Policy(NamedTuple):
+    """How a model's logits become a distribution.
+
+    Give the same policy to the sampler and to the likelihood. A word banned only in the sampler
+    soaks up the mass that negative advantages push away, and training collapses.
+
+    Attributes:
+      allowed: `[vocabulary]`, false on tokens that are never emitted.
+      temperature: divides the logits.
+    """
+
+    allowed: Array
+    temperature: float = 1.0
+
+    @classmethod
+    def over_words(
+        cls, vocabulary_size: int, *, temperature: float = 1.0, allow_unknown: bool = False
+    ) -> "Policy":
+        """Bans padding (id 0), the start mark (1) and, unless asked, the unknown word (3)."""
+        ids = jnp.arange(vocabulary_size)
+        allowed = (ids != marks.PAD) & (ids != marks.START)
+        return cls(allowed & ((ids != marks.UNKNOWN) | allow_unknown), temperature)
+
+    def logits(self, raw: Array) -> Array:
+        return jnp.where(self.allowed, raw.astype(jnp.float32) / self.temperature, BANNED)
+
+
+class Decoded(NamedTuple):
+    """Decoded sentences.
+
+    Attributes:
+      tokens: `[..., max_length]`, 0 after the end mark.
+      mask: true up to and including the end mark. A sentence cut at `max_length` has none.
+      log_prob: `[...]`, under the distribution that was drawn from.
+    """
+
+    tokens: Array
+    mask: Array
+    log_prob: Array
+
+    @property
+    def sequences(self) -> Sequences:
+        return Sequences(self.tokens, self.mask)
+
+
+def count_rows(state: PyTree) -> int:
+    """The size of the leading axis that all leaves of a decoder state share."""
+    sizes = {jnp.shape(leaf)[:1] for leaf in jax.tree.leaves(state)}
+    if len(sizes) != 1 or sizes == {()}:
+        raise ValueError("Every leaf of `state` must have the rows as its leading axis.")
+    return sizes.pop()[0]

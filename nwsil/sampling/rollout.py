@@ -1,0 +1,115 @@
+"""Sampled and greedy rollouts, which stop early and drop finished rows."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from nwsil import marks
+from nwsil.arrays import PyTree, take_rows, true_first
+from nwsil.packing import shrinking_widths
+from nwsil.sampling.draw import draw_token, truncate
+from nwsil.sampling.policy import Decoded, Policy, Step, count_rows
+
+
+class _Rows(NamedTuple):
+    number: Array
+    alive: Array
+    token: Array
+    state: PyTree
+
+
+_Carry = tuple[Array, _Rows, Decoded]
+
+
+def sample(
+    key: Array,
+    step: Step,
+    state: PyTree,
+    policy: Policy,
+    *,
+    max_length: int,
+    top_k: int = 0,
+    top_p: float = 1.0,
+    greedy: Array | bool = False,
+    start: int = marks.START,
+    end: int | None = marks.END,
+) -> Decoded:
+    """Samples one sentence for each row of `state`.
+
+    Args:
+      key: one key, or `[rows]` keys; with those a row's sentence is the same in any batch.
+      step: `step(state, tokens) -> (state, logits)`. It must accept any number of rows.
+      state: the decoder's state, with rows on the leading axis of every leaf.
+      policy: the banned tokens and the temperature.
+      max_length: the most tokens, counting the end mark.
+      top_k: draw only among this many likeliest tokens; 0 for all.
+      top_p: draw only within the nucleus of this mass. Truncation is for decoding: the
+        likelihood does not share it, so do not train on truncated samples.
+      greedy: `[rows]`, true where a row takes the likeliest token, so that a baseline can
+        share the samples' batch.
+      start: the first input token.
+      end: the token that ends a sentence, or None if all have `max_length` tokens.
+    """
+    if max_length < 1 or top_k < 0 or not 0 < top_p <= 1:
+        raise ValueError("Sampling needs max_length >= 1, top_k >= 0 and 0 < top_p <= 1.")
+    count = count_rows(state)
+    if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        key = jax.random.wrap_key_data(key)
+    if key.shape not in ((), (count,)):
+        raise ValueError(f"`key` must be one key or {count}, one for each row.")
+    keys = key if key.shape else jax.random.split(key, count)
+    uniforms = jax.vmap(lambda key: jax.random.uniform(key, (max_length, 2)))(keys)
+    is_greedy = jnp.broadcast_to(greedy, count)
+
+    def advance(carry: _Carry) -> _Carry:
+        time, rows, decoded = carry
+        state, logits = step(rows.state, rows.token)
+        token, log_prob = jax.vmap(draw_token)(
+            truncate(policy.logits(logits), top_k, top_p),
+            uniforms[rows.number, time],
+            is_greedy[rows.number],
+        )
+        written = jnp.where(rows.alive, rows.number, count)
+        decoded = Decoded(
+            decoded.tokens.at[written, time].set(token, mode="drop"),
+            decoded.mask.at[written, time].set(True, mode="drop"),
+            decoded.log_prob.at[written].add(log_prob, mode="drop"),
+        )
+        alive = rows.alive if end is None else rows.alive & (token != end)
+        return time + 1, _Rows(rows.number, alive, token, state), decoded
+
+    def needs_more_than(width: int, carry: _Carry) -> Array:
+        return (carry[0] < max_length) & (carry[1].alive.sum() > width)
+
+    time = jnp.int32(0)
+    rows = _Rows(jnp.arange(count), jnp.ones(count, bool), jnp.full(count, start, jnp.int32), state)
+    shape = (count, max_length)
+    decoded = Decoded(
+        jnp.zeros(shape, jnp.int32), jnp.zeros(shape, bool), jnp.zeros(count, jnp.float32)
+    )
+    for width, narrower in [(count, 0)] if end is None else shrinking_widths(count):
+        if width < count:
+            rows = take_rows(rows, true_first(rows.alive)[:width])
+        time, rows, decoded = jax.lax.while_loop(
+            partial(needs_more_than, narrower), advance, (time, rows, decoded)
+        )
+    return decoded
+
+
+def greedy_decode(
+    step: Step,
+    state: PyTree,
+    policy: Policy,
+    *,
+    max_length: int,
+    start: int = marks.START,
+    end: int | None = marks.END,
+) -> Decoded:
+    """Takes the likeliest token at every step. The arguments are those of `sample`."""
+    key = jax.random.key(0)
+    return sample(
+        key, step, state, policy, max_length=max_length, greedy=True, start=start, end=end
+    )

@@ -1,0 +1,1 @@
+"""Optimal transport: two solvers behind one interface, and transport between sets."""
