@@ -1,0 +1,117 @@
+"""Config files: their defaults, the command line's overrides, and the checked result."""
+
+import dataclasses
+import operator
+import os
+import re
+import runpy
+import traceback
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from nwsil.errors import InputError
+from nwsil.schema import build, flatten, unknown_field
+from nwsil.tasks.captioning import Captioning, CaptioningSettings
+from nwsil.training.phases import phase_settings
+from nwsil.training.settings import PhaseSettings, RunSettings
+from nwsil.training.task import Task
+
+_TASKS: dict[str, tuple[type[RunSettings], Callable[..., Task]]] = {
+    "captioning": (CaptioningSettings, Captioning),
+}
+_TRUTH = {"true": True, "false": False, "1": True, "0": False}
+
+
+class Experiment(NamedTuple):
+    """A checked config: the run's settings, and those of its phases in order."""
+
+    run: RunSettings
+    phases: dict[str, PhaseSettings]
+
+    def load_task(self) -> Task:
+        return _TASKS[self.run.task][1](self.run)
+
+
+def default_config(task: str, **objectives: str) -> ConfigDict:
+    """Every field of `task` at its default, with a section for each `phase="objective"`.
+
+    >>> config = default_config("captioning", mle="mle", wsil="wsil-d")
+    >>> config.phases, config.wsil.imitation.buffer_size
+    ('mle,wsil', 5)
+    """
+    values = dataclasses.asdict(_settings_of(task)()) | {"phases": ",".join(objectives)}
+    for name, objective in objectives.items():
+        if name in values:
+            raise InputError(f"A phase cannot be named {name}: config.{name} is taken.")
+        values[name] = dataclasses.asdict(phase_settings(name, {"objective": objective}))
+    return ConfigDict(values)
+
+
+def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
+    """Runs `get_config` of `FILE` or `FILE:variant`, and applies `{"dotted.field": "text"}`."""
+    path, variant = split_name(name)
+    if not os.path.isfile(path):
+        raise InputError(f"The config file {path} does not exist. Try configs/coco_wsil.py.")
+    try:
+        get_config = runpy.run_path(path).get("get_config")
+        config = get_config and (get_config(variant) if variant else get_config())
+    except Exception as error:  # The user's own code: say where it failed, in one line.
+        lines = [
+            at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == path
+        ]
+        raise InputError(f"{path}{f', line {lines[-1]}' if lines else ''}: {error}") from None
+    if not isinstance(config, ConfigDict):
+        raise InputError(f"{path} must define get_config(), which returns a ConfigDict.")
+    fields = flatten(config.to_dict())
+    for field, text in overrides.items():
+        if field not in fields:
+            raise unknown_field(field, fields)
+        *sections, last = field.split(".")
+        with config.ignore_type():
+            reduce(operator.getitem, sections, config)[last] = _parse(text, fields[field])
+    return config
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """`FILE:variant` as its two parts. The colon of a Windows drive separates nothing."""
+    match = re.fullmatch(r"(.+\.py):(.*)", name)
+    return (match[1], match[2]) if match else (name, "")
+
+
+def check_config(config: ConfigDict) -> Experiment:
+    values = config.to_dict()
+    sections = {
+        name: phase_settings(name, values.pop(name))
+        for name, section in list(values.items())
+        if isinstance(section, dict) and "objective" in section
+    }
+    run = build(_settings_of(values.get("task")), values)
+    names = [name.strip() for name in run.phases.split(",")]
+    if len(set(names)) < len(names) or not set(names) <= sections.keys():
+        raise InputError(
+            f"config.phases is {run.phases!r}. List, each once and with commas between, "
+            f"some of: {', '.join(sections)}."
+        )
+    return Experiment(run, {name: sections[name] for name in names})
+
+
+def _settings_of(task: Any) -> type[RunSettings]:
+    if not isinstance(task, str) or task not in _TASKS:
+        raise InputError(f"config.task is {task!r}. Choose one of: {', '.join(_TASKS)}.")
+    return _TASKS[task][0]
+
+
+def _parse(text: str, current: Any) -> Any:
+    """`text` as the kind of value that the field holds; `check_config` refuses what is left."""
+    if isinstance(current, bool):
+        return _TRUTH.get(text.lower(), text)
+    if isinstance(current, int | float):
+        try:
+            number = float(text)
+        except ValueError:
+            return text
+        return int(number) if number.is_integer() else number
+    return text

@@ -1,0 +1,54 @@
+"""Storing sentences compactly, and choosing which examples each step sees."""
+
+import itertools
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Ragged(NamedTuple):
+    """Lists of integers of any lengths: list `i` is `values[offsets[i]:offsets[i + 1]]`."""
+
+    values: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def of(cls, lists: Sequence[Sequence[int]]) -> "Ragged":
+        values = np.fromiter(itertools.chain.from_iterable(lists), np.int32)
+        return cls(values, np.cumsum([0, *map(len, lists)]))
+
+    @classmethod
+    def ranges(cls, lengths: Sequence[int]) -> "Ragged":
+        """The numbers from 0 up, in consecutive lists of these lengths."""
+        return cls(np.arange(sum(lengths), dtype=np.int32), np.cumsum([0, *lengths]))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def padded(
+        self, rows: np.ndarray, length: int, present: np.ndarray | bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The values and the mask of `rows`, `[..., length]`. Longer lists are cut."""
+        places = self.offsets[rows][..., None] + np.arange(length)
+        mask = (places < self.offsets[rows + 1][..., None]) & np.expand_dims(present, -1)
+        return np.where(mask, self.values[places * mask], 0).astype(np.int32), mask
+
+
+def shuffled_batch(count: int, batch_size: int, seed: int, step: int) -> np.ndarray:
+    """The examples of batch number `step`, in an endless series of shuffled passes.
+
+    It depends on nothing but its arguments, so a resumed run needs no saved position.
+    """
+    passes, places = np.divmod(step * batch_size + np.arange(batch_size), count)
+    parts = [
+        _permutation(count, seed, number)[places[passes == number]] for number in np.unique(passes)
+    ]
+    return np.concatenate(parts)
+
+
+@lru_cache(maxsize=2)
+def _permutation(count: int, seed: int, number: int) -> np.ndarray:
+    return np.random.default_rng([seed, number]).permutation(count).astype(np.int32)

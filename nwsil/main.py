@@ -1,0 +1,83 @@
+"""Trains and evaluates: python -m nwsil.main --config=configs/coco_wsil.py"""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from nwsil.errors import DivergedError, InputError
+
+_FIELD = "--config."
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 2 for bad input, 1 for a run that failed."""
+    parser = argparse.ArgumentParser(
+        prog="python -m nwsil.main",
+        usage="%(prog)s --config=FILE[:VARIANT] [--workdir=DIR] [--config.FIELD=VALUE ...]",
+        description="Trains a text generator and scores it. The same workdir resumes.",
+        epilog="--config.FIELD=VALUE overrides any field, as in --config.wsil.steps=500.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--config", required=True, help="such as configs/coco_wsil.py:quick")
+    parser.add_argument("--workdir", help="where the run is kept (default: runs/CONFIG)")
+    parser.add_argument("--print-config", action="store_true", help="show every field and exit")
+    options, rest = parser.parse_known_args(arguments)
+    _show_messages()
+    try:
+        _train(options, _overrides(rest))
+    except InputError as error:
+        return _fail(error, 2)
+    except (DivergedError, OSError) as error:
+        return _fail(error, 1)
+    except KeyboardInterrupt:
+        print("\nStopped. The same command resumes from the last checkpoint.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _train(options: argparse.Namespace, overrides: dict[str, str]) -> None:
+    # Imported late, so that --help and a mistyped flag answer at once.
+    from nwsil.config import check_config, load_config, split_name
+
+    config = load_config(options.config, overrides)
+    experiment = check_config(config)
+    if options.print_config:
+        print(config, end="")
+        return
+
+    from nwsil.training.run import run_phases
+    from nwsil.training.summary import summary
+
+    path, variant = split_name(options.config)
+    folder = options.workdir or Path("runs", "-".join(filter(None, [Path(path).stem, variant])))
+    print(summary(*run_phases(experiment.load_task(), *experiment, Path(folder).expanduser())))
+
+
+def _overrides(arguments: Sequence[str]) -> dict[str, str]:
+    overrides, remaining = {}, iter(arguments)
+    for argument in remaining:
+        name, equals, value = argument.partition("=")
+        if not name.startswith(_FIELD):
+            raise InputError(f"Unknown argument {argument}. Set a field with {_FIELD}FIELD=VALUE.")
+        if not equals and (value := next(remaining, "--")).startswith("--"):
+            raise InputError(f"{name} has no value. Write {name}=VALUE.")
+        overrides[name.removeprefix(_FIELD)] = value
+    return overrides
+
+
+def _show_messages() -> None:
+    logger = logging.getLogger("nwsil")
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.setLevel(logging.INFO)
+    logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax warns about its own defaults.
+
+
+def _fail(error: Exception, status: int) -> int:
+    print(f"error: {error}", file=sys.stderr)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

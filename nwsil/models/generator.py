@@ -1,0 +1,40 @@
+"""What the trainer asks of a model."""
+
+import flax.linen as nn
+from jax import Array
+
+from nwsil.arrays import PyTree
+from nwsil.packing import Packing
+
+
+class Generator(nn.Module, kw_only=True):
+    """A conditional language model. Every objective and decoder works through these methods.
+
+    A model stops at the input of its output layer, so that the likelihood can run that layer on
+    live tokens only. `seeds` are 32-bit dropout seeds, or None for no dropout.
+    """
+
+    vocabulary_size: int
+
+    def encode(self, inputs: PyTree, seeds: Array | None) -> PyTree:
+        """What the decoder needs of each input, with inputs on the leading axis."""
+        raise NotImplementedError
+
+    def start(self, encoded: PyTree, max_length: int) -> PyTree:
+        """The decoder's state before the first token, one row for each row of `encoded`."""
+        raise NotImplementedError
+
+    def step(self, state: PyTree, tokens: Array) -> tuple[PyTree, Array]:
+        """Reads one token in each row; returns the new state and `[rows, dim]` outputs."""
+        raise NotImplementedError
+
+    def force(self, encoded: PyTree, tokens: Array, packing: Packing, seeds: Array | None) -> Array:
+        """The outputs that `step` would give, for all steps at once.
+
+        `tokens`, `seeds` and the result are packed; `encoded` has the rows' original order.
+        """
+        raise NotImplementedError
+
+    def output_layer(self) -> tuple[Array, Array]:
+        """The `[vocabulary, dim]` kernel and the `[vocabulary]` bias."""
+        raise NotImplementedError

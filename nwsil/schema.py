@@ -1,0 +1,81 @@
+"""Turns a config's plain values into checked, typed settings."""
+
+import dataclasses
+import difflib
+import math
+import operator
+import typing
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeVar
+
+from nwsil.errors import InputError
+
+T = TypeVar("T")
+
+_BOUNDS = {
+    "at_least": operator.ge,
+    "above": operator.gt,
+    "at_most": operator.le,
+    "below": operator.lt,
+}
+_KINDS = {bool: "True or False", int: "a whole number", float: "a finite number", str: "text"}
+
+
+def bounded(default: Any, **bounds: float) -> Any:
+    """A dataclass field with any of the bounds `at_least`, `above`, `at_most` and `below`."""
+    return dataclasses.field(default=default, metadata=bounds)
+
+
+def build(kind: type[T], values: Any, prefix: str = "") -> T:
+    """An instance of the dataclass `kind`. Fields that `values` lacks keep their defaults.
+
+    A dataclass refuses a combination of fields by raising `InputError` in `__post_init__`,
+    with `{}` in the message wherever its own place in the config belongs.
+    """
+    if not isinstance(values, Mapping):
+        raise InputError(f"config.{prefix[:-1]} must be a section of fields, not {values!r}.")
+    fields = {field.name: field for field in dataclasses.fields(typing.cast(Any, kind))}
+    hints, checked = typing.get_type_hints(kind), {}
+    for name, value in values.items():
+        if name not in fields:
+            raise unknown_field(prefix + name, (prefix + known for known in fields))
+        checked[name] = _checked(hints[name], fields[name].metadata, value, prefix + name)
+    try:
+        return kind(**checked)
+    except InputError as error:
+        raise InputError(str(error).replace("{}", f"config.{prefix}")) from None
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested sections as one mapping with dotted names."""
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        nested = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{name}.") if nested else {prefix + name: value}
+    return flat
+
+
+def unknown_field(name: str, known: Iterable[str]) -> InputError:
+    close = difflib.get_close_matches(name, list(known), n=1)
+    cure = f"Did you mean config.{close[0]}?" if close else "See the fields with --print-config."
+    return InputError(f"There is no field config.{name}. {cure}")
+
+
+def _checked(hint: Any, bounds: Mapping[str, float], value: Any, name: str) -> Any:
+    if dataclasses.is_dataclass(hint):
+        return build(typing.cast(type, hint), value, f"{name}.")
+    if typing.get_origin(hint) is Literal:
+        if value not in typing.get_args(hint):
+            choices = ", ".join(typing.get_args(hint))
+            raise InputError(f"config.{name} is {value!r}. Choose one of: {choices}.")
+        return value
+    if hint is float and type(value) is int:
+        value = float(value)
+    if type(value) is not hint or (hint is float and not math.isfinite(value)):
+        raise InputError(f"config.{name} must be {_KINDS[hint]}, not {value!r}.")
+    for bound, limit in bounds.items():
+        if not _BOUNDS[bound](value, limit):
+            raise InputError(
+                f"config.{name} must be {bound.replace('_', ' ')} {limit}, not {value}."
+            )
+    return value

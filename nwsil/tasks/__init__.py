@@ -1,0 +1,1 @@
+"""Tasks: each joins data, a model, reward tables and metrics."""

@@ -1,0 +1,1 @@
+"""The trainer: phases, the compiled step, the loop, checkpoints and logs."""

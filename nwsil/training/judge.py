@@ -1,0 +1,93 @@
+"""The rewards of a batch of sentences, by name."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import jax
+from jax import Array
+
+from nwsil import marks
+from nwsil.arrays import Sequences, divide
+from nwsil.rewards.bleu import bleu_reward
+from nwsil.rewards.cider import cider_reward
+from nwsil.rewards.ngrams import NgramTable
+from nwsil.rewards.word_transport import Lexicon, pairwise_rewards
+from nwsil.training.objective import Metrics, tally
+from nwsil.training.settings import RewardSettings
+from nwsil.transport.nested import match_sets
+from nwsil.transport.problem import Solver
+
+
+class RewardTables(NamedTuple):
+    """What rewards look up. A table that the phase does not use is None."""
+
+    ngrams: NgramTable | None
+    lexicon: Lexicon | None
+
+
+class Judge:
+    """Rewards `[inputs, count]` of sentences against their input's references.
+
+    It lives only while a step is traced, so that rewards which need the same transport problems
+    share them. Each field of `RewardSettings` names a property here.
+    """
+
+    def __init__(
+        self, tables: RewardTables, solver: Solver, sentences: Sequences, references: Sequences
+    ) -> None:
+        self.tables, self.solver = tables, solver
+        self.sentences, self.references = sentences, references
+        self.metrics: Metrics = {}
+
+    def against(self, sentences: Sequences, references: Sequences) -> "Judge":
+        return Judge(self.tables, self.solver, sentences, references)
+
+    def mix(self, weights: RewardSettings) -> Array:
+        return sum(weight * getattr(self, name) for name, weight in vars(weights).items() if weight)
+
+    @cached_property
+    def cider(self) -> Array:
+        assert self.tables.ngrams is not None
+        return self._each(partial(cider_reward, table=self.tables.ngrams))
+
+    @cached_property
+    def bleu(self) -> Array:
+        return self._each(partial(bleu_reward, smooth=True))
+
+    @cached_property
+    def wasserstein(self) -> Array:
+        return divide(self.similarity.sum(-1), _words(self.references).present.sum(-1)[:, None])
+
+    @cached_property
+    def nested_wasserstein(self) -> Array:
+        return (self.shares * self.similarity).sum(-1)
+
+    @cached_property
+    def similarity(self) -> Array:
+        """`[inputs, count, references]` Wasserstein rewards."""
+        assert self.tables.lexicon is not None
+        xs, ys = _words(self.sentences), _words(self.references)
+        rewards, errors = pairwise_rewards(self.tables.lexicon, xs, ys, solver=self.solver)
+        self.metrics["transport_residual"] = tally(
+            errors, xs.present[..., None] & ys.present[:, None]
+        )
+        return rewards
+
+    @cached_property
+    def shares(self) -> Array:
+        """`[inputs, count, references]` nested plans, with rows that sum to 1."""
+        xs, ys = _words(self.sentences).present, _words(self.references).present
+        shares, errors = jax.vmap(match_sets)(self.similarity, xs, ys)
+        self.metrics["nested_residual"] = tally(errors, xs.any(-1) & ys.any(-1))
+        return shares
+
+    def _each(self, reward: Callable[..., Array]) -> Array:
+        (tokens, mask), (references, references_mask) = self.sentences, self.references
+        return jax.vmap(jax.vmap(reward, (0, None, 0, None)))(
+            tokens, references, mask, references_mask
+        )
+
+
+def _words(sentences: Sequences) -> Sequences:
+    return sentences._replace(mask=sentences.mask & (sentences.tokens != marks.END))

@@ -1,0 +1,87 @@
+"""The loop of one phase: feed the step, log, validate, save."""
+
+import contextlib
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from nwsil.arrays import PyTree
+from nwsil.errors import DivergedError
+from nwsil.training import checkpoints, devices
+from nwsil.training.checkpoints import Checkpoint
+from nwsil.training.evaluator import Evaluator
+from nwsil.training.logs import Log
+from nwsil.training.settings import RunSettings
+from nwsil.training.step import Phase
+
+_ON_THE_BAR = ("loss", "reward", "entropy", "length", "buffer_fill")
+
+
+def train_phase(
+    phase: Phase, parameters: PyTree, run: RunSettings, evaluate: Evaluator, folder: Path
+) -> Checkpoint:
+    """Trains from `parameters`, or from the newest checkpoint, and returns the last one."""
+    settings, store = phase.settings, folder / "checkpoints"
+    progress = {"step": 0, "best_step": 0, "best_score": None, "sums": {}, "seconds": 0.0}
+    saved = Checkpoint(phase.initial_state(parameters), parameters, progress)
+    if checkpoints.exists(store):
+        saved = checkpoints.restore(store, saved.state)
+    state, constants = devices.replicate((saved.state, phase.objective.constants))
+    best, progress = saved.best, dict(saved.progress)
+    first, began = progress["step"], time.monotonic() - progress["seconds"]
+    sums = {name: np.array(pair) for name, pair in progress["sums"].items()}
+
+    def diverged(step: int, what: str) -> DivergedError:
+        kept = saved.progress["step"]
+        left = f"The last good checkpoint is {store / str(kept)}." if kept else "Nothing was saved."
+        return DivergedError(
+            f"The {what} of phase {phase.name} stopped being finite at step {step}. {left} "
+            f"Lower config.{phase.name}.learning_rate in a new workdir."
+        )
+
+    bar = tqdm(desc=phase.name, total=settings.steps, initial=first, unit="step", disable=None)
+    with contextlib.closing(Log(folder, first)) as log, bar:
+        batch = devices.split(phase.stream.batch(first))
+        for step in range(first + 1, settings.steps + 1):
+            state, metrics = phase.step(state, constants, batch)
+            batch = devices.split(phase.stream.batch(step))  # While the devices work.
+            for name, pair in devices.unreplicate(metrics).items():
+                if not np.isfinite(pair).all():
+                    raise diverged(step, name.replace("_", " "))
+                sums[name] = sums.get(name, np.zeros(2)) + pair
+            bar.update()
+
+            last = step == settings.steps
+            if last or step % run.log_every == 0:
+                means = {
+                    name: float(total / count) for name, (total, count) in sums.items() if count
+                }
+                log.write(step, "train", means | {"seconds": round(time.monotonic() - began, 2)})
+                bar.set_postfix({name: means[name] for name in _ON_THE_BAR if name in means})
+                sums = {}
+            validate = last or step % settings.validate_every == 0
+            if not validate and step % run.checkpoint_every:
+                continue
+
+            snapshot = devices.unreplicate(state)
+            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(snapshot.parameters)):
+                raise diverged(step, "parameters")
+            if validate:
+                scores, _ = evaluate(snapshot.parameters, "val")
+                log.write(step, "val", scores)
+                score = scores[settings.select_by]
+                if progress["best_score"] is None or score > progress["best_score"]:
+                    best = snapshot.parameters
+                    progress |= {"best_step": step, "best_score": score}
+                bar.write(
+                    f"{phase.name} step {step}/{settings.steps}: val {settings.select_by} "
+                    f"{score:.1f} (best {progress['best_score']:.1f})"
+                )
+            progress |= {"step": step, "seconds": time.monotonic() - began}
+            progress["sums"] = {name: pair.tolist() for name, pair in sums.items()}
+            saved = Checkpoint(snapshot, best, dict(progress))
+            checkpoints.save(store, saved)
+    return saved

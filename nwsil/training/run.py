@@ -1,0 +1,89 @@
+"""A run: its phases in order, each from the best parameters of the one before."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from nwsil.arrays import PyTree
+from nwsil.errors import InputError
+from nwsil.training import checkpoints, devices, workdir
+from nwsil.training.evaluator import Evaluator
+from nwsil.training.loop import train_phase
+from nwsil.training.network import initial_parameters
+from nwsil.training.settings import PhaseSettings, RunSettings
+from nwsil.training.step import Phase
+from nwsil.training.task import Output, Task
+
+_logger = logging.getLogger("nwsil")
+
+
+def run_phases(
+    task: Task, run: RunSettings, settings: Mapping[str, PhaseSettings], folder: Path
+) -> tuple[dict[str, Any], dict[str, list[Output]]]:
+    """Trains and scores. Returns the content of `results.json`, and each phase's final outputs."""
+    for name, phase_settings in settings.items():
+        _check(name, phase_settings, task)
+    config = dataclasses.asdict(run) | {name: dataclasses.asdict(s) for name, s in settings.items()}
+    borrowed = _borrowed_parameters(task, run, folder / next(iter(settings)) / "checkpoints")
+    phases = [Phase(name, task, run, phase_settings) for name, phase_settings in settings.items()]
+    workdir.claim(folder, task, config, list(settings))
+
+    parameters = borrowed or jax.jit(partial(_random_parameters, task, run))()
+    evaluate = Evaluator(task, run)
+    _logger.info(
+        "Data: %s. %s words, %s parameters, %d device(s). Workdir: %s",
+        task.data_name,
+        f"{len(task.vocabulary):,}",
+        f"{sum(leaf.size for leaf in jax.tree.leaves(parameters)):,}",
+        devices.count(),
+        folder,
+    )
+    results = {"format_version": workdir.FORMAT_VERSION, "data": task.data_name}
+    results |= {"notice": task.notice, "seed": run.seed, "phases": (by_phase := {})}
+    outputs = {}
+    for phase in phases:
+        last = train_phase(phase, parameters, run, evaluate, folder / phase.name)
+        parameters = last.best
+        by_phase[phase.name] = scores = {"objective": phase.settings.objective}
+        scores |= {
+            "best_step": last.progress["best_step"],
+            "seconds": round(last.progress["seconds"], 1),
+        }
+        for split in ("val", "test") if run.score_test else ("val",):
+            scores[split], outputs[phase.name] = evaluate(parameters, split)
+            texts = [{"id": output.id, "text": output.text} for output in outputs[phase.name]]
+            workdir.write_json(folder / phase.name / f"{split}_outputs.json", texts)
+        workdir.write_json(folder / "results.json", results)
+    return results, outputs
+
+
+def _check(name: str, phase: PhaseSettings, task: Task) -> None:
+    if phase.batch_size % devices.count():
+        raise InputError(
+            f"config.{name}.batch_size is {phase.batch_size}, which {devices.count()} devices "
+            f"cannot share equally. Use a multiple of {devices.count()}."
+        )
+    if phase.select_by not in task.metrics:
+        choices = ", ".join(task.metrics)
+        raise InputError(
+            f"config.{name}.select_by is {phase.select_by!r}. Choose one of: {choices}."
+        )
+
+
+def _random_parameters(task: Task, run: RunSettings) -> PyTree:
+    inputs = task.inputs("val", np.zeros(1, int))
+    return initial_parameters(task.model, jax.random.key(run.seed), inputs)
+
+
+def _borrowed_parameters(task: Task, run: RunSettings, own: Path) -> PyTree | None:
+    """The parameters of `init_from`. A run that has its own checkpoint no longer needs them."""
+    if not run.init_from or checkpoints.exists(own):
+        return None
+    source = workdir.source_checkpoints(run.init_from, task)
+    return checkpoints.restore_best(source, jax.eval_shape(partial(_random_parameters, task, run)))

@@ -1,0 +1,130 @@
+"""The settings that every task shares. docs/configuration.md describes each field."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from nwsil.errors import InputError
+from nwsil.objectives.policy_gradient import Baseline
+from nwsil.schema import bounded
+from nwsil.transport.ipot import ipot
+from nwsil.transport.problem import Solver
+from nwsil.transport.sinkhorn import sinkhorn
+
+
+@dataclass(frozen=True)
+class VectorSettings:
+    path: str = ""
+
+
+@dataclass(frozen=True)
+class TransportSettings:
+    solver: Literal["ipot", "sinkhorn"] = "ipot"
+    masses: Literal["uniform", "idf"] = "uniform"
+    beta: float = bounded(0.3, above=0)
+    iterations: int = bounded(50, at_least=1)
+    epsilon: float = bounded(0.01, above=0)
+    sinkhorn_iterations: int = bounded(1000, at_least=1)
+
+    def word_solver(self) -> Solver:
+        if self.solver == "ipot":
+            return partial(ipot, beta=self.beta, iterations=self.iterations)
+        return partial(
+            sinkhorn, epsilon=self.epsilon, iterations=self.sinkhorn_iterations, threshold=1e-3
+        )
+
+
+@dataclass(frozen=True)
+class DecodeSettings:
+    method: Literal["greedy", "beam", "sample"] = "greedy"
+    beam_size: int = bounded(3, at_least=1)
+    length_penalty: float = bounded(0.0, at_least=0)
+    temperature: float = bounded(1.0, above=0)
+    top_k: int = bounded(0, at_least=0)
+    top_p: float = bounded(1.0, above=0, at_most=1)
+    allow_unknown: bool = False
+    batch_size: int = bounded(200, at_least=1)
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    task: str = ""
+    seed: int = bounded(0, at_least=0, below=2**31)
+    phases: str = "mle"
+    init_from: str = ""
+    score_test: bool = True
+    max_length: int = bounded(25, at_least=2)
+    log_every: int = bounded(50, at_least=1)
+    checkpoint_every: int = bounded(1000, at_least=1)
+    vectors: VectorSettings = VectorSettings()
+    transport: TransportSettings = TransportSettings()
+    decode: DecodeSettings = DecodeSettings()
+
+
+@dataclass(frozen=True)
+class PhaseSettings:
+    objective: str = "mle"
+    steps: int = bounded(1000, at_least=1)
+    batch_size: int = bounded(80, at_least=1)
+    learning_rate: float = bounded(1e-3, above=0)
+    warmup_steps: int = bounded(0, at_least=0)
+    final_rate_share: float = bounded(1.0, at_least=0, at_most=1)
+    weight_decay: float = bounded(0.0, at_least=0)
+    clip_norm: float = bounded(5.0, above=0)
+    min_references: int = bounded(1, at_least=1)
+    validate_every: int = bounded(1000, at_least=1)
+    select_by: str = "CIDEr"
+
+
+@dataclass(frozen=True)
+class RewardSettings:
+    cider: float = bounded(1.0, at_least=0)
+    bleu: float = bounded(0.0, at_least=0)
+    wasserstein: float = bounded(0.0, at_least=0)
+    nested_wasserstein: float = bounded(0.0, at_least=0)
+
+    def __post_init__(self) -> None:
+        if not any(vars(self).values()):
+            raise InputError("Every reward weighs 0. Give one a weight, such as {}cider=1.")
+
+
+@dataclass(frozen=True)
+class ImitationSettings:
+    weight: float = bounded(1.0, at_least=0)
+    buffer_size: int = bounded(5, at_least=1)
+    store_greedy: bool = False
+    baseline: Literal["samples", "greedy"] = "samples"
+    centred: bool = True
+    gated: bool = False
+    form: Literal["alternate", "summed"] = "alternate"
+    first_rate: float = bounded(0.1, at_least=0)
+    last_rate: float = bounded(1.0, above=0)
+    ramp_share: float = bounded(1.0, above=0, at_most=1)
+
+    def __post_init__(self) -> None:
+        if self.first_rate > self.last_rate:
+            raise InputError("{}first_rate is above {}last_rate. The rate can only rise.")
+
+
+@dataclass(frozen=True)
+class ReinforceSettings(PhaseSettings):
+    objective: str = "scst"
+    batch_size: int = bounded(16, at_least=1)
+    samples: int = bounded(5, at_least=1)
+    baseline: Baseline = "greedy"
+    temperature: float = bounded(1.0, above=0)
+    allow_unknown: bool = False
+    reward: RewardSettings = RewardSettings()
+    imitation: ImitationSettings = ImitationSettings()
+
+    def __post_init__(self) -> None:
+        if self.samples == 1 and self.baseline in ("leave_one_out", "group"):
+            raise InputError(
+                f"The {self.baseline} baseline compares samples with each other, but {{}}samples "
+                "is 1. Raise it, or set {}baseline=greedy."
+            )
+        if self.samples == 1 and self.objective.endswith("-i") and self.imitation.centred:
+            raise InputError(
+                "A centred bonus is always 0 when {}samples is 1. "
+                "Raise it, or set {}imitation.centred=False."
+            )

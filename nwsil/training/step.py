@@ -1,0 +1,87 @@
+"""The training state, and the one compiled program that advances it."""
+
+import zlib
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from nwsil.arrays import PyTree
+from nwsil.training import devices
+from nwsil.training.network import Network
+from nwsil.training.objective import Metrics, ratio, tally
+from nwsil.training.phases import make_objective
+from nwsil.training.settings import PhaseSettings, RunSettings
+from nwsil.training.task import Batch, Task
+
+
+class TrainState(NamedTuple):
+    """Everything that a phase changes. The random keys and the data order follow from `step`."""
+
+    step: Array
+    parameters: PyTree
+    optimizer: optax.OptState
+    memory: PyTree
+
+
+class Phase:
+    """One objective with its optimiser and its data. Making one compiles nothing."""
+
+    def __init__(self, name: str, task: Task, run: RunSettings, settings: PhaseSettings) -> None:
+        self.name, self.settings, self.model = name, settings, task.model
+        # By name, so that a phase runs the same after `init_from` as in one longer run.
+        self.seed = zlib.crc32(f"{run.seed} {name}".encode()) >> 1
+        self.objective = make_objective(task, run, settings)
+        self.stream = task.stream(settings, self.seed, by_input=self.objective.by_input)
+        self.optimizer = optax.chain(
+            optax.clip_by_global_norm(settings.clip_norm),
+            optax.adamw(
+                self.learning_rate,
+                weight_decay=settings.weight_decay,
+                mask=lambda tree: jax.tree.map(lambda leaf: leaf.ndim > 1, tree),
+            ),
+        )
+        self.step = devices.parallel(self._step, donate_first=True)
+
+    def learning_rate(self, step: Array) -> Array:
+        settings = self.settings
+        decay = optax.cosine_decay_schedule(
+            settings.learning_rate, settings.steps, settings.final_rate_share
+        )
+        return decay(step) * jnp.minimum((step + 1) / (settings.warmup_steps + 1), 1)
+
+    def initial_state(self, parameters: PyTree) -> TrainState:
+        """The state before the first step, on the host."""
+
+        def initial(parameters: PyTree) -> TrainState:
+            memory = self.objective.initial_memory(self.stream.inputs)
+            return TrainState(jnp.int32(0), parameters, self.optimizer.init(parameters), memory)
+
+        return jax.tree.map(np.asarray, jax.jit(initial)(parameters))
+
+    def _step(
+        self, state: TrainState, constants: PyTree, batch: Batch
+    ) -> tuple[TrainState, Metrics]:
+        key = jax.random.fold_in(jax.random.key(self.seed), state.step)
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, devices.batch_positions(len(batch.ids)))
+
+        def loss_of(parameters: PyTree) -> tuple:
+            network = Network(self.model, parameters)
+            return self.objective.loss(network, constants, state.memory, batch, keys)
+
+        (loss, report), gradients = jax.value_and_grad(loss_of, has_aux=True)(state.parameters)
+        metrics = {"loss": ratio(loss, report.count)} | report.metrics
+        gradients, metrics = devices.total((gradients, metrics))
+        gradients = jax.tree.map(lambda leaf: leaf / metrics["loss"][1], gradients)
+        updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.parameters)
+        metrics["gradient_norm"] = tally(optax.tree.norm(gradients))
+        metrics["learning_rate"] = tally(self.learning_rate(state.step))
+        return TrainState(
+            state.step + 1,
+            optax.apply_updates(state.parameters, updates),
+            optimizer,
+            self.objective.remember(state.memory, devices.gather(report.lessons)),
+        ), metrics

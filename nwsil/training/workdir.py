@@ -1,0 +1,111 @@
+"""The run folder: what it records about its run, and whether another run may use it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from nwsil.data.files import expand_home, read_json, write_atomically
+from nwsil.data.vocabulary import Vocabulary
+from nwsil.errors import InputError
+from nwsil.schema import flatten
+from nwsil.training import checkpoints
+from nwsil.training.task import Task
+
+FORMAT_VERSION = 1
+# These change no result. Data that has moved is recognised by its fingerprint.
+_FREE_FIELDS = {
+    "log_every",
+    "checkpoint_every",
+    "score_test",
+    "decode.batch_size",
+    "data.dir",
+    "phases",
+}
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_atomically(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+def claim(folder: Path, task: Task, config: dict[str, Any], phases: list[str]) -> None:
+    """Records a new run in `folder`, or checks that the run in it is this one.
+
+    A phase that has saved nothing may still be changed, and later phases may be added.
+    """
+    if (folder / "run.json").exists():
+        _check_resumable(folder, task, config, phases)
+    elif any(folder.glob("*/checkpoints")) or (folder / "results.json").exists():
+        raise InputError(f"{folder} holds results but no run.json. Choose another --workdir.")
+    task.vocabulary.save(folder / "vocabulary.json")
+    record = {"format_version": FORMAT_VERSION, "data": task.data_name}
+    record |= {"fingerprint": task.fingerprint, "phases": phases, "config": config}
+    write_json(folder / "run.json", record)
+
+
+def source_checkpoints(init_from: str, task: Task) -> Path:
+    """The checkpoints that `init_from` names: a phase's folder, or a run's for its last phase."""
+    named = expand_home(init_from)
+    run = named if (named / "run.json").exists() else named.resolve().parent
+    if not named.is_dir() or not (run / "run.json").exists():
+        raise InputError(
+            f"config.init_from is {named}, which is neither a run's folder nor one of its phases. "
+            "Name one, such as runs/coco_wsil/mle."
+        )
+    record = _read_record(run)
+    _check_vocabulary(run, task, "Use that run's data and data.min_count.")
+    phases = _started(run, record) if run == named else [named.resolve().name]
+    if not phases or not checkpoints.exists(run / phases[-1] / "checkpoints"):
+        raise InputError(f"config.init_from is {named}, which has no checkpoint yet.")
+    return run / phases[-1] / "checkpoints"
+
+
+def _check_resumable(folder: Path, task: Task, config: dict[str, Any], phases: list[str]) -> None:
+    record, cure = _read_record(folder), "Choose another --workdir."
+    started = _started(folder, record)
+    if not started:
+        return
+    _check_vocabulary(folder, task, cure)
+    if record["fingerprint"] != task.fingerprint:
+        raise InputError(f"{folder} was trained on other data ({record['data']}). {cure}")
+    if phases[: len(started)] != started:
+        raise InputError(
+            f"{folder} has run the phases {','.join(started)}, so config.phases must start "
+            f"with them. {cure}"
+        )
+    waiting = {*record["phases"], *phases} - {*started}
+    before, now = flatten(record["config"]), flatten(config)
+    changes = [
+        f"config.{name} was {before[name]!r} and is now {now[name]!r}"
+        for name in sorted((before.keys() & now.keys()) - _FREE_FIELDS)
+        if before[name] != now[name] and name.split(".")[0] not in waiting
+    ]
+    if changes:
+        raise InputError(f"{folder} has other settings: {'; '.join(changes)}. {cure}")
+
+
+def _started(folder: Path, record: dict[str, Any]) -> list[str]:
+    return [name for name in record["phases"] if checkpoints.exists(folder / name / "checkpoints")]
+
+
+def _check_vocabulary(folder: Path, task: Task, cure: str) -> None:
+    stored = Vocabulary.load(folder / "vocabulary.json")
+    if stored != task.vocabulary:
+        raise InputError(
+            f"{folder} was trained with another vocabulary ({len(stored)} tokens there, "
+            f"{len(task.vocabulary)} here). {cure}"
+        )
+
+
+def _read_record(folder: Path) -> dict[str, Any]:
+    path = folder / "run.json"
+    record = read_json(path)
+    version = record.get("format_version") if isinstance(record, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this nwsil reads up to {FORMAT_VERSION}. "
+            "Upgrade nwsil."
+        )
+    kinds = {"data": str, "fingerprint": str, "phases": list, "config": dict}
+    if version != FORMAT_VERSION or any(type(record.get(k)) is not v for k, v in kinds.items()):
+        raise InputError(f"{path} is not as nwsil wrote it. Restore it, or use another folder.")
+    return record
