@@ -1,1 +1,39 @@
-"""Train text generators with losses that know about meaning."""
+"""Losses, rewards and decoders that know about meaning, as pure JAX functions.
+
+Only the names here are public. Each loads on first use, so `import nwsil` costs nothing.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+_MODULES = {
+    "transport.problem": ["Transport"],
+    "transport.ipot": ["ipot"],
+    "transport.sinkhorn": ["sinkhorn"],
+    "rewards.wasserstein": ["wasserstein_reward", "nested_wasserstein_reward"],
+    "rewards.ngrams": ["ngram_table"],
+    "rewards.cider": ["cider_reward"],
+    "rewards.bleu": ["bleu_reward"],
+    "sampling.policy": ["Policy", "Decoded"],
+    "sampling.rollout": ["sample", "greedy_decode"],
+    "sampling.beam": ["beam_search"],
+    "objectives.likelihood": ["sequence_log_prob"],
+    "objectives.policy_gradient": ["advantages"],
+    "objectives.self_imitation": ["direct_imitation_weights", "indirect_imitation_bonus"],
+    "replay.per_input": ["ReplayBuffer"],
+    "replay.schedule": ["ImitationSchedule"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nwsil' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"nwsil.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

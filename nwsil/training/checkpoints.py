@@ -69,7 +69,7 @@ def _read(folder: Path, **likes: PyTree) -> dict[str, Any]:
     try:
         with ocp.CheckpointManager(folder.resolve(), options=options) as manager:
             found = manager.restore(
-                step, ocp.args.Composite(progress=ocp.args.JsonRestore(), **items)
+                step, args=ocp.args.Composite(progress=ocp.args.JsonRestore(), **items)
             )
     except Exception as error:  # Orbax and TensorStore raise many kinds, even plain Exception.
         raise InputError(

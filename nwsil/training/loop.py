@@ -1,6 +1,7 @@
 """The loop of one phase: feed the step, log, validate, save."""
 
 import contextlib
+import itertools
 import time
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from nwsil.training.checkpoints import Checkpoint
 from nwsil.training.evaluator import Evaluator
 from nwsil.training.logs import Log
 from nwsil.training.settings import RunSettings
-from nwsil.training.step import Phase
+from nwsil.training.step import STEPS_PER_CALL, Phase
 
 _ON_THE_BAR = ("loss", "reward", "entropy", "length", "buffer_fill")
 
@@ -42,17 +43,25 @@ def train_phase(
             f"Lower config.{phase.name}.learning_rate in a new workdir."
         )
 
+    def steps_from(step: int) -> int:
+        """How many steps one call may take before the host has something to do."""
+        periods = run.log_every, run.checkpoint_every, settings.validate_every, settings.steps
+        return min(STEPS_PER_CALL, *(period - step % period for period in periods))
+
     bar = tqdm(desc=phase.name, total=settings.steps, initial=first, unit="step", disable=None)
     with contextlib.closing(Log(folder, first)) as log, bar:
-        batch = devices.split(phase.stream.batch(first))
-        for step in range(first + 1, settings.steps + 1):
-            state, metrics = phase.step(state, constants, batch)
-            batch = devices.split(phase.stream.batch(step))  # While the devices work.
-            for name, pair in devices.unreplicate(metrics).items():
-                if not np.isfinite(pair).all():
-                    raise diverged(step, name.replace("_", " "))
-                sums[name] = sums.get(name, np.zeros(2)) + pair
-            bar.update()
+        step, batches = first, phase.batches(first, steps_from(first))
+        while step < settings.steps:
+            count = steps_from(step)
+            state, metrics = phase.advance(state, constants, batches)
+            batches = phase.batches(step + count, steps_from(step + count))  # While devices work.
+            metrics = devices.unreplicate(metrics)
+            for index, name in itertools.product(range(count), metrics):
+                if not np.isfinite(metrics[name][index]).all():
+                    raise diverged(step + index + 1, name.replace("_", " "))
+                sums[name] = sums.get(name, np.zeros(2)) + metrics[name][index]
+            step += count
+            bar.update(count)
 
             last = step == settings.steps
             if last or step % run.log_every == 0:

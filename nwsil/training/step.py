@@ -9,13 +9,16 @@ import numpy as np
 import optax
 from jax import Array
 
-from nwsil.arrays import PyTree
+from nwsil.arrays import PyTree, take_rows
 from nwsil.training import devices
 from nwsil.training.network import Network
 from nwsil.training.objective import Metrics, ratio, tally
 from nwsil.training.phases import make_objective
 from nwsil.training.settings import PhaseSettings, RunSettings
 from nwsil.training.task import Batch, Task
+
+# Returning to Python costs a dispatch, and on a CPU the page faults of fresh scratch memory.
+STEPS_PER_CALL = 10
 
 
 class TrainState(NamedTuple):
@@ -44,7 +47,7 @@ class Phase:
                 mask=lambda tree: jax.tree.map(lambda leaf: leaf.ndim > 1, tree),
             ),
         )
-        self.step = devices.parallel(self._step, donate_first=True)
+        self._parallel_steps = devices.parallel(self._steps, donate_first=True)
 
     def learning_rate(self, step: Array) -> Array:
         settings = self.settings
@@ -61,6 +64,32 @@ class Phase:
             return TrainState(jnp.int32(0), parameters, self.optimizer.init(parameters), memory)
 
         return jax.tree.map(np.asarray, jax.jit(initial)(parameters))
+
+    def batches(self, first: int, count: int) -> tuple[Array, Batch]:
+        """What `advance` needs for `count` steps after step `first`, on the devices."""
+        batches = [self.stream.batch(first + index) for index in range(count)]
+        batches += batches[-1:] * (STEPS_PER_CALL - count)
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves, 1), *batches)
+        return devices.replicate(np.int32(count)), devices.split(stacked)
+
+    def advance(
+        self, state: TrainState, constants: PyTree, batches: tuple[Array, Batch]
+    ) -> tuple[TrainState, Metrics]:
+        """Takes the steps, consuming `state`. Each metric gets a leading axis of steps."""
+        return self._parallel_steps(state, constants, *batches)
+
+    def _steps(
+        self, state: TrainState, constants: PyTree, count: Array, batches: Batch
+    ) -> tuple[TrainState, Metrics]:
+        step = jax.jit(self._step)  # So that finding the metrics' shapes traces nothing twice.
+
+        def take(index: Array, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
+            state, metrics = step(carry[0], constants, take_rows(batches, (slice(None), index)))
+            return state, {name: carry[1][name].at[index].set(metrics[name]) for name in metrics}
+
+        _, shapes = step.eval_shape(state, constants, take_rows(batches, (slice(None), 0)))
+        log = {name: jnp.zeros((STEPS_PER_CALL, 2)) for name in shapes}
+        return jax.lax.fori_loop(0, count, take, (state, log))
 
     def _step(
         self, state: TrainState, constants: PyTree, batch: Batch
