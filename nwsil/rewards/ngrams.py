@@ -13,6 +13,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 ORDERS = 4
+_BITS = 32
 
 
 class NgramTable(NamedTuple):
@@ -111,14 +112,22 @@ def ngram_idf(table: NgramTable, tokens: Array) -> Array:
 
 
 def ngram_counts(tokens: Array, mask: Array, other: Array, other_mask: Array) -> Array:
-    """`[4, length]`: how often the n-gram at each position of `tokens` occurs in `other`."""
-    left = _shifted(jnp.where(mask, tokens, -1), -1)
-    right = _shifted(jnp.where(other_mask, other, -2), -2)
-    same, counts = jnp.bool(True), []
+    """`[4, length]`: how often the n-gram at each position of `tokens` occurs in `other`.
+
+    Words are compared once, into a bit for each position of `other`. Longer n-grams are then
+    shifts and ands of those bits.
+    """
+    stride = _BITS - ORDERS + 1  # Windows overlap, so that every n-gram lies whole in one.
+    places = np.arange(_BITS)[:, None] + np.arange(0, other.size, stride)
+    windows = jnp.where(other_mask, other, -2).at[places].get(mode="fill", fill_value=-2)
+    words = jnp.pad(jnp.where(mask, tokens, -1), (0, ORDERS - 1), constant_values=-1)
+    bits = np.uint32(1) << np.arange(_BITS, dtype=np.uint32)
+    matches = jnp.where(windows[..., None] == words, bits[:, None, None], 0).sum(0)
+    same, counts = jnp.uint32(2**stride - 1), []
     for order in range(ORDERS):
-        same &= left[order][:, None] == right[order]
-        counts.append(same.sum(1, dtype=jnp.float32))
-    return jnp.stack(counts)
+        same &= matches[:, order : order + tokens.size] >> order
+        counts.append(jax.lax.population_count(same).sum(0))
+    return jnp.stack(counts).astype(jnp.float32)
 
 
 def _shifted(tokens: Array, fill: int) -> Array:

@@ -34,7 +34,7 @@ def run_phases(
     phases = [Phase(name, task, run, phase_settings) for name, phase_settings in settings.items()]
     workdir.claim(folder, task, config, list(settings))
 
-    parameters = borrowed or jax.jit(partial(_random_parameters, task, run))()
+    parameters = borrowed or jax.jit(partial(random_parameters, task, run))()
     evaluate = Evaluator(task, run)
     _logger.info(
         "Data: %s. %s words, %s parameters, %d device(s). Workdir: %s",
@@ -76,7 +76,7 @@ def _check(name: str, phase: PhaseSettings, task: Task) -> None:
         )
 
 
-def _random_parameters(task: Task, run: RunSettings) -> PyTree:
+def random_parameters(task: Task, run: RunSettings) -> PyTree:
     inputs = task.inputs("val", np.zeros(1, int))
     return initial_parameters(task.model, jax.random.key(run.seed), inputs)
 
@@ -86,4 +86,4 @@ def _borrowed_parameters(task: Task, run: RunSettings, own: Path) -> PyTree | No
     if not run.init_from or checkpoints.exists(own):
         return None
     source = workdir.source_checkpoints(run.init_from, task)
-    return checkpoints.restore_best(source, jax.eval_shape(partial(_random_parameters, task, run)))
+    return checkpoints.restore_best(source, jax.eval_shape(partial(random_parameters, task, run)))

@@ -22,7 +22,7 @@ class TransportSettings:
     solver: Literal["ipot", "sinkhorn"] = "ipot"
     masses: Literal["uniform", "idf"] = "uniform"
     beta: float = bounded(0.3, above=0)
-    iterations: int = bounded(50, at_least=1)
+    iterations: int = bounded(40, at_least=1)
     epsilon: float = bounded(0.01, above=0)
     sinkhorn_iterations: int = bounded(1000, at_least=1)
 
