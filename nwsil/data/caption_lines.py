@@ -2,8 +2,6 @@
 
 import json
 import reprlib
-import sys
-import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,9 +13,10 @@ from nwsil.data.caption_types import (
     LabelledBox,
     checked_splits,
     field,
+    id_field,
     list_field,
     parse_captions,
-    parse_id,
+    parse_label,
 )
 from nwsil.data.files import read_numbered_json_lines, write_atomically
 from nwsil.errors import InputError
@@ -39,6 +38,9 @@ def read_caption_lines(folder: Path) -> dict[str, CaptionSplit]:
         ]
         for split, path in paths.items()
     }
+    for split, path in paths.items():
+        if not images[split]:
+            raise InputError(f"{path} is empty. Give each of train, val and test an image or more.")
     return checked_splits(images, str(folder))
 
 
@@ -71,7 +73,7 @@ def _only_file(folder: Path, split: str) -> Path:
 
 
 def _image(record: Any, where: str) -> CaptionedImage:
-    image_id = parse_id(field(record, "id", where), where)
+    image_id = id_field(record, "id", where)
     captions = parse_captions(field(record, "captions", where), image_id, where)
     objects = None
     if record.get("objects") is not None:
@@ -86,11 +88,7 @@ def _resembles_objects(key: str) -> bool:
 
 
 def _object(entry: Any, where: str) -> LabelledBox:
-    label, box = field(entry, "label", where), field(entry, "box", where)
-    if type(label) is int:
-        label = str(label)
-    if not isinstance(label, str) or not label.strip():
-        raise InputError(f"{where}: a label must be a name, not {reprlib.repr(label)}.")
+    label, box = parse_label(field(entry, "label", where), where), field(entry, "box", where)
     try:
         x, y, width, height = box
         valid = (
@@ -106,5 +104,4 @@ def _object(entry: Any, where: str) -> LabelledBox:
             f"{where}: the box of {label!r} is {reprlib.repr(box)}. Write four numbers, "
             "[centre x, centre y, width, height], as fractions of the image, not pixels."
         )
-    label = sys.intern(unicodedata.normalize("NFC", label.strip()))
     return LabelledBox(label, (x, y, width, height))

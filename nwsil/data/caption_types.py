@@ -3,6 +3,8 @@
 import dataclasses
 import re
 import reprlib
+import sys
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +12,7 @@ from nwsil.errors import InputError
 
 SPLITS = ("train", "val", "test")
 _WORD_CHARACTER = re.compile(r"[^\W_]")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f\x7f\ud800-\udfff]")
 
 
 class LabelledBox(NamedTuple):
@@ -85,6 +88,17 @@ def parse_id(value: Any, where: str) -> str:
     raise InputError(f"{where}: an id must be text or a whole number, not {reprlib.repr(value)}.")
 
 
+def parse_label(value: Any, where: str) -> str:
+    """An object's label, in one spelling, because each spelling would get tags of its own."""
+    label = str(value) if type(value) is int else value
+    if not isinstance(label, str) or not label.strip() or _CONTROL_CHARACTER.search(label):
+        raise InputError(
+            f"{where}: an object's label is {reprlib.repr(value)}. "
+            'Write its name as plain text, such as "dog".'
+        )
+    return sys.intern(unicodedata.normalize("NFC", label.strip()))
+
+
 def parse_captions(values: Any, image_id: str, where: str) -> list[str]:
     """An image's captions, less those without a word. One caption may come without a list."""
     values = values if isinstance(values, list) else [values]
@@ -115,6 +129,10 @@ def field(record: Any, name: str, where: str) -> Any:
             f"{reprlib.repr(list(record))}. Add it, or check its spelling."
         )
     return record[name]
+
+
+def id_field(record: Any, name: str, where: str) -> str:
+    return parse_id(field(record, name, where), f'{where}, "{name}"')
 
 
 def list_field(record: Any, name: str, where: str) -> list[Any]:

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import math
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,10 @@ from nwsil.data.caption_types import (
     LabelledBox,
     checked_splits,
     field,
+    id_field,
     list_field,
     parse_captions,
-    parse_id,
+    parse_label,
 )
 from nwsil.data.files import read_json
 from nwsil.errors import InputError
@@ -71,8 +72,8 @@ def read_official(folder: Path, year: str) -> dict[str, CaptionSplit]:
 def read_karpathy(folder: Path, path: Path) -> dict[str, CaptionSplit]:
     where = str(path)
     images: dict[str, list[CaptionedImage]] = {split: [] for split in SPLITS}
-    for entry in list_field(read_json(path, object_hook=_without_bulk), "images", where):
-        image_id = parse_id(field(entry, "cocoid", where), where)
+    for entry, at in _entries(read_json(path, object_hook=_without_bulk), "images", where):
+        image_id = id_field(entry, "cocoid", at)
         about = f"{where}, image {image_id}"
         split = field(entry, "split", about)
         if not isinstance(split, str) or split not in _KARPATHY_SPLITS:
@@ -87,11 +88,10 @@ def read_karpathy(folder: Path, path: Path) -> dict[str, CaptionSplit]:
 
 def _read_captions(path: Path) -> list[CaptionedImage]:
     content, where = read_json(path), str(path)
-    entries = list_field(content, "images", where)
-    ids = [parse_id(field(entry, "id", where), where) for entry in entries]
+    ids = [id_field(entry, "id", at) for entry, at in _entries(content, "images", where)]
     texts: dict[str, list[Any]] = {image_id: [] for image_id in ids}
-    for annotation in list_field(content, "annotations", where):
-        texts[_image_of(annotation, texts, where)].append(field(annotation, "caption", where))
+    for annotation, at in _entries(content, "annotations", where):
+        texts[_image_of(annotation, texts, at)].append(field(annotation, "caption", at))
     return [CaptionedImage(i, parse_captions(texts[i], i, where), None, where) for i in ids]
 
 
@@ -123,22 +123,23 @@ def _with_objects(
 
 def _read_instances(path: Path) -> dict[str, list[LabelledBox]]:
     content, where = read_json(path, object_hook=_without_bulk), str(path)
-    names = {
-        parse_id(field(entry, "id", where), where): str(field(entry, "name", where)).strip()
-        for entry in list_field(content, "categories", where)
-    }
+    names: dict[str, str] = {}
+    for entry, at in _entries(content, "categories", where):
+        category, name = id_field(entry, "id", at), parse_label(field(entry, "name", at), at)
+        if names.setdefault(category, name) != name:
+            raise InputError(
+                f"{at}: category {category} is both {names[category]!r} and {name!r}. "
+                "Give each its own id."
+            )
     sizes = {
-        parse_id(field(entry, "id", where), where): (
-            field(entry, "width", where),
-            field(entry, "height", where),
-        )
-        for entry in list_field(content, "images", where)
+        id_field(entry, "id", at): (field(entry, "width", at), field(entry, "height", at))
+        for entry, at in _entries(content, "images", where)
     }
     objects: dict[str, list[LabelledBox]] = {image_id: [] for image_id in sizes}
-    for annotation in list_field(content, "annotations", where):
-        image_id = _image_of(annotation, sizes, where)
-        about = f"{where}, image {image_id}"
-        category = parse_id(field(annotation, "category_id", about), about)
+    for annotation, at in _entries(content, "annotations", where):
+        image_id = _image_of(annotation, sizes, at)
+        about = f"{at}, image {image_id}"
+        category = id_field(annotation, "category_id", about)
         if category not in names:
             raise InputError(f'{about}: category {category} is not in "categories". Add it there.')
         box = _as_fractions(field(annotation, "bbox", about), sizes[image_id], about)
@@ -146,8 +147,14 @@ def _read_instances(path: Path) -> dict[str, list[LabelledBox]]:
     return objects
 
 
+def _entries(content: Any, name: str, where: str) -> Iterator[tuple[Any, str]]:
+    """The entries of a list with their places: these files are one line, hundreds of MB long."""
+    for index, entry in enumerate(list_field(content, name, where)):
+        yield entry, f"{where}, {name}[{index}]"
+
+
 def _image_of(annotation: Any, images: dict[str, Any], where: str) -> str:
-    image_id = parse_id(field(annotation, "image_id", where), where)
+    image_id = id_field(annotation, "image_id", where)
     if image_id not in images:
         raise InputError(
             f'{where}: an annotation names image {image_id}, which is not in "images". '

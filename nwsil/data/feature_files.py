@@ -23,6 +23,7 @@ _COCO_NAME = re.compile(r"(?:COCO_[a-z]+\d{4}_)?0*(\d+)")
 _IMAGE_SUFFIX = re.compile(r"\.(?:jpe?g|png)$", re.IGNORECASE)
 _DAMAGE = (
     ValueError,
+    TypeError,
     EOFError,
     RuntimeError,
     SyntaxError,
@@ -103,7 +104,10 @@ def _sibling_ids(path: Path) -> list[str]:
     sibling = path.with_name(f"{path.stem}.ids.txt")
     if not sibling.exists():
         raise InputError(f"{path} needs {sibling} beside it, with the image id of a row per line.")
-    return [line.strip() for line in read_lines(sibling) if line.strip()]
+    names = [line.strip() for line in read_lines(sibling) if line.strip()]
+    if not names:
+        raise InputError(f"{sibling} is empty. Write the image id of each row of {path} on a line.")
+    return names
 
 
 def _as_id(value: Any, path: Path) -> str:
@@ -151,8 +155,8 @@ def _pooled(array: np.ndarray, where: str) -> np.ndarray:
     shape = array.shape
     if array.dtype.kind not in "biuf":
         raise InputError(f"{where} have the type {array.dtype}. Save them as real numbers.")
-    if array.ndim > 2:
-        array = array.squeeze()
+    if array.ndim > 1:  # also a column, [dim, 1], which would be pooled into one number
+        array = np.atleast_1d(array.squeeze())
     # A grid is refused because its shape does not say whether channels come first or last.
     if array.ndim not in (1, 2) or array.size == 0:
         raise InputError(f"{where} have the shape {shape}. Save them as [dim] or [regions, dim].")

@@ -149,7 +149,9 @@ def _parse_json(text: str, path: PathLike, line: int | None, hook: ObjectHook | 
     except json.JSONDecodeError as error:
         ends_early = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
         cure = "It ends too early: copy the file again." if ends_early else "Correct it there."
-        if line:
+        if line and text.strip() in ("[", "{", "[{"):
+            cure = "Write one whole JSON value on each line, with no list around them."
+        elif line:
             cure += " Each line must hold one whole JSON value."
         raise InputError(
             f"{path}, line {line or error.lineno}, column {error.colno}: "

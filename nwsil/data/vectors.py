@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import logging
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from nwsil.data.vocabulary import MARK_WORDS
 from nwsil.errors import InputError
 
 _LOW_COVERAGE = 0.8
+_DECIMAL = re.compile(r"[-+]?(?:\d*\.\d+|\d+\.|\d+(?=[eE]))(?:[eE][-+]?\d+)?")
 _FORMAT = "vectors.path must be a fastText (.vec) or GloVe text file: a word, then its numbers."
 
 
@@ -118,10 +120,10 @@ def _parse_entry(line: str, dim: int, where: str) -> tuple[str, np.ndarray]:
     fields = _fields(line)
     key, numbers = fields[:-dim], fields[-dim:]
     # Some GloVe keys hold spaces, so surplus fields are an error only if they are decimals.
-    if not key or (len(key) > 1 and "." in key[-1] and _is_number(key[-1])):
+    if not key or (len(key) > 1 and _DECIMAL.fullmatch(key[-1])):
         raise InputError(
-            f"{where}: expected {dim} numbers after the word, found {len(fields) - 1}. "
-            "The file is truncated or mixes widths: copy it again."
+            f"{where}: found {len(fields) - 1} numbers after the word, but the first line implies "
+            f"{dim}. One of the two lines is cut short or damaged: copy the file again."
         )
     try:
         vector = np.array(numbers, dtype=np.float64)
