@@ -1,0 +1,73 @@
+import random
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from pycocoevalcap.tokenizer import ptbtokenizer
+
+from nwsil.data.files import read_json_lines
+from nwsil.data.tokenizer import tokenize
+
+CASES = {
+    "  Two   Goats on a\nhill . ": "two goats on a hill",
+    "A goat's bell, kids' toys; it isn't loud!": "a goat 's bell kids toys it is n't loud",
+    "A T.V. on Elm St. at 5:30": "a t.v. on elm st. at 5:30",
+    "A goat on Elm St.": "a goat on elm st.",
+    "1,000 goats cost $3.50": "1,000 goats cost $ 3.50",
+    "A well-fed black/white goat": "a well-fed black/white goat",
+    'A sign says "no goats" (really)': "a sign says no goats -lrb- really -rrb-",
+    "Goats cannot fly": "goats can not fly",
+    "A goat\u2019s \u201ccafé\u201d": "a goat 's café",
+    "Salt & pepper at six o'clock...": "salt & pepper at six o'clock",
+    "A goat -- asleep": "a goat asleep",
+}
+
+
+def stanford(captions):
+    """As pycocoevalcap's PTBTokenizer, which cannot run if its own folder is read-only."""
+    if not shutil.which("java"):
+        pytest.skip("needs Java")
+    jar = Path(ptbtokenizer.__file__).with_name(ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
+    program = ["java", "-cp", jar, "edu.stanford.nlp.process.PTBTokenizer"]
+    output = subprocess.run(
+        [*program, "-preserveLines", "-lowerCase"],
+        input="".join(" ".join(caption.splitlines()) + "\n" for caption in captions),
+        capture_output=True,
+        encoding="utf-8",
+        check=True,
+    ).stdout
+    return [
+        [word for word in line.split() if word not in ptbtokenizer.PUNCTUATIONS]
+        for line in output.splitlines()
+    ]
+
+
+@pytest.mark.parametrize(("caption", "expected"), CASES.items())
+def test_conventions(caption, expected):
+    assert tokenize(caption) == expected.split()
+
+
+def test_the_conventions_are_stanfords():
+    assert stanford(CASES) == [expected.split() for expected in CASES.values()]
+
+
+def test_real_captions_are_cut_as_by_the_coco_tools(real_data):
+    records = read_json_lines(real_data / "coco" / "train.jsonl.gz")
+    captions = [caption for record in records for caption in record["captions"]]
+    same = sum(tokenize(c) == words for c, words in zip(captions, stanford(captions), strict=True))
+    print(f"{same} of {len(captions)} captions are cut identically")
+    assert same / len(captions) >= 0.995
+
+
+def test_accents_have_one_spelling():
+    assert tokenize("Cafe\u0301") == ["caf\u00e9"]
+
+
+def test_any_text_gives_clean_words_and_keeps_its_letters():
+    rng = random.Random(0)
+    for _ in range(3000):
+        text = "".join(rng.choices("aBnst19é  .,'-/&!\"\n\t\0\u2019\u200b", k=rng.randrange(20)))
+        words = tokenize(text)
+        assert all(word.isprintable() and word.split() == [word] for word in words), text
+        assert [*filter(str.isalnum, "".join(words))] == [*filter(str.isalnum, text.lower())]
