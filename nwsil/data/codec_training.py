@@ -3,6 +3,7 @@
 import collections
 import io
 import logging
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -17,6 +18,8 @@ from nwsil.errors import InputError
 SIDES = ("source", "target")
 SAMPLE_PAIRS = 500_000
 _SAMPLE_CHARACTERS = 1000  # SentencePiece skips sentences of more than 4,192 bytes
+# The trainer deletes text that spells a mark, and would then not know its characters.
+_MARK_OPENING = re.compile(f"<(?={'|'.join(word[1:] for word in MARK_WORDS)})")
 
 
 def has_text(pair: Pair) -> bool:
@@ -73,7 +76,7 @@ def _train_pieces(sentences: list[str], size: int, side: str) -> bytes:
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(sentences),
+            sentence_iterator=(_MARK_OPENING.sub("< ", text) for text in sentences),
             model_writer=model,
             model_type="bpe",  # counts only, so no rounding can differ between machines
             vocab_size=size,

@@ -46,7 +46,7 @@ def read_pairs(source: Path, target: Path) -> Iterator[Pair]:
                 if line and not line.isspace():
                     last_text[side] = number
         if counts[0] == counts[1]:
-            yield lines
+            yield lines[0], lines[1]
     # Blank lines that an editor left at the end are harmless if both texts end on the same line.
     if counts[0] != counts[1] and last_text[0] != last_text[1]:
         raise InputError(

@@ -19,6 +19,7 @@ from nwsil.data.demo_translation import demo_corpus
 from nwsil.data.files import expand_home, read_json, write_atomically
 from nwsil.data.parallel_text import Corpus, read_parallel_folder
 from nwsil.data.text_codecs import Codec, load_codec
+from nwsil.data.tfds import read_tfds_translation
 from nwsil.data.token_cache import TokenisedPairs, read_tokens, write_tokens
 from nwsil.data.word_splitting import clean
 from nwsil.errors import InputError
@@ -127,6 +128,8 @@ def _find_corpus(settings: TranslationDataSettings) -> Corpus:
     languages = settings.source, settings.target
     if settings.dir == "demo" and not os.path.isdir("demo"):
         return demo_corpus(*languages)
+    if settings.tfds:
+        return read_tfds_translation(settings.tfds, settings.dir, *languages)
     if settings.dir:
         folder, cure = expand_home(settings.dir), "Correct data.dir, or set it to demo."
     elif root := os.environ.get("NWSIL_DATA"):
