@@ -11,8 +11,9 @@ from jax.typing import ArrayLike
 
 from nwsil.transport.problem import Cost, Transport, solve
 
-# With a tiny beta the scalings grow without bound; these limits keep float32 finite.
-_SMALLEST, _LARGEST = 1e-12, 1e12
+# With a tiny beta the scalings grow without bound; this limit keeps float32 finite.
+_LARGEST = 1e12
+_CONVERGED = 3200
 
 _Proximal = Callable[[Array, Array, Array], Array]
 
@@ -24,7 +25,7 @@ def ipot(
     b: ArrayLike,
     *,
     beta: float | None = None,
-    iterations: int = 500,
+    iterations: int = _CONVERGED,
     sweeps: int = 1,
 ) -> Transport:
     """Solves `min <T, cost>` over plans with marginals `a` and `b` by proximal steps.
@@ -38,7 +39,8 @@ def ipot(
       cost: `[n, m]` matrix, or any ott geometry.
       a: `[n]` masses, zero on padding.
       b: `[m]` masses with the same sum.
-      beta: proximal step. By default a quarter of the cost's spread, so any scale works.
+      beta: proximal step. By default the cost's spread times `sqrt(iterations / 3200)`, so any
+        scale works, and more iterations make the plan both sharper and truer to the marginals.
       iterations: proximal steps.
       sweeps: Sinkhorn sweeps in each step.
 
@@ -50,7 +52,8 @@ def ipot(
         raise ValueError("`iterations` and `sweeps` must be at least 1.")
 
     def find_plan(reduced: Array, spread: Array, a: Array, b: Array) -> Array:
-        kernel = jnp.exp(-reduced / (spread / 4 if beta is None else beta))
+        step = spread * (iterations / _CONVERGED) ** 0.5 if beta is None else beta
+        kernel = jnp.exp(-reduced / jnp.maximum(step, jnp.finfo(reduced.dtype).tiny))
         return _proximal(iterations, sweeps)(kernel, a, b)
 
     return solve(find_plan, cost, a, b)
@@ -92,9 +95,8 @@ def _iterate(
             columns = jnp.minimum(scaling(proximal, rows, b, 0), _LARGEST)
         return rows[:, None] * proximal * columns[None], columns
 
-    return jax.lax.fori_loop(0, iterations, step, (a[:, None] * b[None], (b > 0).astype(b.dtype)))[
-        0
-    ]
+    start = a[:, None] * b[None], (b > 0).astype(b.dtype)
+    return jax.lax.fori_loop(0, iterations, step, start)[0]
 
 
 def _ott_scaling(kernel: Array, other: Array, marginal: Array, axis: int) -> Array:
