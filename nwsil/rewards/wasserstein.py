@@ -11,7 +11,8 @@ from nwsil.transport.ipot import ipot
 from nwsil.transport.nested import SET_SOLVER, match_sets
 from nwsil.transport.problem import Solver
 
-WORD_SOLVER: Solver = partial(ipot, beta=0.3, iterations=40)
+# With a smaller beta the mean error falls a little, but rare pairs are off by more than 0.03.
+WORD_SOLVER: Solver = partial(ipot, beta=0.6, iterations=50)
 
 
 def wasserstein_reward(
@@ -43,9 +44,8 @@ def wasserstein_reward(
     """
     check_shapes(x=(x, "n dim"), y=(y, "m dim"), x_mask=(x_mask, "n"), y_mask=(y_mask, "m"))
     cosine = jnp.matmul(_unit(x, x_mask), _unit(y, y_mask).T, precision="highest")
-    return matched_cosine(cosine, word_masses(x_mask, x_mass), word_masses(y_mask, y_mass), solver)[
-        0
-    ]
+    a, b = word_masses(x_mask, x_mass), word_masses(y_mask, y_mass)
+    return matched_cosine(cosine, a, b, solver)[0]
 
 
 def nested_wasserstein_reward(
