@@ -44,6 +44,13 @@ class Policy(NamedTuple):
         return cls(allowed & ((ids != marks.UNKNOWN) | allow_unknown), temperature)
 
     def logits(self, raw: Array) -> Array:
+        if isinstance(self.temperature, int | float) and not self.temperature > 0:
+            raise ValueError("`temperature` must be above 0. For the likeliest token, be greedy.")
+        if jnp.shape(self.allowed) != raw.shape[-1:]:
+            raise ValueError(
+                f"`allowed` must have one entry for each of the {raw.shape[-1]} logits, "
+                f"but has shape {list(jnp.shape(self.allowed))}."
+            )
         return jnp.where(self.allowed, raw.astype(jnp.float32) / self.temperature, BANNED)
 
 
