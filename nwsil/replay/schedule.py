@@ -10,9 +10,10 @@ class ImitationSchedule(NamedTuple):
     """Each RL update earns `rate` credit, and an imitation update spends 1.
 
     Attributes:
-      rate: imitation updates per RL update.
+      first_rate: imitation updates per RL update, at the start.
       last_rate: where the rate stops rising.
       slope: its rise per update.
+      updates: how many have been made, of either kind.
       credit: what has been earned and not spent.
 
     >>> schedule, kinds = ImitationSchedule.start(first_rate=0.5, last_rate=0.5, ramp_steps=1), ""
@@ -23,9 +24,10 @@ class ImitationSchedule(NamedTuple):
     'RRIRRI'
     """
 
-    rate: Array
+    first_rate: Array
     last_rate: Array
     slope: Array
+    updates: Array
     credit: Array
 
     @classmethod
@@ -35,8 +37,15 @@ class ImitationSchedule(NamedTuple):
         """A rate that rises linearly over `ramp_steps` updates of either kind."""
         if ramp_steps < 1 or not 0 <= first_rate <= last_rate:
             raise ValueError("A schedule needs ramp_steps >= 1 and 0 <= first_rate <= last_rate.")
-        values = first_rate, last_rate, (last_rate - first_rate) / ramp_steps, 0
-        return cls(*(jnp.float32(value) for value in values))
+        first, last = jnp.float32(first_rate), jnp.float32(last_rate)
+        slope = jnp.float32((last_rate - first_rate) / ramp_steps)
+        return cls(first, last, slope, jnp.int32(0), jnp.float32(0))
+
+    @property
+    def rate(self) -> Array:
+        """Imitation updates per RL update, now."""
+        # Not a running sum: in float32 the slope of a long ramp would be rounded away.
+        return jnp.minimum(self.first_rate + self.slope * self.updates, self.last_rate)
 
     @property
     def imitates(self) -> Array:
@@ -45,6 +54,6 @@ class ImitationSchedule(NamedTuple):
 
     def advance(self) -> "ImitationSchedule":
         return self._replace(
-            rate=jnp.minimum(self.rate + self.slope, self.last_rate),
+            updates=self.updates + 1,
             credit=self.credit + jnp.where(self.imitates, -1, self.rate),
         )
