@@ -38,6 +38,7 @@ def advantages(rewards: Array, *, baseline: Baseline, greedy_reward: Array | Non
     if baseline == "greedy":
         if greedy_reward is None:
             raise ValueError("The greedy baseline needs `greedy_reward`.")
+        check_shapes(greedy_reward=(greedy_reward, ""))
         return rewards - jax.lax.stop_gradient(greedy_reward)
     if baseline not in ("leave_one_out", "group"):
         raise ValueError(
@@ -58,6 +59,5 @@ def centre(values: Array) -> Array:
 
 def merge_copies(sequences: Sequences, weights: Array) -> Array:
     """Moves the weights of equal sentences onto the first, which leaves the loss as it is."""
-    return jnp.where(first_copies(sequences) == jnp.arange(weights.size)[:, None], weights, 0).sum(
-        1
-    )
+    copies = first_copies(sequences) == jnp.arange(weights.size)[:, None]
+    return jnp.where(copies, weights, 0).sum(1)

@@ -46,5 +46,8 @@ def indirect_imitation_bonus(
     [0.25, -0.25]
     """
     check_shapes(similarity=(similarity, "samples size"), shares=(shares, "samples size"))
-    bonus = (similarity * (shares if gate is None else shares * gate)).sum(1)
+    if gate is not None:
+        check_shapes(shares=(shares, "samples size"), gate=(gate, "samples size"))
+        shares = shares * gate
+    bonus = (similarity * shares).sum(1)
     return jax.lax.stop_gradient(centre(bonus) if centred else bonus)
