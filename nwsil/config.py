@@ -8,6 +8,7 @@ import runpy
 import traceback
 from collections.abc import Callable, Mapping
 from functools import reduce
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
@@ -15,12 +16,14 @@ from ml_collections import ConfigDict
 from nwsil.errors import InputError
 from nwsil.schema import build, flatten, unknown_field
 from nwsil.tasks.captioning import Captioning, CaptioningSettings
+from nwsil.tasks.translation import Translation, TranslationSettings
 from nwsil.training.phases import phase_settings
 from nwsil.training.settings import PhaseSettings, RunSettings
 from nwsil.training.task import Task
 
 _TASKS: dict[str, tuple[type[RunSettings], Callable[..., Task]]] = {
     "captioning": (CaptioningSettings, Captioning),
+    "translation": (TranslationSettings, Translation),
 }
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 
@@ -31,8 +34,9 @@ class Experiment(NamedTuple):
     run: RunSettings
     phases: dict[str, PhaseSettings]
 
-    def load_task(self) -> Task:
-        return _TASKS[self.run.task][1](self.run)
+    def load_task(self, stored: Path | None = None) -> Task:
+        """`stored` is a run's folder, whose tokenizers are used instead of new ones."""
+        return _TASKS[self.run.task][1](self.run, stored)
 
 
 def default_config(task: str, **objectives: str) -> ConfigDict:
@@ -50,6 +54,14 @@ def default_config(task: str, **objectives: str) -> ConfigDict:
     return ConfigDict(values)
 
 
+def apply_variant(config: ConfigDict, variant: str, **variants: Mapping[str, Any]) -> ConfigDict:
+    """`config` with the `{"dotted.field": value}` of the variant that `FILE:variant` asked for."""
+    if variant and variant not in variants:
+        raise InputError(f"There is no variant :{variant}. Choose one of: {', '.join(variants)}.")
+    _assign(config, variants.get(variant, {}), lambda value, _: value)
+    return config
+
+
 def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
     """Runs `get_config` of `FILE` or `FILE:variant`, and applies `{"dotted.field": "text"}`."""
     path, variant = split_name(name)
@@ -65,13 +77,7 @@ def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
         raise InputError(f"{path}{f', line {lines[-1]}' if lines else ''}: {error}") from None
     if not isinstance(config, ConfigDict):
         raise InputError(f"{path} must define get_config(), which returns a ConfigDict.")
-    fields = flatten(config.to_dict())
-    for field, text in overrides.items():
-        if field not in fields:
-            raise unknown_field(field, fields)
-        *sections, last = field.split(".")
-        with config.ignore_type():
-            reduce(operator.getitem, sections, config)[last] = _parse(text, fields[field])
+    _assign(config, overrides, _parse)
     return config
 
 
@@ -102,6 +108,16 @@ def _settings_of(task: Any) -> type[RunSettings]:
     if not isinstance(task, str) or task not in _TASKS:
         raise InputError(f"config.task is {task!r}. Choose one of: {', '.join(_TASKS)}.")
     return _TASKS[task][0]
+
+
+def _assign(config: ConfigDict, values: Mapping[str, Any], convert: Callable) -> None:
+    fields = flatten(config.to_dict())
+    for field, value in values.items():
+        if field not in fields:
+            raise unknown_field(field, fields)
+        *sections, last = field.split(".")
+        with config.ignore_type():
+            reduce(operator.getitem, sections, config)[last] = convert(value, fields[field])
 
 
 def _parse(text: str, current: Any) -> Any:

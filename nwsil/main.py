@@ -49,10 +49,13 @@ def _train(options: argparse.Namespace, overrides: dict[str, str]) -> None:
 
     from nwsil.training.run import run_phases
     from nwsil.training.summary import summary
+    from nwsil.training.workdir import trained_run
 
     path, variant = split_name(options.config)
-    folder = options.workdir or Path("runs", "-".join(filter(None, [Path(path).stem, variant])))
-    print(summary(*run_phases(experiment.load_task(), *experiment, Path(folder).expanduser())))
+    name = "-".join(filter(None, [Path(path).stem, variant]))
+    folder = Path(options.workdir or Path("runs", name)).expanduser()
+    task = experiment.load_task(trained_run(folder, experiment.run.init_from))
+    print(summary(*run_phases(task, *experiment, folder)))
 
 
 def _overrides(arguments: Sequence[str]) -> dict[str, str]:

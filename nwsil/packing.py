@@ -34,6 +34,7 @@ class Packing(NamedTuple):
 
     @classmethod
     def of(cls, mask: Array) -> "Packing":
+        mask = jnp.asarray(mask)
         order = jnp.argsort(-mask.sum(1), stable=True)
         live = mask.sum(0, dtype=jnp.int32)
         offset = jnp.cumsum(live) - live
@@ -52,13 +53,20 @@ class Packing(NamedTuple):
 
     def pack(self, padded: Array) -> Array:
         """`[rows, length, ...]` to `[rows * length, ...]`. Places past `count` mean nothing."""
-        return padded[self.row, self.time]
+        return jnp.asarray(padded)[self.row, self.time]
 
     def unpack(self, packed: Array) -> Array:
         """The inverse of `pack`, with zeros on padding."""
         rank = invert(self.order)[:, None]
         places = jnp.where(rank < self.live, self.offset + rank, self.row.size)
         return packed.at[places].get(mode="fill", fill_value=0)
+
+    def mirror(self) -> Array:
+        """The permutation of packed places that reverses each row."""
+        places = jnp.arange(self.row.size)
+        rank = places - self.offset[self.time]
+        length = (rank[:, None] < self.live).sum(1)
+        return jnp.where(self.mask, self.offset[length - 1 - self.time] + rank, places)
 
 
 def shrinking_widths(rows: int) -> list[tuple[int, int]]:
@@ -109,7 +117,7 @@ def fold_chunks(
         return body(Chunk(start, size, (places >= begin) & (places < count)), total)
 
     done = jnp.zeros_like(count)
-    if capacity >= 2 * large:
+    if large > small and capacity >= 2 * large:
         chunks = (count + small - 1) // large
         total = jax.lax.fori_loop(0, chunks, partial(visit, done, large), total)
         done = chunks * large

@@ -3,6 +3,10 @@ from pathlib import Path
 
 import pytest
 
+# Two simulated devices, so that every trainer test crosses the device axis.
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+# Compiling takes most of the tests' time.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ["NWSIL_OFFLINE"] = "1"
 # Taken out of the environment, so that only tests which ask for real data see it.
 _REAL_DATA = os.environ.pop("NWSIL_DATA", None) or os.environ.get("NWSIL_TEST_DATA")

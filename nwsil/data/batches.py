@@ -34,7 +34,9 @@ class Ragged(NamedTuple):
         """The values and the mask of `rows`, `[..., length]`. Longer lists are cut."""
         places = self.offsets[rows][..., None] + np.arange(length)
         mask = (places < self.offsets[rows + 1][..., None]) & np.expand_dims(present, -1)
-        return np.where(mask, self.values[places * mask], 0).astype(np.int32), mask
+        values = np.zeros(mask.shape, np.int32)
+        values[mask] = self.values[np.broadcast_to(places, mask.shape)[mask]]
+        return values, mask
 
 
 def shuffled_batch(count: int, batch_size: int, seed: int, step: int) -> np.ndarray:

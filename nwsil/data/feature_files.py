@@ -35,23 +35,30 @@ _DAMAGE = (
 
 
 def read_features(path: Path, ids: Sequence[str]) -> np.ndarray:
-    """float32 `[len(ids), dim]`, from a folder with a file per image or from one file."""
+    """float32 `[len(ids), dim]`: the mean of each image's regions."""
+    features = np.empty((len(ids), 0), np.float32)
+    for row, regions in enumerate(stream_regions(path, ids)):
+        if row == 0:
+            features = np.empty((len(ids), regions.shape[1]), np.float32)
+        features[row] = regions.mean(axis=0, dtype=np.float64)
+    return features
+
+
+def stream_regions(path: Path, ids: Sequence[str]) -> Iterator[np.ndarray]:
+    """Each image's float32 `[regions, dim]`, from a folder with a file per image or one file."""
     if not os.path.exists(path):
         raise InputError(f"The features {path} do not exist. Correct data.features.")
-    arrays = _from_folder(path, ids) if path.is_dir() else _from_file(path, ids)
-    features = np.empty((len(ids), 0), np.float32)
-    for row, (array, source) in enumerate(arrays):
-        where = f"{source}: the features of image {ids[row]}"
-        vector = _pooled(array, where)
-        if row == 0:
-            features = np.empty((len(ids), len(vector)), np.float32)
-        elif len(vector) != features.shape[1]:
+    arrays, width = _from_folder(path, ids) if path.is_dir() else _from_file(path, ids), 0
+    for image_id, (array, source) in zip(ids, arrays, strict=True):
+        where = f"{source}: the features of image {image_id}"
+        regions = _checked(array, where)
+        width = width or regions.shape[1]
+        if regions.shape[1] != width:
             raise InputError(
-                f"{where} have width {len(vector)}, but those of image {ids[0]} have "
-                f"{features.shape[1]}. Extract all of them with one model."
+                f"{where} have width {regions.shape[1]}, but those of image {ids[0]} have "
+                f"{width}. Extract all of them with one model."
             )
-        features[row] = vector
-    return features
+        yield regions
 
 
 def _from_folder(folder: Path, ids: Sequence[str]) -> _Arrays:
@@ -150,7 +157,7 @@ def _bare_id(name: str) -> str:
     return match[1] if match else name
 
 
-def _pooled(array: np.ndarray, where: str) -> np.ndarray:
+def _checked(array: np.ndarray, where: str) -> np.ndarray:
     array = np.asarray(array)
     shape = array.shape
     if array.dtype.kind not in "biuf":
@@ -161,10 +168,10 @@ def _pooled(array: np.ndarray, where: str) -> np.ndarray:
     if array.ndim not in (1, 2) or array.size == 0:
         raise InputError(f"{where} have the shape {shape}. Save them as [dim] or [regions, dim].")
     with np.errstate(over="ignore", invalid="ignore"):
-        vector = np.atleast_2d(array).mean(axis=0, dtype=np.float64).astype(np.float32)
-    if not np.isfinite(vector).all():
+        regions = np.atleast_2d(array).astype(np.float32)
+    if not np.isfinite(regions).all():
         raise InputError(f"{where} hold NaN or infinity. Extract them again.")
-    return vector
+    return regions
 
 
 @contextlib.contextmanager

@@ -17,16 +17,17 @@ def image_features(data: CaptionData, path: str = "") -> dict[str, np.ndarray]:
         ends = np.cumsum([len(split) for split in data.splits.values()])
         parts = np.split(read_features(expand_home(path), ids), ends[:-1])
         return dict(zip(data.splits, parts, strict=True))
-    features = {}
-    for name, split in data.splits.items():
-        if split.objects is None:
-            raise InputError(
-                f"The {name} split of {data.name} has no objects to make tags from. Add them "
-                '("objects" in JSON lines, or COCO\'s instances_*.json beside the captions), '
-                "or set data.features to your own image features."
-            )
-        features[name] = _tags(split.objects, data.labels)
-    return features
+    return {name: _tags(split_objects(data, name), data.labels) for name in data.splits}
+
+
+def split_objects(data: CaptionData, name: str) -> list[list[LabelledBox]]:
+    if (objects := data.splits[name].objects) is None:
+        raise InputError(
+            f"The {name} split of {data.name} has no objects to make tags from. Add them "
+            '("objects" in JSON lines, or COCO\'s instances_*.json beside the captions), '
+            "or set data.features to your own image features."
+        )
+    return objects
 
 
 def _tags(objects: Sequence[Sequence[LabelledBox]], labels: Sequence[str]) -> np.ndarray:

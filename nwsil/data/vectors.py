@@ -47,8 +47,25 @@ def load_vectors(words: Sequence[str], path: str = "") -> WordVectors:
     return WordVectors((rows / np.where(found, norms, 1)[:, None]).astype(np.float32), found)
 
 
+def whole_word_share(words: Sequence[str]) -> float:
+    """The share of `words` that the default vectors hold whole, not as a mean of fragments."""
+    return float(np.mean([len(ids) == 1 for ids in _wordllama_pieces(words)[1]]))
+
+
 def _read_wordllama(words: list[str]) -> np.ndarray:
     from safetensors.numpy import load_file
+
+    weights, pieces = _wordllama_pieces(words)
+    table = load_file(weights)["embedding.weight"]
+    rows = np.zeros((len(words), table.shape[1]))
+    for row, ids in zip(rows, pieces, strict=True):
+        if ids:
+            row[:] = table[ids].mean(axis=0, dtype=np.float64)
+    return rows
+
+
+def _wordllama_pieces(words: Sequence[str]) -> tuple[Path, list[list[int]]]:
+    """The file of the pieces' vectors, and each word's pieces."""
     from tokenizers import Tokenizer
 
     # Located, not imported: importing wordllama reconfigures the logging of the whole process.
@@ -61,14 +78,9 @@ def _read_wordllama(words: list[str]) -> np.ndarray:
             "The default word vectors are missing. Run `pip install 'wordllama>=0.4,<0.5'`, "
             "or set vectors.path to a fastText or GloVe text file."
         )
-    table = load_file(weights)["embedding.weight"]
     tokenizer = Tokenizer.from_file(str(pieces))
     tokenizer.encode_special_tokens = True  # "<s>" in a text is three characters, not a mark
-    rows = np.zeros((len(words), table.shape[1]))
-    for row, word in zip(rows, words, strict=True):
-        if ids := tokenizer.encode(word, add_special_tokens=False).ids:
-            row[:] = table[ids].mean(axis=0, dtype=np.float64)
-    return rows
+    return weights, [tokenizer.encode(word, add_special_tokens=False).ids for word in words]
 
 
 def _read_text_vectors(words: list[str], path: str) -> np.ndarray:

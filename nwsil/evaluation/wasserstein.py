@@ -17,7 +17,7 @@ Words = Sequence[str]
 
 _ITEMS_PER_CALL = 256
 # Fixed, and more exact than in training, so that scores do not move with a run's settings.
-_pairwise = jax.jit(partial(pairwise_rewards, solver=partial(ipot, beta=0.3, iterations=150)))
+_pairwise = jax.jit(partial(pairwise_rewards, solver=partial(ipot, beta=0.5, iterations=150)))
 
 
 def wasserstein_scores(

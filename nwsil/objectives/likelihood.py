@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import check_shapes
+from nwsil.objectives.targets import Spread, Targets
 from nwsil.packing import Chunk, fold_chunks
 from nwsil.sampling.policy import Policy
 
@@ -44,18 +45,11 @@ class OutputLayer(NamedTuple):
         return jnp.einsum("nd,vd->nv", hidden, self.kernel) + self.bias
 
 
-class Targets(NamedTuple):
-    """What each of `n` places should predict: `tokens [n]`, with `weights [n]` of any sign."""
-
-    tokens: Array
-    weights: Array
-
-
 @jax.custom_vjp
 def weighted_nll(
     hidden: Array, output: OutputLayer, targets: Targets, count: Array, policy: Policy
 ) -> Array:
-    """`-sum_i weight_i log p(token_i)` over the first `count` rows of `hidden [n, dim]`.
+    """The loss of `targets`, summed over the first `count` rows of `hidden [n, dim]`.
 
     The output layer, the softmax and their gradients run together on a chunk of live tokens at
     a time, so padding costs nothing and the full logits never exist.
@@ -70,15 +64,25 @@ def _loss_and_gradients(
         loss, (d_hidden, d_output) = totals
         states = chunk.keep(chunk.read(hidden))
         tokens, weights = chunk.read(targets.tokens), chunk.keep(chunk.read(targets.weights))
+        spreads = [
+            Spread(table, chunk.read(rows), chunk.keep(chunk.read(shares)))
+            for table, rows, shares in targets.spreads
+        ]
+        weight = weights.sum(1) + sum(spread.weights.sum(1) for spread in spreads)
         logits = policy.logits(output(states))
         peak = logits.max(1)
         masses = jnp.exp(logits - peak[:, None])
         total = masses.sum(1)
-        rows = jnp.arange(chunk.size)
-        loss += (weights * (jnp.log(total) + peak - logits[rows, tokens])).sum()
+        rows = jnp.arange(chunk.size)[:, None]
+        loss += (weight * (jnp.log(total) + peak) - (weights * logits[rows, tokens]).sum(1)).sum()
 
-        scale = weights / policy.temperature
-        d_logits = (masses * (scale / total)[:, None]).at[rows, tokens].add(-scale)
+        d_logits = masses * (weight / total)[:, None]
+        if spreads:
+            dense = sum(spread.dense() for spread in spreads)
+            loss, d_logits = loss - (dense * logits).sum(), d_logits - dense
+        d_logits = (
+            (d_logits / policy.temperature).at[rows, tokens].add(-weights / policy.temperature)
+        )
         d_output = OutputLayer(
             d_output.kernel + d_logits.T @ states, d_output.bias + d_logits.sum(0)
         )

@@ -2,9 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
+from typing import Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -13,6 +17,8 @@ from nwsil.arrays import PyTree, Sequences
 from nwsil.data.batches import Ragged, shuffled_batch
 from nwsil.data.captions import load_caption_data
 from nwsil.data.features import image_features
+from nwsil.data.regions import image_regions
+from nwsil.data.tfds import read_tfds_captions
 from nwsil.data.tokenizer import tokenize
 from nwsil.data.vectors import load_vectors
 from nwsil.data.vocabulary import Vocabulary
@@ -20,47 +26,58 @@ from nwsil.errors import InputError
 from nwsil.evaluation.endings import DANGLING_WORDS, cut_off_share
 from nwsil.evaluation.ngram_metrics import bleu, cider_d, rouge_l
 from nwsil.evaluation.wasserstein import wasserstein_scores
-from nwsil.models.tag_lstm import TagLstm
+from nwsil.models.source import Source
 from nwsil.rewards.ngrams import NgramTable, ngram_table
 from nwsil.rewards.word_transport import Lexicon
 from nwsil.schema import bounded
+from nwsil.tasks.models import ModelSettings
 from nwsil.training.settings import PhaseSettings, RunSettings
-from nwsil.training.task import Batch, Output, Stream
+from nwsil.training.task import Batch, Group, Output, Stream
 
 
 @dataclass(frozen=True)
 class DataSettings:
     dir: str = ""
+    tfds: str = ""
     features: str = ""
+    max_regions: int = bounded(36, at_least=1)
     min_count: int = bounded(5, at_least=1)
     max_eval_images: int = bounded(0, at_least=0)
 
 
 @dataclass(frozen=True)
-class ModelSettings:
-    embedding_size: int = bounded(128, at_least=1)
-    hidden_size: int = bounded(256, at_least=1)
-    dropout: float = bounded(0.3, at_least=0, below=1)
+class CaptionerSettings(ModelSettings):
+    kind: Literal["tag_lstm", "top_down", "transformer"] = "tag_lstm"
 
 
 @dataclass(frozen=True)
 class CaptioningSettings(RunSettings):
     task: str = "captioning"
     data: DataSettings = DataSettings()
-    model: ModelSettings = ModelSettings()
+    model: CaptionerSettings = CaptionerSettings()
 
 
 class Captioning:
     """The `Task` of describing images, each of which has any number of reference captions."""
 
-    metrics = (
+    main_metric, signature = "CIDEr", ""
+    metrics: Sequence[str] = (
         *(f"BLEU-{order}" for order in range(1, 5)),
         *("ROUGE-L", "CIDEr", "Wasserstein", "Wasserstein-IDF", "Distinct", "Cut-off"),
     )
 
-    def __init__(self, settings: CaptioningSettings) -> None:
-        self._settings, self._data = settings, load_caption_data(settings.data.dir)
-        self._features = image_features(self._data, settings.data.features)
+    def __init__(self, settings: CaptioningSettings, stored: Path | None = None) -> None:
+        self._settings, source = settings, settings.data
+        self._data = (
+            read_tfds_captions(source.tfds, source.dir)
+            if source.tfds
+            else load_caption_data(source.dir)
+        )
+        if settings.model.kind == "tag_lstm":
+            self._features, self._regions = image_features(self._data, source.features), {}
+        else:
+            self._regions = image_regions(self._data, source.features, source.max_regions)
+            self._most_regions = max(one.images.lengths.max() for one in self._regions.values())
         self._words = {
             name: [[tokenize(caption) for caption in image] for image in split.captions]
             for name, split in self._data.splits.items()
@@ -85,13 +102,19 @@ class Captioning:
         self._vectors = load_vectors(self._all_words.words, settings.vectors.path).table
         self._reference_ids = len(extended)
 
-        self.model = TagLstm(vocabulary_size=len(self.vocabulary), **vars(settings.model))
+        self.model = settings.model.build(
+            vocabulary_size=len(self.vocabulary), source_tokens=len(self._data.labels) + 1
+        )
         self.data_name, self.notice = self._data.name, self._describe_limits()
         digest = hashlib.sha256(json.dumps(self._data.splits["train"].ids).encode())
-        for array in (self._captions.values, self._images.offsets, self._features["train"][::97]):
+        some_inputs = self.inputs("train", np.linspace(0, self._image_of[-1], 300, dtype=int))
+        for array in (self._captions.values, self._images.offsets, *jax.tree.leaves(some_inputs)):
             digest.update(np.ascontiguousarray(array))
         self.fingerprint = digest.hexdigest()
         self.ngram_table = cache(self._ngram_table)
+
+    def save(self, folder: Path) -> None:
+        """The vocabulary is all that captioning learns from its data."""
 
     def stream(self, phase: PhaseSettings, seed: int, *, by_input: bool) -> Stream:
         eligible = self._images.lengths >= phase.min_references
@@ -112,7 +135,7 @@ class Captioning:
             tokens, mask = self._captions.padded(chosen, self._settings.max_length)
             return Batch(
                 slot[images],
-                self._features["train"][images],
+                self.inputs("train", images),
                 Sequences(*self._captions.padded(rows, shape[1], present)),
                 Sequences(np.where(tokens < len(self.vocabulary), tokens, marks.UNKNOWN), mask),
             )
@@ -125,16 +148,28 @@ class Captioning:
             mass = np.asarray(self.ngram_table().word_idf)
         return Lexicon(jnp.asarray(self._vectors[: self._reference_ids]), jnp.asarray(mass))
 
+    def word_vectors(self) -> np.ndarray:
+        return self._vectors[: len(self.vocabulary)]
+
+    def word_counts(self) -> np.ndarray:
+        return np.bincount(self._captions.values)[: len(self.vocabulary)]
+
     def dangling_words(self) -> np.ndarray:
         return np.array([word in DANGLING_WORDS for word in self.vocabulary.words])
 
-    def size(self, split: str) -> int:
-        return len(self._words[split][: self._settings.data.max_eval_images or None])
+    def groups(self, split: str) -> list[Group]:
+        rows = np.arange(len(self._words[split]))[: self._settings.data.max_eval_images or None]
+        return [Group(rows, self._settings.max_length)]
 
     def inputs(self, split: str, rows: np.ndarray) -> PyTree:
+        if self._regions:
+            return Source(*self._regions[split].padded(rows, self._most_regions))
         return self._features[split][rows]
 
-    def score(self, split: str, tokens: np.ndarray) -> tuple[dict[str, float], list[Output]]:
+    def text(self, tokens: np.ndarray) -> str:
+        return " ".join(self.vocabulary.decode(tokens))
+
+    def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
         captions = [self.vocabulary.decode(row) for row in tokens]
         references, images = self._words[split][: len(captions)], self._data.splits[split]
         transport = wasserstein_scores(
@@ -160,6 +195,6 @@ class Captioning:
     def _describe_limits(self) -> str:
         data, limit = self._data, self._settings.data.max_eval_images
         notices = [data.notice if data.is_demo or not self._settings.data.features else ""]
-        if any(self.size(split) < len(self._words[split]) for split in ("val", "test")):
+        if 0 < limit < max(len(self._words[split]) for split in ("val", "test")):
             notices.append(f"Only the first {limit} images of each split are scored.")
         return " ".join(notices).strip()

@@ -1,61 +1,91 @@
 """Decoding a split and scoring it."""
 
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+
 import jax
 import numpy as np
 from jax import Array
 
-from nwsil.arrays import PyTree
+from nwsil.arrays import PyTree, take_rows
 from nwsil.sampling.beam import beam_search
-from nwsil.sampling.policy import Policy
+from nwsil.sampling.ensemble import ensemble
+from nwsil.sampling.policy import Decoded, Policy
 from nwsil.sampling.rollout import sample
 from nwsil.training import devices
 from nwsil.training.network import Network
-from nwsil.training.settings import RunSettings
-from nwsil.training.task import Output, Task
+from nwsil.training.settings import DecodeSettings
+from nwsil.training.task import Group, Output, Task
 
 
 class Evaluator:
-    """Compiles the run's decoder once, for all of its phases."""
+    """One way of decoding, compiled once for each of the task's lengths."""
 
-    def __init__(self, task: Task, run: RunSettings) -> None:
-        self.task, self.run = task, run
-        self._parallel_decode = devices.parallel(self._decode)
+    def __init__(self, task: Task, settings: DecodeSettings, seed: int) -> None:
+        self.task, self.settings, self.seed = task, settings, seed
+        self._decoder: Callable[[int], Callable] = cache(
+            lambda max_length: devices.parallel(partial(self._decode, max_length))
+        )
 
-    def __call__(self, parameters: PyTree, split: str) -> tuple[dict[str, float], list[Output]]:
-        parameters, size = devices.replicate(parameters), self.task.size(split)
-        batch_size = -(-self.run.decode.batch_size // devices.count()) * devices.count()
-        decoded = []
-        for first in range(0, size, batch_size):
-            rows = np.minimum(first + np.arange(batch_size), size - 1)
-            batch = devices.split((rows, self.task.inputs(split, rows)))
-            decoded.append(self._parallel_decode(parameters, *batch))
-        return self.task.score(split, np.concatenate(devices.unsplit(decoded))[:size])
+    def __call__(
+        self, members: Sequence[PyTree], split: str
+    ) -> tuple[dict[str, float], list[Output]]:
+        """The scores and outputs of one set of parameters, or of an ensemble of several."""
+        members, groups = devices.replicate(list(members)), self.task.groups(split)
+        found: dict[int, Decoded] = {}
+        for group in groups:
+            for rows in self._batches(group, groups[0].max_length):
+                batch = devices.split((rows, self.task.inputs(split, rows)))
+                decoded = devices.unsplit(self._decoder(group.max_length)(members, *batch))
+                found |= {row: Decoded(*own) for row, *own in zip(rows, *decoded, strict=True)}
+        lists = [found[row] for row in range(len(found))]
+        scores, outputs = self.task.score(split, [decoded.tokens[0] for decoded in lists])
+        if self.settings.n_best > 1:
+            for row, decoded in enumerate(lists):
+                entries = zip(*decoded, strict=True)
+                n_best = [(self.task.text(t), float(p)) for t, mask, p in entries if mask.any()]
+                outputs[row] = outputs[row]._replace(n_best=n_best)
+        return scores, outputs
 
-    def _decode(self, parameters: PyTree, rows: Array, inputs: PyTree) -> Array:
-        settings, max_length = self.run.decode, self.run.max_length
-        network = Network(self.task.model, parameters)
-        state = network.start(network.encode(inputs), max_length)
+    def _batches(self, group: Group, shortest: int) -> Iterator[np.ndarray]:
+        """Batches of one size, smaller for longer sentences. The last repeats its last row."""
+        size = max(self.settings.batch_size * shortest // group.max_length, 1)
+        size = min(size, max(1 << (len(group.rows) - 1).bit_length(), 16))
+        size += -size % devices.count()
+        for first in range(0, len(group.rows), size):
+            yield group.rows[np.minimum(first + np.arange(size), len(group.rows) - 1)]
+
+    def _decode(self, max_length: int, members: list, rows: Array, inputs: PyTree) -> Decoded:
+        """`[rows, n_best]` sentences."""
+        settings = self.settings
         policy = Policy.over_words(
             len(self.task.vocabulary),
             temperature=settings.temperature,
             allow_unknown=settings.allow_unknown,
         )
+        networks = [Network(self.task.model, parameters) for parameters in members]
+        states = tuple(network.start(network.encode(inputs), max_length) for network in networks)
+        step, state = networks[0].step, states[0]
+        if len(networks) > 1:
+            step, state = ensemble([network.step for network in networks], policy), states  # type: ignore[assignment]
         if settings.method == "beam":
-            return beam_search(
-                network.step,
+            decoded = beam_search(
+                step,
                 state,
                 policy,
                 max_length=max_length,
                 beam_size=settings.beam_size,
                 length_penalty=settings.length_penalty,
-            ).tokens[:, 0]
-        return sample(
-            jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(self.run.seed), rows),
-            network.step,
+            )
+            return take_rows(decoded, (slice(None), slice(settings.n_best)))
+        decoded = sample(
+            jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(self.seed), rows),
+            step,
             state,
             policy,
             max_length=max_length,
             top_k=settings.top_k,
             top_p=settings.top_p,
             greedy=settings.method == "greedy",
-        ).tokens
+        )
+        return take_rows(decoded, (slice(None), None))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import PyTree, Sequences, divide, join, take_rows, true_first
+from nwsil.errors import InputError
 from nwsil.objectives.self_imitation import direct_imitation_weights, indirect_imitation_bonus
 from nwsil.replay.per_input import ReplayBuffer
 from nwsil.replay.schedule import ImitationSchedule
@@ -15,6 +16,8 @@ from nwsil.training.judge import Judge, RewardTables
 from nwsil.training.objective import Metrics, tally
 from nwsil.training.reinforce import Choice, Reinforce
 from nwsil.training.task import Batch
+
+_LARGEST_BUFFER = 4e9
 
 
 class Memory(NamedTuple):
@@ -49,6 +52,11 @@ class SelfImitation(Reinforce):
 
     def initial_memory(self, inputs: int) -> Memory:
         imitation = self.phase.imitation
+        if (size := 4 * inputs * imitation.buffer_size * self.max_length) > _LARGEST_BUFFER:
+            raise InputError(
+                f"The replay buffer of {inputs:,} inputs would take {size / 1e9:.1f} GB on each "
+                "device. Lower imitation.buffer_size, or use init_from and a part of the data."
+            )
         return Memory(
             ReplayBuffer.empty(inputs=inputs, size=imitation.buffer_size, length=self.max_length),
             ImitationSchedule.start(

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import time
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,6 +16,7 @@ from nwsil.training import checkpoints, devices
 from nwsil.training.checkpoints import Checkpoint
 from nwsil.training.evaluator import Evaluator
 from nwsil.training.logs import Log
+from nwsil.training.memory import release_memory
 from nwsil.training.settings import RunSettings
 from nwsil.training.step import STEPS_PER_CALL, Phase
 
@@ -26,7 +28,14 @@ def train_phase(
 ) -> Checkpoint:
     """Trains from `parameters`, or from the newest checkpoint, and returns the last one."""
     settings, store = phase.settings, folder / "checkpoints"
-    progress = {"step": 0, "best_step": 0, "best_score": None, "sums": {}, "seconds": 0.0}
+    metric = settings.select_by or evaluate.task.main_metric
+    progress: dict[str, Any] = {
+        "step": 0,
+        "best_step": 0,
+        "best_score": None,
+        "sums": {},
+        "seconds": 0.0,
+    }
     saved = Checkpoint(phase.initial_state(parameters), parameters, progress)
     if checkpoints.exists(store):
         saved = checkpoints.restore(store, saved.state)
@@ -48,6 +57,7 @@ def train_phase(
         periods = run.log_every, run.checkpoint_every, settings.validate_every, settings.steps
         return min(STEPS_PER_CALL, *(period - step % period for period in periods))
 
+    release_memory()
     bar = tqdm(desc=phase.name, total=settings.steps, initial=first, unit="step", disable=None)
     with contextlib.closing(Log(folder, first)) as log, bar:
         step, batches = first, phase.batches(first, steps_from(first))
@@ -60,6 +70,8 @@ def train_phase(
                 if not np.isfinite(metrics[name][index]).all():
                     raise diverged(step + index + 1, name.replace("_", " "))
                 sums[name] = sums.get(name, np.zeros(2)) + metrics[name][index]
+            if step == first:
+                release_memory()
             step += count
             bar.update(count)
 
@@ -79,18 +91,19 @@ def train_phase(
             if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(snapshot.parameters)):
                 raise diverged(step, "parameters")
             if validate:
-                scores, _ = evaluate(snapshot.parameters, "val")
+                scores, _ = evaluate([snapshot.parameters], "val")
                 log.write(step, "val", scores)
-                score = scores[settings.select_by]
+                score = scores[metric]
                 if progress["best_score"] is None or score > progress["best_score"]:
                     best = snapshot.parameters
                     progress |= {"best_step": step, "best_score": score}
                 bar.write(
-                    f"{phase.name} step {step}/{settings.steps}: val {settings.select_by} "
+                    f"{phase.name} step {step}/{settings.steps}: val {metric} "
                     f"{score:.1f} (best {progress['best_score']:.1f})"
                 )
             progress |= {"step": step, "seconds": time.monotonic() - began}
             progress["sums"] = {name: pair.tolist() for name, pair in sums.items()}
             saved = Checkpoint(snapshot, best, dict(progress))
             checkpoints.save(store, saved)
+            release_memory()
     return saved

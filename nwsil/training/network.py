@@ -10,7 +10,8 @@ from nwsil import marks
 from nwsil.arrays import PyTree, Sequences
 from nwsil.models.generator import Generator
 from nwsil.models.layers import fold_seeds
-from nwsil.objectives.likelihood import OutputLayer, Targets, weighted_nll
+from nwsil.objectives.likelihood import OutputLayer, weighted_nll
+from nwsil.objectives.targets import Targets
 from nwsil.packing import Packing
 from nwsil.sampling.policy import Policy
 
@@ -70,7 +71,7 @@ class Network(NamedTuple):
         live = sequences._replace(mask=sequences.mask & (weights != 0)[..., None])
         hidden, packing = self.force(encoded, live, seeds)
         tokens = packing.pack(sequences.tokens.reshape(weights.size, -1))
-        targets = Targets(tokens, weights.ravel()[packing.row])
+        targets = Targets.one_hot(tokens, weights.ravel()[packing.row])
         return weighted_nll(hidden, self.output_layer(), targets, packing.count, policy)
 
     def _call(self, method: str, *arguments: Any) -> Any:

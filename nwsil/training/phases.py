@@ -10,10 +10,13 @@ from nwsil.training.maximum_likelihood import MaximumLikelihood
 from nwsil.training.objective import Objective
 from nwsil.training.reinforce import Reinforce
 from nwsil.training.settings import PhaseSettings, ReinforceSettings, RunSettings
+from nwsil.training.smoothing import Smoothing
+from nwsil.training.smoothing_settings import SmoothingSettings
 from nwsil.training.task import Task
 
 _OBJECTIVES: dict[str, tuple[type[PhaseSettings], Callable[..., Objective]]] = {
     "mle": (PhaseSettings, MaximumLikelihood),
+    "smoothed": (SmoothingSettings, Smoothing),
     "scst": (ReinforceSettings, Reinforce),
     "sil-d": (ReinforceSettings, SelfImitation),
     "sil-i": (ReinforceSettings, SelfImitation),

@@ -16,7 +16,7 @@ from nwsil.training import checkpoints, devices, workdir
 from nwsil.training.evaluator import Evaluator
 from nwsil.training.loop import train_phase
 from nwsil.training.network import initial_parameters
-from nwsil.training.settings import PhaseSettings, RunSettings
+from nwsil.training.settings import DecodeSettings, PhaseSettings, RunSettings
 from nwsil.training.step import Phase
 from nwsil.training.task import Output, Task
 
@@ -30,12 +30,15 @@ def run_phases(
     for name, phase_settings in settings.items():
         _check(name, phase_settings, task)
     config = dataclasses.asdict(run) | {name: dataclasses.asdict(s) for name, s in settings.items()}
-    borrowed = _borrowed_parameters(task, run, folder / next(iter(settings)) / "checkpoints")
+    workdir.check(folder, task, config, list(settings))
+    # A run that has its own checkpoint no longer needs the one that it started from.
+    borrows = run.init_from and not checkpoints.exists(folder / [*settings][0] / "checkpoints")
+    borrowed = _stored_parameters(task, run, "init_from", run.init_from) if borrows else None
+    others = [_stored_parameters(task, run, "decode.ensemble", name) for name in run.decode.members]
     phases = [Phase(name, task, run, phase_settings) for name, phase_settings in settings.items()]
     workdir.claim(folder, task, config, list(settings))
 
     parameters = borrowed or jax.jit(partial(random_parameters, task, run))()
-    evaluate = Evaluator(task, run)
     _logger.info(
         "Data: %s. %s words, %s parameters, %d device(s). Workdir: %s",
         task.data_name,
@@ -44,23 +47,32 @@ def run_phases(
         devices.count(),
         folder,
     )
-    results = {"format_version": workdir.FORMAT_VERSION, "data": task.data_name}
-    results |= {"notice": task.notice, "seed": run.seed, "phases": (by_phase := {})}
+    greedy = DecodeSettings(batch_size=run.decode.batch_size)
+    evaluators = {decode: Evaluator(task, decode, run.seed) for decode in (greedy, run.decode)}
+    results: dict[str, Any] = {"format_version": workdir.FORMAT_VERSION, "data": task.data_name}
+    results |= {"notice": task.notice, "signature": task.signature, "seed": run.seed}
+    results |= {"decode": config["decode"], "phases": {}}
     outputs = {}
     for phase in phases:
-        last = train_phase(phase, parameters, run, evaluate, folder / phase.name)
+        last = train_phase(phase, parameters, run, evaluators[greedy], folder / phase.name)
         parameters = last.best
-        by_phase[phase.name] = scores = {"objective": phase.settings.objective}
-        scores |= {
+        results["phases"][phase.name] = scores = {
+            "objective": getattr(phase.settings, "loss", phase.settings.objective),
             "best_step": last.progress["best_step"],
             "seconds": round(last.progress["seconds"], 1),
         }
         for split in ("val", "test") if run.score_test else ("val",):
-            scores[split], outputs[phase.name] = evaluate(parameters, split)
-            texts = [{"id": output.id, "text": output.text} for output in outputs[phase.name]]
-            workdir.write_json(folder / phase.name / f"{split}_outputs.json", texts)
+            scores[split], decoded = evaluators[run.decode]([parameters, *others], split)
+            outputs[phase.name] = decoded
+            records = list(map(_record, decoded))
+            workdir.write_json(folder / phase.name / f"{split}_outputs.json", records)
         workdir.write_json(folder / "results.json", results)
     return results, outputs
+
+
+def random_parameters(task: Task, run: RunSettings) -> PyTree:
+    inputs = task.inputs("val", np.zeros(1, int))
+    return initial_parameters(task.model, jax.random.key(run.seed), inputs)
 
 
 def _check(name: str, phase: PhaseSettings, task: Task) -> None:
@@ -69,21 +81,18 @@ def _check(name: str, phase: PhaseSettings, task: Task) -> None:
             f"config.{name}.batch_size is {phase.batch_size}, which {devices.count()} devices "
             f"cannot share equally. Use a multiple of {devices.count()}."
         )
-    if phase.select_by not in task.metrics:
+    if phase.select_by and phase.select_by not in task.metrics:
         choices = ", ".join(task.metrics)
         raise InputError(
             f"config.{name}.select_by is {phase.select_by!r}. Choose one of: {choices}."
         )
 
 
-def random_parameters(task: Task, run: RunSettings) -> PyTree:
-    inputs = task.inputs("val", np.zeros(1, int))
-    return initial_parameters(task.model, jax.random.key(run.seed), inputs)
-
-
-def _borrowed_parameters(task: Task, run: RunSettings, own: Path) -> PyTree | None:
-    """The parameters of `init_from`. A run that has its own checkpoint no longer needs them."""
-    if not run.init_from or checkpoints.exists(own):
-        return None
-    source = workdir.source_checkpoints(run.init_from, task)
+def _stored_parameters(task: Task, run: RunSettings, field: str, name: str) -> PyTree:
+    source = workdir.source_checkpoints(field, name, task)
     return checkpoints.restore_best(source, jax.eval_shape(partial(random_parameters, task, run)))
+
+
+def _record(output: Output) -> dict[str, Any]:
+    n_best = [{"text": text, "log_prob": log_prob} for text, log_prob in output.n_best]
+    return {"input": output.input, "text": output.text} | ({"n_best": n_best} if n_best else {})

@@ -21,10 +21,10 @@ class VectorSettings:
 class TransportSettings:
     solver: Literal["ipot", "sinkhorn"] = "ipot"
     masses: Literal["uniform", "idf"] = "uniform"
-    beta: float = bounded(0.3, above=0)
-    iterations: int = bounded(40, at_least=1)
+    beta: float = bounded(0.6, above=0)
+    iterations: int = bounded(50, at_least=1)
     epsilon: float = bounded(0.01, above=0)
-    sinkhorn_iterations: int = bounded(1000, at_least=1)
+    sinkhorn_iterations: int = bounded(200, at_least=1)
 
     def word_solver(self) -> Solver:
         if self.solver == "ipot":
@@ -44,6 +44,18 @@ class DecodeSettings:
     top_p: float = bounded(1.0, above=0, at_most=1)
     allow_unknown: bool = False
     batch_size: int = bounded(200, at_least=1)
+    n_best: int = bounded(1, at_least=1)
+    ensemble: str = ""
+
+    def __post_init__(self) -> None:
+        if self.n_best > (self.beam_size if self.method == "beam" else 1):
+            raise InputError(
+                f"A list of {self.n_best} needs {{}}method=beam and a {{}}beam_size of at least that."
+            )
+
+    @property
+    def members(self) -> list[str]:
+        return [name.strip() for name in self.ensemble.split(",") if name.strip()]
 
 
 @dataclass(frozen=True)
@@ -73,7 +85,7 @@ class PhaseSettings:
     clip_norm: float = bounded(5.0, above=0)
     min_references: int = bounded(1, at_least=1)
     validate_every: int = bounded(1000, at_least=1)
-    select_by: str = "CIDEr"
+    select_by: str = ""
 
 
 @dataclass(frozen=True)

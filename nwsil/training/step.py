@@ -1,6 +1,8 @@
 """The training state, and the one compiled program that advances it."""
 
 import zlib
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -39,6 +41,8 @@ class Phase:
         self.seed = zlib.crc32(f"{run.seed} {name}".encode()) >> 1
         self.objective = make_objective(task, run, settings)
         self.stream = task.stream(settings, self.seed, by_input=self.objective.by_input)
+        # Shapes alone, so that a memory too large is refused before any phase trains.
+        jax.eval_shape(partial(self.objective.initial_memory, self.stream.inputs))
         self.optimizer = optax.chain(
             optax.clip_by_global_norm(settings.clip_norm),
             optax.adamw(
@@ -56,14 +60,13 @@ class Phase:
         )
         return decay(step) * jnp.minimum((step + 1) / (settings.warmup_steps + 1), 1)
 
+    def fresh_state(self, parameters: PyTree) -> TrainState:
+        memory = self.objective.initial_memory(self.stream.inputs)
+        return TrainState(jnp.int32(0), parameters, self.optimizer.init(parameters), memory)
+
     def initial_state(self, parameters: PyTree) -> TrainState:
         """The state before the first step, on the host."""
-
-        def initial(parameters: PyTree) -> TrainState:
-            memory = self.objective.initial_memory(self.stream.inputs)
-            return TrainState(jnp.int32(0), parameters, self.optimizer.init(parameters), memory)
-
-        return jax.tree.map(np.asarray, jax.jit(initial)(parameters))
+        return jax.tree.map(np.asarray, jax.jit(self.fresh_state)(parameters))
 
     def batches(self, first: int, count: int) -> tuple[Array, Batch]:
         """What `advance` needs for `count` steps after step `first`, on the devices."""
@@ -97,11 +100,17 @@ class Phase:
         key = jax.random.fold_in(jax.random.key(self.seed), state.step)
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, devices.batch_positions(len(batch.ids)))
 
-        def loss_of(parameters: PyTree) -> tuple:
-            network = Network(self.model, parameters)
-            return self.objective.loss(network, constants, state.memory, batch, keys)
+        def differentiate(crop: Callable[[Batch], Batch]) -> tuple:
+            def loss_of(parameters: PyTree) -> tuple:
+                network = Network(self.model, parameters)
+                return self.objective.loss(network, constants, state.memory, crop(batch), keys)
 
-        (loss, report), gradients = jax.value_and_grad(loss_of, has_aux=True)(state.parameters)
+            return jax.value_and_grad(loss_of, has_aux=True)(state.parameters)
+
+        # Every length bucket is a branch of this one program, so buckets can mix freely.
+        branches = [partial(differentiate, crop) for crop in self.stream.crops or [lambda x: x]]
+        bucket = 0 if batch.bucket is None else batch.bucket[0]
+        (loss, report), gradients = jax.lax.switch(bucket, branches)
         metrics = {"loss": ratio(loss, report.count)} | report.metrics
         gradients, metrics = devices.total((gradients, metrics))
         gradients = jax.tree.map(lambda leaf: leaf / metrics["loss"][1], gradients)

@@ -26,7 +26,7 @@ def summary(results: Mapping[str, Any], outputs: Mapping[str, Sequence[Output]])
         texts["reference"] = " ".join(shown[index].references[0].split())
         lines += [
             "",
-            shown[index].id,
+            shown[index].input,
             *(f"  {name:{indent}}  {text}" for name, text in texts.items()),
         ]
 
@@ -36,4 +36,4 @@ def summary(results: Mapping[str, Any], outputs: Mapping[str, Sequence[Output]])
         lines.append(
             "  ".join(c.ljust(w) if i < 3 else c.rjust(w) for i, (c, w) in enumerate(cells))
         )
-    return "\n".join([*lines, results["notice"]]).rstrip()
+    return "\n".join([*lines, *filter(None, [results["signature"], results["notice"]])])

@@ -1,6 +1,7 @@
 """What the trainer asks of a task."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -22,28 +23,42 @@ class Batch(NamedTuple):
       inputs: what the model encodes.
       references: `[batch, count, length]`, whole and with end marks. A word outside the
         vocabulary has an id of its own, past the model's last.
-      target: `[batch, max_length]`, the reference to learn by likelihood, in the model's ids.
+      target: `[batch, length]`, the reference to learn by likelihood, in the model's ids.
+      bucket: which of the stream's `crops` fits the whole batch, if it has any.
     """
 
     ids: Array
     inputs: PyTree
     references: Sequences
     target: Sequences
+    bucket: Array | None = None
 
 
 class Stream(NamedTuple):
-    """A phase's data: the number of distinct inputs, and the batch of any step."""
+    """A phase's data: the number of distinct inputs, and the batch of any step.
+
+    All batches have one shape. Inside the step, each of `crops` cuts one down to a length bucket.
+    """
 
     inputs: int
     batch: Callable[[int], Batch]
+    crops: Sequence[Callable[[Batch], Batch]] = ()
+
+
+class Group(NamedTuple):
+    """Rows of a split whose inputs have one shape, and the most tokens to decode for them."""
+
+    rows: np.ndarray
+    max_length: int
 
 
 class Output(NamedTuple):
-    """A decoded sentence as people read it, beside its input's name and references."""
+    """A decoded sentence as people read it. `input` is an image's id, or a source sentence."""
 
-    id: str
+    input: str
     text: str
     references: Sequence[str]
+    n_best: Sequence[tuple[str, float]] = ()
 
 
 class Task(Protocol):
@@ -51,10 +66,15 @@ class Task(Protocol):
 
     data_name: str
     notice: str  # Printed beside the scores.
+    signature: str  # How the scores were computed, for tasks with such a convention.
     fingerprint: str  # Changes when the training data does.
     metrics: Sequence[str]
+    main_metric: str
     vocabulary: Vocabulary
     model: Generator
+
+    def save(self, folder: Path) -> None:
+        """Stores what the task has learnt from its data, beyond the vocabulary."""
 
     def stream(self, phase: PhaseSettings, seed: int, *, by_input: bool) -> Stream:
         """Shuffled passes over the inputs, or else over the (input, reference) pairs."""
@@ -65,12 +85,21 @@ class Task(Protocol):
     def lexicon(self) -> Lexicon:
         """Vectors and masses of every id that a reference may hold."""
 
+    def word_vectors(self) -> np.ndarray:
+        """`[vocabulary, dim]`, zero for the marks and for words without a vector."""
+
+    def word_counts(self) -> np.ndarray:
+        """`[vocabulary]` frequencies in the training references."""
+
     def dangling_words(self) -> np.ndarray:
         """`[vocabulary]`, true on words that cannot end a sentence."""
 
-    def size(self, split: str) -> int: ...
+    def groups(self, split: str) -> list[Group]:
+        """Every row of the split once, shortest first."""
 
     def inputs(self, split: str, rows: np.ndarray) -> PyTree: ...
 
-    def score(self, split: str, tokens: np.ndarray) -> tuple[dict[str, float], list[Output]]:
+    def text(self, tokens: np.ndarray) -> str: ...
+
+    def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
         """The `metrics` of one decoded sentence for each input, and those sentences as text."""

@@ -13,22 +13,17 @@ from nwsil.training.task import Task
 
 FORMAT_VERSION = 1
 # These change no result. Data that has moved is recognised by its fingerprint.
-_FREE_FIELDS = {
-    "log_every",
-    "checkpoint_every",
-    "score_test",
-    "decode.batch_size",
-    "data.dir",
-    "phases",
-}
+_FREE_FIELDS = {"log_every", "checkpoint_every", "score_test", "data.dir", "phases"}
+# Validation is always greedy, so a finished run can be decoded again in any other way.
+_FREE_SECTION = "decode"
 
 
 def write_json(path: Path, content: Any) -> None:
     write_atomically(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
-def claim(folder: Path, task: Task, config: dict[str, Any], phases: list[str]) -> None:
-    """Records a new run in `folder`, or checks that the run in it is this one.
+def check(folder: Path, task: Task, config: dict[str, Any], phases: list[str]) -> None:
+    """Refuses a folder that holds another run.
 
     A phase that has saved nothing may still be changed, and later phases may be added.
     """
@@ -36,27 +31,43 @@ def claim(folder: Path, task: Task, config: dict[str, Any], phases: list[str]) -
         _check_resumable(folder, task, config, phases)
     elif any(folder.glob("*/checkpoints")) or (folder / "results.json").exists():
         raise InputError(f"{folder} holds results but no run.json. Choose another --workdir.")
+
+
+def claim(folder: Path, task: Task, config: dict[str, Any], phases: list[str]) -> None:
     task.vocabulary.save(folder / "vocabulary.json")
-    record = {"format_version": FORMAT_VERSION, "data": task.data_name}
+    task.save(folder)
+    record: dict[str, Any] = {"format_version": FORMAT_VERSION, "data": task.data_name}
     record |= {"fingerprint": task.fingerprint, "phases": phases, "config": config}
     write_json(folder / "run.json", record)
 
 
-def source_checkpoints(init_from: str, task: Task) -> Path:
-    """The checkpoints that `init_from` names: a phase's folder, or a run's for its last phase."""
-    named = expand_home(init_from)
+def trained_run(folder: Path, init_from: str) -> Path | None:
+    """The run whose parameters this one goes on from, and so whose tokenizers it must use."""
+    if (folder / "run.json").exists() and _started(folder, _read_record(folder)):
+        return folder
+    return _run_of("init_from", expand_home(init_from)) if init_from else None
+
+
+def source_checkpoints(field: str, name: str, task: Task) -> Path:
+    """The checkpoints that a field names: a phase's folder, or a run's for its last phase."""
+    named = expand_home(name)
+    run = _run_of(field, named)
+    record = _read_record(run)
+    _check_vocabulary(run, task, f"config.{field} needs the same data and data settings.")
+    phases = _started(run, record) if run == named else [named.resolve().name]
+    if not phases or not checkpoints.exists(run / phases[-1] / "checkpoints"):
+        raise InputError(f"config.{field} names {named}, which has no checkpoint yet.")
+    return run / phases[-1] / "checkpoints"
+
+
+def _run_of(field: str, named: Path) -> Path:
     run = named if (named / "run.json").exists() else named.resolve().parent
     if not named.is_dir() or not (run / "run.json").exists():
         raise InputError(
-            f"config.init_from is {named}, which is neither a run's folder nor one of its phases. "
+            f"config.{field} names {named}, which is neither a run's folder nor one of its phases. "
             "Name one, such as runs/coco_wsil/mle."
         )
-    record = _read_record(run)
-    _check_vocabulary(run, task, "Use that run's data and data.min_count.")
-    phases = _started(run, record) if run == named else [named.resolve().name]
-    if not phases or not checkpoints.exists(run / phases[-1] / "checkpoints"):
-        raise InputError(f"config.init_from is {named}, which has no checkpoint yet.")
-    return run / phases[-1] / "checkpoints"
+    return run
 
 
 def _check_resumable(folder: Path, task: Task, config: dict[str, Any], phases: list[str]) -> None:
@@ -72,12 +83,12 @@ def _check_resumable(folder: Path, task: Task, config: dict[str, Any], phases: l
             f"{folder} has run the phases {','.join(started)}, so config.phases must start "
             f"with them. {cure}"
         )
-    waiting = {*record["phases"], *phases} - {*started}
+    free = {*record["phases"], *phases, _FREE_SECTION} - {*started}
     before, now = flatten(record["config"]), flatten(config)
     changes = [
         f"config.{name} was {before[name]!r} and is now {now[name]!r}"
         for name in sorted((before.keys() & now.keys()) - _FREE_FIELDS)
-        if before[name] != now[name] and name.split(".")[0] not in waiting
+        if before[name] != now[name] and name.split(".")[0] not in free
     ]
     if changes:
         raise InputError(f"{folder} has other settings: {'; '.join(changes)}. {cure}")

@@ -1,0 +1,75 @@
+"""What the benchmarks share: a phase driven by hand, and fair timing."""
+
+import dataclasses
+import itertools
+import time
+from collections.abc import Callable, Mapping
+
+import jax
+import numpy as np
+
+from nwsil.arrays import PyTree
+from nwsil.training import devices
+from nwsil.training.settings import PhaseSettings, RunSettings
+from nwsil.training.step import STEPS_PER_CALL, Phase
+from nwsil.training.task import Task
+
+FROZEN_RATE = 1e-12  # The whole update runs, but every variant keeps the same policy.
+
+
+class Stepper:
+    """Each call takes `STEPS_PER_CALL` steps as the trainer does, batch making included."""
+
+    def __init__(
+        self, task: Task, run: RunSettings, settings: PhaseSettings, parameters: PyTree, calls: int
+    ) -> None:
+        """The batches of the first `calls` calls come round again and again."""
+        self.phase = Phase("benchmark", task, run, settings)
+        self.state, self._constants = devices.replicate(
+            (self.phase.initial_state(parameters), self.phase.objective.constants)
+        )
+        self._firsts = itertools.cycle(range(0, calls * STEPS_PER_CALL, STEPS_PER_CALL))
+        self._batches = self.phase.batches(next(self._firsts), STEPS_PER_CALL)
+        self.metrics: list[dict[str, np.ndarray]] = []
+
+    def __call__(self) -> None:
+        self.state, metrics = self.phase.advance(self.state, self._constants, self._batches)
+        self._batches = self.phase.batches(next(self._firsts), STEPS_PER_CALL)
+        self.metrics.append(devices.unreplicate(metrics))
+
+    def mean(self, name: str) -> float:
+        total, count = np.sum([metrics[name] for metrics in self.metrics], (0, 1))
+        return float(total / count)
+
+
+def pretrained(
+    task: Task, run: RunSettings, settings: PhaseSettings, parameters: PyTree, steps: int
+) -> PyTree:
+    calls = steps // STEPS_PER_CALL
+    stepper = Stepper(task, run, dataclasses.replace(settings, steps=steps), parameters, calls)
+    for _ in range(calls):
+        stepper()
+    return devices.unreplicate(stepper.state.parameters)
+
+
+def milliseconds(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, np.ndarray]:
+    """Each call's time in every round. They take turns, so a slow spell hits all of them."""
+    times = np.zeros((rounds, len(calls)))
+    for turn, (index, call) in itertools.product(range(rounds), enumerate(calls.values())):
+        began = time.perf_counter()
+        call()
+        times[turn, index] = 1000 * (time.perf_counter() - began)
+    return dict(zip(calls, times.T, strict=True))
+
+
+def spread(values: np.ndarray, digits: int = 1) -> str:
+    """The median, with the quartiles."""
+    low, middle, high = np.quantile(values, [0.25, 0.5, 0.75])
+    return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+
+
+def matmul_rate() -> float:
+    """The machine's float32 operations per second on one large product, at its best."""
+    square, product = jax.numpy.ones((2048, 2048)), jax.jit(lambda x: x @ x)
+    times = milliseconds({"product": lambda: product(square).block_until_ready()}, 10)
+    return 2 * 2048**3 / times["product"].min() * 1000

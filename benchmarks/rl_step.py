@@ -1,0 +1,87 @@
+"""Times a WSIL step beside our SCST step, self-critical.pytorch's, and the arithmetic's floor.
+
+python -m benchmarks.rl_step [--size=paper] [--peer SELF_CRITICAL_CHECKOUT CIDER_CHECKOUT]
+
+The peer needs torch, yacs, six and pycocoevalcap.
+"""
+
+import argparse
+from dataclasses import replace
+from functools import partial
+
+import jax
+import numpy as np
+
+from benchmarks import harness
+from nwsil.config import check_config, load_config
+from nwsil.training.run import random_parameters
+from nwsil.training.step import STEPS_PER_CALL
+
+_CALLS = 2  # Few enough batches that their buffers are full after two passes.
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", choices=["laptop", "paper"], default="laptop")
+    parser.add_argument("--peer", nargs=2, metavar="CHECKOUT")
+    parser.add_argument("--pretrain", type=int, default=200, help="MLE steps for both models")
+    parser.add_argument("--rounds", type=int, default=10)
+    options = parser.parse_args()
+
+    variant = ":paper" if options.size == "paper" else ""
+    experiment = check_config(load_config(f"configs/coco_wsil.py{variant}", {}))
+    task, run, phases = experiment.load_task(), *experiment
+    mle = replace(phases["mle"], learning_rate=3e-3, warmup_steps=10)
+    parameters = jax.jit(partial(random_parameters, task, run))()
+    parameters = harness.pretrained(task, run, mle, parameters, options.pretrain)
+
+    imitation = replace(phases["wsil"].imitation, first_rate=1.0, last_rate=1.0)
+    shared = replace(
+        phases["wsil"],
+        batch_size=16,
+        samples=5,
+        baseline="greedy",
+        min_references=5,
+        learning_rate=harness.FROZEN_RATE,
+        imitation=imitation,
+    )
+    steppers = {
+        name: harness.Stepper(task, run, replace(shared, objective=name), parameters, _CALLS)
+        for name in ("scst", "wsil-d", "wsil-i")
+    }
+    for stepper in steppers.values():
+        for _ in range(2 * _CALLS):
+            stepper()
+        stepper.metrics.clear()
+    calls = dict(steppers)
+    if options.peer:
+        from benchmarks.torch_peer import TorchCaptioner
+
+        peer = TorchCaptioner(options.peer, task, run, shared.samples)
+        peer.pretrain(mle, options.pretrain)
+        peer.prepare(shared, _CALLS * STEPS_PER_CALL)
+        calls["peer"] = partial(peer.self_critical_steps, STEPS_PER_CALL, harness.FROZEN_RATE)
+        calls["peer"]()
+        print(f"The peer's samples average {peer.sample_length():.1f} words.")
+
+    times = harness.milliseconds(calls, options.rounds)
+    words = steppers["scst"].mean("length")
+    print(f"Ours average {words:.1f}. Buffer fill: {steppers['wsil-d'].mean('buffer_fill'):.2f}.")
+    for name, values in times.items():
+        line = f"{name:7} {harness.spread(values / STEPS_PER_CALL)} ms"
+        line += f", {harness.spread(values / times['scst'], 2)} of our SCST"
+        if options.peer:
+            line += f", {np.median(times['peer'] / values):.2f} times as fast as the peer"
+        print(line)
+
+    hidden = run.model.hidden_size
+    per_token = 2 * hidden * (4 * (run.model.embedding_size + hidden) + len(task.vocabulary))
+    # One pass for every rollout and the greedy decode, then three to learn from each sample.
+    passes = shared.batch_size * (shared.samples + 1 + 3 * shared.samples)
+    rate = harness.matmul_rate()
+    print(f"floor   {1000 * passes * (words + 1) * per_token / rate:.1f} ms", end=" ")
+    print(f"at {rate / 1e9:.0f} GFLOP/s")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""Drives self-critical.pytorch's `newfc` model, unchanged, on nwsil's batches."""
+
+import argparse
+import collections
+import contextlib
+import io
+import itertools
+import pickle
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from nwsil import marks
+from nwsil.tasks.captioning import Captioning, CaptioningSettings
+from nwsil.training.settings import PhaseSettings, ReinforceSettings
+from nwsil.training.task import Batch
+
+_PEER_FIELDS = {
+    "caption_model": "newfc",
+    "num_layers": 1,
+    "att_feat_size": 1,
+    "att_hid_size": 1,
+    "label_smoothing": 0,
+    "use_ppo": 0,
+    "structure_loss_type": "seqnll",
+    "sc_sample_method": "greedy",
+    "sc_beam_size": 1,
+    "train_sample_method": "sample",
+    "train_beam_size": 1,
+    "cider_reward_weight": 1,
+    "bleu_reward_weight": 0,
+}
+
+
+class TorchCaptioner:
+    def __init__(
+        self, checkouts: list[str], task: Captioning, run: CaptioningSettings, samples: int
+    ) -> None:
+        sys.path[:0] = checkouts
+        from captioning import models
+        from captioning.modules.loss_wrapper import LossWrapper
+
+        torch.manual_seed(run.seed)
+        options = argparse.Namespace(
+            vocab_size=len(task.vocabulary) - 1,
+            vocab=dict(enumerate(task.vocabulary.words)),
+            input_encoding_size=run.model.embedding_size,
+            rnn_size=run.model.hidden_size,
+            drop_prob_lm=run.model.dropout,
+            max_length=run.max_length,
+            fc_feat_size=task.inputs("val", np.zeros(1, int)).shape[1],
+            train_sample_n=samples,
+            **_PEER_FIELDS,
+        )
+        self._task, self._model = task, models.setup(options)
+        self._loss = LossWrapper(self._model, options)
+        self._optimizer = torch.optim.Adam(self._model.parameters())
+        _load_document_frequencies(task)
+
+    def pretrain(self, phase: PhaseSettings, steps: int) -> None:
+        stream = self._task.stream(phase, 0, by_input=False)
+        for step in range(steps):
+            rate = phase.learning_rate * (1 - step / steps)
+            self._update(stream.batch(step), rate, self_critical=False)
+
+    def prepare(self, phase: ReinforceSettings, steps: int) -> None:
+        stream = self._task.stream(phase, 0, by_input=True)
+        self._batches = itertools.cycle([stream.batch(step) for step in range(steps)])
+
+    def self_critical_steps(self, steps: int, rate: float) -> None:
+        for batch in itertools.islice(self._batches, steps):
+            self._update(batch, rate, self_critical=True)
+
+    def sample_length(self) -> float:
+        """The mean number of words in a sample."""
+        features = torch.from_numpy(self._task.inputs("val", np.arange(400)))
+        with torch.no_grad():
+            words, _ = self._model(
+                features, None, None, mode="sample", opt={"sample_method": "sample"}
+            )
+        return float((words > 0).sum(1).float().mean())
+
+    def _update(self, batch: Batch, rate: float, *, self_critical: bool) -> None:
+        labels = torch.from_numpy(np.pad(_ended_by_zero(batch.target.tokens), ((0, 0), (1, 0))))
+        masks = torch.from_numpy(np.pad(batch.target.mask, ((0, 0), (1, 0)))).float()
+        references = _references(batch)
+        self._optimizer.param_groups[0]["lr"] = rate
+        self._optimizer.zero_grad()
+        with contextlib.redirect_stdout(io.StringIO()):
+            result = self._loss(
+                *(torch.from_numpy(batch.inputs), None, labels, masks, None),
+                *(references, torch.arange(len(references)), self_critical, False, False),
+            )
+        result["loss"].backward()
+        torch.nn.utils.clip_grad_value_(self._model.parameters(), 0.1)
+        self._optimizer.step()
+
+
+def _ended_by_zero(tokens: np.ndarray) -> np.ndarray:
+    return np.where(tokens == marks.END, 0, tokens).astype(np.int64)
+
+
+def _references(batch: Batch) -> list[np.ndarray]:
+    tokens, mask = batch.references
+    return [_ended_by_zero(rows[real.any(1)]) for rows, real in zip(tokens, mask, strict=True)]
+
+
+def _load_document_frequencies(task: Captioning) -> None:
+    """The peer reads them from `data/NAME.p` in the working directory, so write that file."""
+    from captioning.utils.rewards import array_to_str, init_scorer
+    from pyciderevalcap.ciderD.ciderD_scorer import precook
+
+    images = task.stream(PhaseSettings(), 0, by_input=True).inputs
+    everything = task.stream(PhaseSettings(batch_size=images), 0, by_input=True).batch(0)
+    counts = collections.Counter(
+        gram
+        for rows in _references(everything)
+        for gram in set().union(*(precook(array_to_str(row)) for row in rows))
+    )
+    table = {"document_frequency": collections.defaultdict(float, counts), "ref_len": images}
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        Path("data").mkdir()
+        Path("data/frequencies.p").write_bytes(pickle.dumps(table))
+        init_scorer("frequencies")

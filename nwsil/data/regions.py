@@ -1,0 +1,85 @@
+"""A variable number of regions per image: its labelled boxes, or the user's own features."""
+
+import collections
+import math
+import tempfile
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nwsil.data.batches import Ragged
+from nwsil.data.caption_types import CaptionData, LabelledBox
+from nwsil.data.feature_files import stream_regions
+from nwsil.data.features import split_objects
+from nwsil.data.files import cache_dir, expand_home
+from nwsil.errors import InputError
+
+_WHOLE_IMAGE = (0.5, 0.5, 1.0, 1.0)
+
+
+class Regions(NamedTuple):
+    """`images` lists each image's rows in `labels` (None for the user's own) and `features`."""
+
+    images: Ragged
+    labels: np.ndarray | None
+    features: np.ndarray
+
+    def padded(self, images: np.ndarray, count: int) -> tuple:
+        """The mask, the labels and the features of `images`, `[..., count]`."""
+        rows, mask = self.images.padded(images, count)
+        return mask, None if self.labels is None else self.labels[rows], self.features[rows]
+
+
+def image_regions(data: CaptionData, path: str, limit: int) -> dict[str, Regions]:
+    """At most `limit` regions for each image of each split."""
+    if not path:
+        return {name: _boxes(split_objects(data, name), data.labels, limit) for name in data.splits}
+    ids = [image_id for split in data.splits.values() for image_id in split.ids]
+    everything, regions, first = _spooled(path, ids, limit), {}, 0
+    for name, split in data.splits.items():
+        offsets = everything.images.offsets[first : first + len(split) + 1]
+        regions[name] = everything._replace(images=Ragged(everything.images.values, offsets))
+        first += len(split)
+    return regions
+
+
+def _boxes(objects: Sequence[Sequence[LabelledBox]], labels: Sequence[str], limit: int) -> Regions:
+    """Label 0 is the whole image, so that an image without objects has a region too."""
+    numbers = {label: number for number, label in enumerate(labels, 1)}
+    rows, counts = [], []
+    for boxes in objects:
+        seen: collections.Counter[str] = collections.Counter()
+        ranked = []
+        for label, box in sorted(boxes, key=lambda one: -one.box[2] * one.box[3]):
+            if label in numbers:
+                seen[label] += 1
+                ranked.append((seen[label], label, box))
+        # The largest of each label come first, so that a crowd cannot push out the rest.
+        ranked.sort(key=lambda entry: entry[0])
+        kept = [(numbers[label], *box, math.log(seen[label])) for _, label, box in ranked[:limit]]
+        rows += kept or [(0, *_WHOLE_IMAGE, 0)]
+        counts.append(len(kept) or 1)
+    table = np.array(rows, np.float32)
+    features = np.column_stack([table[:, 1:], np.sqrt(table[:, 3] * table[:, 4])])
+    return Regions(Ragged.ranges(counts), table[:, 0].astype(np.int32), features)
+
+
+def _spooled(path: str, ids: Sequence[str], limit: int) -> Regions:
+    """Checks every image now, into a mapped scratch file: COCO's bottom-up features take 36 GB."""
+    counts, width = [], 0
+    try:
+        cache_dir().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=cache_dir()) as scratch:
+            for regions in stream_regions(expand_home(path), ids):
+                scratch.write(regions[:limit].tobytes())
+                counts.append(min(len(regions), limit))
+                width = regions.shape[1]
+            scratch.flush()
+            features = np.memmap(scratch, np.float32, "r", shape=(sum(counts), width))
+    except OSError as error:
+        raise InputError(
+            f"Cannot copy the region features to {cache_dir()}: {error.strerror}. "
+            "Set NWSIL_CACHE to a writable folder with room for them."
+        ) from None
+    return Regions(Ragged.ranges(counts), None, np.asarray(features))

@@ -1,0 +1,55 @@
+"""The part that all recurrent decoders share."""
+
+import flax.linen as nn
+from jax import Array
+
+from nwsil.arrays import PyTree, take_rows
+from nwsil.models.generator import Generator
+from nwsil.models.layers import dropout
+from nwsil.models.recurrence import Project, apply_cell, recur
+from nwsil.packing import Packing
+
+
+class RecurrentGenerator(Generator, kw_only=True):
+    """A decoder made of one cell. A subclass's `encode` returns the cell's `(context, carry)`."""
+
+    embedding_size: int = 128
+    hidden_size: int = 256
+    dropout: float = 0.3
+
+    @staticmethod
+    def cell(project: Project, context: PyTree, carry: PyTree, word: Array) -> tuple[PyTree, Array]:
+        raise NotImplementedError
+
+    def setup_decoder(self, output_size: int | None, **kernels: tuple[int, int]) -> None:
+        """Makes the cell's kernels. With no `output_size` the output layer is the embedding."""
+        words = self.vocabulary_size
+        self.kernels = {
+            name: self.param(name, nn.initializers.lecun_normal(), shape)
+            for name, shape in kernels.items()
+        }
+        self.words = nn.Embed(
+            words, self.embedding_size, embedding_init=nn.initializers.normal(0.3)
+        )
+        self.output_bias = self.param("output_bias", nn.initializers.zeros, words)
+        self.output_kernel = output_size and self.param(
+            "output_kernel", nn.initializers.normal(output_size**-0.5), (words, output_size)
+        )
+
+    def start(self, encoded: PyTree, max_length: int) -> PyTree:
+        return encoded
+
+    def step(self, state: PyTree, tokens: Array) -> tuple[PyTree, Array]:
+        context, carry = state
+        carry, output = apply_cell(self.cell, self.kernels, context, carry, self.words(tokens))
+        return (context, carry), output
+
+    def force(self, encoded: PyTree, tokens: Array, packing: Packing, seeds: Array | None) -> Array:
+        context, carry = take_rows(encoded, packing.order)
+        words = dropout(self.words(tokens), self.dropout, seeds, 1)
+        outputs = recur(self.cell, dict(self.kernels), context, carry, words, packing)
+        return dropout(outputs, self.dropout, seeds, 2)
+
+    def output_layer(self) -> tuple[Array, Array]:
+        tied = self.output_kernel is None
+        return self.words.embedding if tied else self.output_kernel, self.output_bias

@@ -1,0 +1,149 @@
+"""A pre-norm Transformer (Vaswani et al., 2017) that decodes with a key-value cache.
+
+Training keeps tokens packed, and pads them only for attention itself.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from nwsil.arrays import PyTree
+from nwsil.models.generator import Generator
+from nwsil.models.layers import dropout, fold_seeds
+from nwsil.models.linear import Linear
+from nwsil.models.source import Source, SourceEmbedding
+from nwsil.packing import Packing
+
+_Attend = Callable[[Array], Array]
+
+
+class Transformer(Generator, kw_only=True):
+    """`embedding_size` is the model's width, and `hidden_size` that of its feed-forward layers."""
+
+    source_tokens: int = 0
+    embedding_size: int = 128
+    hidden_size: int = 256
+    layers: int = 1
+    heads: int = 4
+    dropout: float = 0.1
+    tie_embeddings: bool = True
+
+    def setup(self) -> None:
+        size, words = self.embedding_size, self.vocabulary_size
+        spread = nn.initializers.normal(size**-0.5)
+        self.source = SourceEmbedding(self.source_tokens, size, scale=1.0)
+        self.words = nn.Embed(words, size, embedding_init=spread)
+        block = partial(_Block, size, self.hidden_size, self.dropout)
+        self.encoder = [block() for _ in range(self.layers)]
+        self.decoder = [block() for _ in range(self.layers)]
+        self.memories = [Linear(2 * size) for _ in range(self.layers)]
+        self.encoder_norm, self.decoder_norm = nn.LayerNorm(), nn.LayerNorm()
+        self.output_bias = self.param("output_bias", nn.initializers.zeros, words)
+        if not self.tie_embeddings:
+            self.output_kernel = self.param("output_kernel", spread, (words, size))
+
+    def encode(self, inputs: Source, seeds: Array | None) -> PyTree:
+        """Each decoder layer's keys and values of the source, and its mask."""
+        x, packing, seeds = self.source(inputs, seeds)
+        if inputs.features is None:  # Regions carry their own place, and have no order.
+            x += _positions(packing.time, self.embedding_size)
+        x = dropout(x, self.dropout, seeds, 3)
+        within = partial(self._within, packing, inputs.mask[:, None])
+        for layer, block in enumerate(self.encoder):
+            x = block(x, within, None, packing.count, _reseeded(seeds, 2 * layer + 4))
+        x = self.encoder_norm(x)
+        return [packing.unpack(memory(x, packing.count)) for memory in self.memories], inputs.mask
+
+    def start(self, encoded: PyTree, max_length: int) -> PyTree:
+        rows = len(encoded[1])
+        cache = jnp.zeros((rows, max_length, 2 * self.embedding_size))
+        return encoded, [cache] * self.layers, jnp.zeros(rows, jnp.int32)
+
+    def step(self, state: PyTree, tokens: Array) -> tuple[PyTree, Array]:
+        (memories, mask), caches, times = state
+        caches, size = list(caches), self.embedding_size
+        seen = jnp.arange(caches[0].shape[1]) <= times[:, None]
+
+        def within(layer: int, projected: Array) -> Array:
+            caches[layer] = caches[layer].at[:, times[0]].set(projected[:, size:])
+            return self._attend(projected[:, None, :size], caches[layer], seen[:, None])[:, 0]
+
+        def across(memory: Array, queries: Array) -> Array:
+            return self._attend(queries[:, None], memory, mask[:, None])[:, 0]
+
+        x = self._embed(tokens, times)
+        for layer, block in enumerate(self.decoder):
+            x = block(x, partial(within, layer), partial(across, memories[layer]), None, None)
+        return ((memories, mask), caches, times + 1), self.decoder_norm(x)
+
+    def force(self, encoded: PyTree, tokens: Array, packing: Packing, seeds: Array | None) -> Array:
+        memories, mask = encoded
+        within = partial(self._within, packing, jnp.tri(packing.live.size, dtype=bool)[None])
+
+        def across(memory: Array, queries: Array) -> Array:
+            return packing.pack(self._attend(packing.unpack(queries), memory, mask[:, None]))
+
+        x = dropout(self._embed(tokens, packing.time), self.dropout, seeds, 1)
+        for layer, block in enumerate(self.decoder):
+            own_seeds = _reseeded(seeds, 2 * layer + 5)
+            x = block(x, within, partial(across, memories[layer]), packing.count, own_seeds)
+        return self.decoder_norm(x)
+
+    def output_layer(self) -> tuple[Array, Array]:
+        return self.words.embedding if self.tie_embeddings else self.output_kernel, self.output_bias
+
+    def _embed(self, tokens: Array, times: Array) -> Array:
+        size = self.embedding_size
+        return self.words(tokens) * size**0.5 + _positions(times, size)
+
+    def _within(self, packing: Packing, visible: Array, projected: Array) -> Array:
+        queries, memory = jnp.split(packing.unpack(projected), [self.embedding_size], -1)
+        return packing.pack(self._attend(queries, memory, visible))
+
+    def _attend(self, queries: Array, memory: Array, visible: Array) -> Array:
+        """`[rows, n, size]` queries over `[rows, m, 2 * size]` keys and values."""
+        heads = (x.reshape(*x.shape[:2], self.heads, -1) for x in (queries, *jnp.dsplit(memory, 2)))
+        return jax.nn.dot_product_attention(*heads, mask=visible[:, None]).reshape(queries.shape)
+
+
+class _Block(nn.Module):
+    """Attention within the sequence, then across to the source if there is one, then an MLP."""
+
+    size: int
+    hidden_size: int
+    rate: float
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Array,
+        within: _Attend,
+        across: _Attend | None,
+        count: Array | None,
+        seeds: Array | None,
+    ) -> Array:
+        branches = {
+            "within": (3 * self.size, within),
+            "across": (self.size, across),
+            "mlp": (self.hidden_size, nn.relu),
+        }
+        for site, (name, (width, function)) in enumerate(branches.items()):
+            if function is not None:
+                y = Linear(width, name=f"{name}_in")(nn.LayerNorm(name=f"{name}_norm")(x), count)
+                y = Linear(self.size, name=f"{name}_out")(function(y), count)
+                x += dropout(y, self.rate, seeds, site)
+        return x
+
+
+def _positions(times: Array, size: int) -> Array:
+    """Sinusoids, so that a sentence may be longer than any seen in training."""
+    units = jnp.arange(size)
+    return jnp.sin(times[:, None] * 1e4 ** (-(units - units % 2) / size) + units % 2 * jnp.pi / 2)
+
+
+def _reseeded(seeds: Array | None, site: int) -> Array | None:
+    return None if seeds is None else fold_seeds(seeds, site)

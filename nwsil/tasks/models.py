@@ -1,0 +1,46 @@
+"""The models that a config can name."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from nwsil.errors import InputError
+from nwsil.models.bi_lstm import BiLstm
+from nwsil.models.generator import Generator
+from nwsil.models.tag_lstm import TagLstm
+from nwsil.models.top_down import TopDown
+from nwsil.models.transformer import Transformer
+from nwsil.schema import bounded
+
+_MODELS: dict[str, type[Generator]] = {
+    "tag_lstm": TagLstm,
+    "top_down": TopDown,
+    "bi_lstm": BiLstm,
+    "transformer": Transformer,
+}
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """Each model takes the fields that it has a use for. A task narrows `kind` to those it fits."""
+
+    kind: str = ""
+    embedding_size: int = bounded(128, at_least=1)
+    hidden_size: int = bounded(256, at_least=1)
+    attention_size: int = bounded(128, at_least=1)
+    layers: int = bounded(1, at_least=1)
+    heads: int = bounded(4, at_least=1)
+    dropout: float = bounded(0.3, at_least=0, below=1)
+    tie_embeddings: bool = True
+
+    def __post_init__(self) -> None:
+        if self.kind == "transformer" and self.embedding_size % self.heads:
+            raise InputError(
+                f"{{}}heads is {self.heads}, which does not divide {{}}embedding_size "
+                f"({self.embedding_size}). Change one of them."
+            )
+
+    def build(self, *, vocabulary_size: int, source_tokens: int) -> Generator:
+        model = _MODELS[self.kind]
+        values = vars(self) | {"vocabulary_size": vocabulary_size, "source_tokens": source_tokens}
+        fields = {field.name for field in dataclasses.fields(model)}
+        return model(**{name: value for name, value in values.items() if name in fields})

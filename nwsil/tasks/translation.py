@@ -1,0 +1,168 @@
+"""Translation between two languages, from parallel text."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nwsil import marks
+from nwsil.arrays import Sequences
+from nwsil.data.buckets import LengthBuckets
+from nwsil.data.translation import TranslationDataSettings, load_translation_data
+from nwsil.data.vectors import load_vectors, whole_word_share
+from nwsil.errors import InputError
+from nwsil.evaluation.sacre import sacre_scores
+from nwsil.models.source import Source
+from nwsil.rewards.ngrams import NgramTable, ngram_table
+from nwsil.rewards.word_transport import Lexicon
+from nwsil.schema import bounded
+from nwsil.tasks.models import ModelSettings
+from nwsil.training.settings import PhaseSettings, RunSettings
+from nwsil.training.task import Batch, Group, Output, Stream
+
+_NGRAM_SENTENCES = 200_000  # Enough for document frequencies, and the table stays small.
+_SHORTEST_GROUP = 32
+
+
+@dataclass(frozen=True)
+class TranslatorSettings(ModelSettings):
+    kind: Literal["bi_lstm", "transformer"] = "bi_lstm"
+
+
+@dataclass(frozen=True)
+class TranslationSettings(RunSettings):
+    task: str = "translation"
+    max_length: int = bounded(50, at_least=2)
+    buckets: int = bounded(3, at_least=1)
+    data: TranslationDataSettings = TranslationDataSettings()
+    model: TranslatorSettings = TranslatorSettings()
+
+
+class Translation:
+    """The `Task` of translating sentences, each of which has one reference."""
+
+    metrics: Sequence[str] = ("sacreBLEU", "chrF")
+    main_metric = "sacreBLEU"
+
+    def __init__(self, settings: TranslationSettings, stored: Path | None = None) -> None:
+        self._settings = settings
+        self._data = data = load_translation_data(settings.data, settings.max_length, stored)
+        self.data_name, self.fingerprint = data.name, data.fingerprint
+        self.vocabulary = data.target.vocabulary
+        self.model = settings.model.build(
+            vocabulary_size=len(self.vocabulary), source_tokens=len(data.source.vocabulary)
+        )
+        self._scores = partial(
+            sacre_scores, language=settings.data.target, lowercase=settings.data.lowercase
+        )
+        self.signature = self._scores([""], [""])[1]
+        limit = settings.data.max_eval_sentences
+        cut = f"Only the first {limit} sentences of each split are scored." if limit else ""
+        self.notice = f"{data.notice} {cut}".strip()
+        self.ngram_table = cache(self._ngram_table)
+
+    def save(self, folder: Path) -> None:
+        self._data.source.save(folder, "source")
+        self._data.target.save(folder, "target")
+
+    def stream(self, phase: PhaseSettings, seed: int, *, by_input: bool) -> Stream:
+        if phase.min_references > 1:
+            raise InputError(
+                f"A sentence has one translation. Set min_references of the {phase.objective} "
+                "phase to 1."
+            )
+        sources, targets = self._data.train_source, self._data.train_target
+        # Rollouts have no length to sort by, and their step is the slowest to compile.
+        count = 1 if by_input else self._settings.buckets
+        lengths = np.maximum(sources.lengths, targets.lengths)
+        buckets = LengthBuckets(lengths, phase.batch_size, seed, 1, count)
+        source_length, target_length = sources.lengths.max(), targets.lengths.max()
+
+        def batch(step: int) -> Batch:
+            rows, limit = buckets.batch(step)
+            source, source_mask = sources.padded(rows, source_length)
+            tokens, mask = targets.padded(rows, target_length)
+            return Batch(
+                rows,
+                Source(source_mask, source),
+                Sequences(tokens[:, None], mask[:, None]),
+                Sequences(np.where(tokens < len(self.vocabulary), tokens, marks.UNKNOWN), mask),
+                np.full(len(rows), buckets.limits.index(limit), np.int32),
+            )
+
+        return Stream(len(lengths), batch, [partial(_cropped, limit) for limit in buckets.limits])
+
+    def lexicon(self) -> Lexicon:
+        mass = np.ones(len(self._vectors), np.float32)
+        if self._settings.transport.masses == "idf":
+            idf = np.asarray(self.ngram_table().word_idf)
+            mass = np.pad(idf, (0, len(mass) - len(idf)), "maximum")
+        return Lexicon(jnp.asarray(self._vectors), jnp.asarray(mass))
+
+    def word_vectors(self) -> np.ndarray:
+        return self._vectors[: len(self.vocabulary)]
+
+    def word_counts(self) -> np.ndarray:
+        return self._data.target_counts[: len(self.vocabulary)].astype(np.float32)
+
+    def dangling_words(self) -> np.ndarray:
+        return np.zeros(len(self.vocabulary), bool)
+
+    def groups(self, split: str) -> list[Group]:
+        """By source length, so that a sentence's room does not depend on the others."""
+        widths = _width(self._data.held_out[split].source_ids.lengths)
+        return [
+            Group(np.flatnonzero(widths == width), max(self._settings.max_length, 2 * int(width)))
+            for width in np.unique(widths)
+        ]
+
+    def inputs(self, split: str, rows: np.ndarray) -> Source:
+        sources = self._data.held_out[split].source_ids
+        tokens, mask = sources.padded(rows, _width(sources.lengths[rows]).max())
+        return Source(mask, tokens)
+
+    def text(self, tokens: np.ndarray) -> str:
+        return self._data.target.decode(tokens)
+
+    def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
+        sources, references, _ = self._data.held_out[split]
+        texts = list(map(self.text, tokens))
+        outputs = list(map(Output, sources, texts, ([one] for one in references)))
+        return self._scores(texts, references)[0], outputs
+
+    @cached_property
+    def _vectors(self) -> np.ndarray:
+        spellings, settings = self._data.target_spellings(), self._settings
+        if not settings.vectors.path and not settings.data.target.lower().startswith("en"):
+            logging.getLogger("nwsil").warning(
+                "The default word vectors are English, but the target language is %s: they know "
+                "%.0f%% of its vocabulary whole, and guess the rest from fragments. "
+                "Set config.vectors.path to vectors of that language.",
+                settings.data.target,
+                100 * whole_word_share(spellings[marks.FIRST_WORD : len(self.vocabulary)]),
+            )
+        vectors = load_vectors(spellings, settings.vectors.path).table
+        if settings.data.units == "pieces":
+            # "the" inside a word is no synonym of the word "the", though both have one spelling.
+            vectors[[not piece.startswith("\u2581") for piece in self._data.target_words]] *= -1
+        return vectors
+
+    def _ngram_table(self) -> NgramTable:
+        targets = self._data.train_target
+        rows = np.arange(0, len(targets.lengths), -(-len(targets.lengths) // _NGRAM_SENTENCES))
+        return ngram_table(*targets.padded(rows, targets.lengths.max()), rows)
+
+
+def _cropped(limit: int, batch: Batch) -> Batch:
+    return jax.tree.map(lambda leaf: leaf[..., :limit] if leaf.ndim > 1 else leaf, batch)
+
+
+def _width(lengths: np.ndarray) -> np.ndarray:
+    """The next power of two, so that few shapes are compiled."""
+    return np.maximum(2 ** np.ceil(np.log2(lengths)).astype(int), _SHORTEST_GROUP)

@@ -1,0 +1,40 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from nwsil import Policy
+from nwsil.objectives.likelihood import OutputLayer, weighted_nll
+from nwsil.objectives.targets import Spread, Targets
+
+PLACES, WORDS = 600, 9
+fused = jax.jit(jax.value_and_grad(weighted_nll, (0, 1)))
+
+
+@pytest.mark.parametrize("count", [0, 1, 64, 250, 321, 599, 600])
+def test_the_chunked_loss_and_its_gradient_equal_autodiff(count):
+    rng = np.random.default_rng(count)
+
+    def normal(*shape):
+        return jnp.asarray(rng.normal(size=shape), jnp.float32)
+
+    policy = Policy.over_words(WORDS, temperature=0.7)
+    hidden, output = normal(PLACES, 4), OutputLayer(normal(WORDS, 4), normal(WORDS))
+    table = jax.nn.softmax(policy.logits(normal(5, WORDS)))
+    spreads = (
+        Spread(table, jnp.asarray(rng.integers(0, 5, (PLACES, 2))), normal(PLACES, 2)),
+        Spread(table[:1], jnp.zeros((PLACES, 1), int), normal(PLACES, 1)),
+    )
+    targets = Targets(jnp.asarray(rng.integers(4, WORDS, (PLACES, 3))), normal(PLACES, 3), spreads)
+    dense = (jax.nn.one_hot(targets.tokens, WORDS) * targets.weights[..., None]).sum(1)
+    dense += sum((s.table[s.rows] * s.weights[..., None]).sum(1) for s in spreads)
+    dense *= (jnp.arange(PLACES) < count)[:, None]
+
+    def plain(hidden, output):
+        return -(dense * jax.nn.log_softmax(policy.logits(output(hidden)))).sum()
+
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-3),
+        fused(hidden, output, targets, jnp.int32(count), policy),
+        jax.value_and_grad(plain, (0, 1))(hidden, output),
+    )

@@ -1,0 +1,66 @@
+"""The compiled step, for every model with every kind of objective."""
+
+import jax
+import numpy as np
+import pytest
+
+from nwsil.training import devices
+from tests.training import tiny
+
+MODELS = [
+    ("captioning", "tag_lstm"),
+    ("captioning", "top_down"),
+    ("captioning", "transformer"),
+    ("translation", "bi_lstm"),
+    ("translation", "transformer"),
+]
+OBJECTIVES = {
+    "mle": {},
+    "smoothed": {"p__loss": "tok-seq-cider-edit-refs"},
+    "scst": {"p__reward__bleu": 1.0, "p__baseline": "group"},
+    "sil-d": {},
+    "sil-i": {"p__imitation__gated": True},
+    "wsil-d": {"p__imitation__form": "summed", "transport__solver": "sinkhorn"},
+    "wsil-i": {"transport__masses": "idf"},
+}
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize(("task", "kind"), MODELS)
+def test_every_pair_is_one_program_that_never_calls_python(task, kind, objective):
+    phase, parameters = tiny.phase(task, objective, model__kind=kind, **OBJECTIVES[objective])
+    state = jax.eval_shape(phase.fresh_state, parameters)
+    step = jax.make_jaxpr(phase._step, axis_env=[("devices", 2)], return_shape=True)
+    program, (following, metrics) = step(state, phase.objective.constants, phase.stream.batch(0))
+    assert "callback" not in str(program)
+    assert jax.tree.map(np.shape, following) == jax.tree.map(np.shape, state)
+    assert "loss" in metrics
+
+
+@pytest.mark.parametrize(
+    ("task", "kind", "objective"),
+    [("captioning", "top_down", "wsil-i"), ("translation", "transformer", "wsil-d")],
+)
+def test_two_devices_keep_identical_parameters_and_buffers(task, kind, objective):
+    fields = {"model__kind": kind, "p__imitation__first_rate": 1.0, "p__samples": 2}
+    phase, parameters = tiny.phase(task, objective, **fields)
+    state, metrics = tiny.advance(phase, parameters)
+    assert devices.count() == 2
+    for leaf in jax.tree.leaves(state):
+        np.testing.assert_array_equal(*np.asarray(leaf))
+    assert all(np.isfinite(values).all() for values in metrics.values())
+    assert metrics["imitation_share"].tolist() == [0, 1] * 5
+
+    state = devices.unreplicate(state)
+    visited = np.unique([phase.stream.batch(step).ids for step in range(10)])
+    np.testing.assert_array_equal(np.flatnonzero(state.memory.buffer.lengths[:, 0]), visited)
+    assert (state.parameters["output_bias"] != parameters["output_bias"]).any()
+
+
+def test_the_policy_gradient_raises_its_reward():
+    mle, parameters = tiny.phase("captioning", "mle", p__steps=150, p__batch_size=8)
+    state, metrics = tiny.advance(mle, parameters, calls=15)
+    assert metrics["loss"][-10:].mean() < 0.7 * metrics["loss"][0]
+    scst, _ = tiny.phase("captioning", "scst", p__steps=200, p__baseline="leave_one_out")
+    _, metrics = tiny.advance(scst, devices.unreplicate(state.parameters), calls=20)
+    assert metrics["reward"][-50:].mean() > 1.5 * metrics["reward"][:20].mean()

@@ -1,0 +1,79 @@
+"""Runs small enough for tests, on the built-in demo sets."""
+
+import json
+from functools import cache, partial
+
+import jax
+import numpy as np
+
+from nwsil.config import apply_variant, check_config, default_config
+from nwsil.training import checkpoints, devices
+from nwsil.training.run import random_parameters
+from nwsil.training.step import Phase
+
+SIZES = {"embedding_size": 16, "hidden_size": 24, "attention_size": 8, "heads": 2, "dropout": 0.1}
+TASKS = {
+    "captioning": {"data.max_eval_images": 16, "data.max_regions": 3},
+    "translation": {
+        "data.max_eval_sentences": 16,
+        "data.source_size": 200,
+        "data.target_size": 200,
+    },
+}
+
+
+def config(task, phases, **fields):
+    """`fields` have `__` for dots."""
+    values = {f"model.{name}": size for name, size in SIZES.items()} | TASKS[task]
+    values |= {"data.dir": "demo", "max_length": 20, "log_every": 4}
+    for name in phases:
+        values |= {f"{name}.steps": 12, f"{name}.batch_size": 4, f"{name}.learning_rate": 0.01}
+    values |= {name.replace("__", "."): value for name, value in fields.items()}
+    return apply_variant(default_config(task, **phases), "tiny", tiny=values)
+
+
+def config_file(folder, task, phases, **fields):
+    path = folder / "tiny_config.py"
+    path.write_text(
+        "from tests.training import tiny\n\n"
+        f"def get_config():\n    return tiny.config({task!r}, {phases!r}, **{fields!r})\n"
+    )
+    return f"--config={path}"
+
+
+@cache
+def task_and_parameters(run):
+    task = check_config(config(run.task, {"p": "mle"}))._replace(run=run).load_task()
+    return task, jax.tree.map(np.asarray, jax.jit(partial(random_parameters, task, run))())
+
+
+def phase(task, objective, **fields):
+    """A phase named `p`, and random parameters for it."""
+    run, phases = check_config(config(task, {"p": objective}, **fields))
+    loaded, parameters = task_and_parameters(run)
+    return Phase("p", loaded, run, phases["p"]), parameters
+
+
+def advance(phase, parameters, calls=1):
+    """The state on the devices after ten steps a call, and each step's metrics."""
+    state, constants = devices.replicate(
+        (phase.initial_state(parameters), phase.objective.constants)
+    )
+    logs = []
+    for call in range(calls):
+        state, metrics = phase.advance(state, constants, phase.batches(10 * call, 10))
+        logs.append(devices.unreplicate(metrics))
+    sums = jax.tree.map(lambda *parts: np.concatenate(parts), *logs)
+    return state, {name: pairs[:, 0] / np.maximum(pairs[:, 1], 1) for name, pairs in sums.items()}
+
+
+def stored_arrays(folder):
+    """The newest checkpoint of a phase, as Orbax itself reads it."""
+    newest = max((folder / "checkpoints").iterdir(), key=lambda path: int(path.name))
+    reader = checkpoints.ocp.StandardCheckpointer()
+    return {item: reader.restore(newest / item) for item in ("state", "best")}
+
+
+def log(folder):
+    lines = map(json.loads, (folder / "log.jsonl").read_text().splitlines())
+    return [{name: value for name, value in line.items() if name != "seconds"} for line in lines]
