@@ -32,7 +32,8 @@ def run_phases(
     config = dataclasses.asdict(run) | {name: dataclasses.asdict(s) for name, s in settings.items()}
     workdir.check(folder, task, config, list(settings))
     # A run that has its own checkpoint no longer needs the one that it started from.
-    borrows = run.init_from and not checkpoints.exists(folder / [*settings][0] / "checkpoints")
+    first = next(iter(settings))
+    borrows = run.init_from and not checkpoints.exists(folder / first / "checkpoints")
     borrowed = _stored_parameters(task, run, "init_from", run.init_from) if borrows else None
     others = [_stored_parameters(task, run, "decode.ensemble", name) for name in run.decode.members]
     phases = [Phase(name, task, run, phase_settings) for name, phase_settings in settings.items()]

@@ -50,7 +50,7 @@ class DecodeSettings:
     def __post_init__(self) -> None:
         if self.n_best > (self.beam_size if self.method == "beam" else 1):
             raise InputError(
-                f"A list of {self.n_best} needs {{}}method=beam and a {{}}beam_size of at least that."
+                f"A list of {self.n_best} needs {{}}method=beam and a {{}}beam_size as large."
             )
 
     @property

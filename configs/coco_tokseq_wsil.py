@@ -1,0 +1,36 @@
+"""Caption COCO with both cures: loss smoothing first, then nested-Wasserstein self-imitation.
+
+python -m nwsil.main --config=configs/coco_tokseq_wsil.py
+
+Apart from the first phase's loss this is coco_wsil.py, so the two can be compared.
+"""
+
+from ml_collections import ConfigDict
+
+from nwsil.config import apply_variant, default_config
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    config = default_config("captioning", smooth="smoothed", wsil="wsil-d")
+    config.transport.masses = "idf"
+    config.smooth.update(
+        loss="tok-seq-lazy-cider-refs",
+        steps=4000,
+        learning_rate=4e-3,
+        warmup_steps=100,
+        final_rate_share=0.02,
+        weight_decay=0.1,
+    )
+    config.smooth.token.top_k = 16
+    config.smooth.sequence.update(tau_all=0.09, tau_batch=0.13, tau_refs=0.2)
+    config.wsil.update(
+        steps=3000,
+        learning_rate=8e-4,
+        final_rate_share=0.1,
+        baseline="leave_one_out",
+        min_references=2,
+    )
+    config.wsil.imitation.weight = 3.0
+    quick = {"smooth.steps": 250, "smooth.warmup_steps": 10, "smooth.learning_rate": 1e-2}
+    quick |= {"wsil.steps": 100, "model.hidden_size": 128, "data.max_eval_images": 200}
+    return apply_variant(config, variant, quick=quick)

@@ -1,0 +1,88 @@
+import json
+import logging
+
+import jax
+import numpy as np
+import pytest
+import sacrebleu
+
+from nwsil.config import check_config
+from nwsil.main import main
+from nwsil.training.evaluator import Evaluator
+from nwsil.training.settings import DecodeSettings
+from tests.training import tiny
+
+PAIRS = [
+    ("Der Hund schläft.", "The dog sleeps."),
+    ("Die Katze schläft im Garten hinter dem Haus.", "The cat sleeps in the garden behind it."),
+    ("Der Hund spielt.", "The dog plays."),
+]
+HELD_OUT = [*PAIRS, ("", "Nothing."), ("Hund " * 40, "dog " * 40)]
+
+
+def write_corpus(folder):
+    for split, pairs in {"train": [*PAIRS, *HELD_OUT[3:]], "val": PAIRS, "test": HELD_OUT}.items():
+        for language, lines in zip(("de", "en"), zip(*pairs, strict=True), strict=True):
+            (folder / f"{split}.{language}").write_text("\n".join(lines) + "\n", "utf-8")
+
+
+def load(**fields):
+    return check_config(tiny.config("translation", {"p": "smoothed"}, **fields))
+
+
+def test_a_corpus_smaller_than_a_batch_is_learnt_and_every_test_line_is_scored(tmp_path, capsys):
+    write_corpus(tmp_path)
+    fields = {"data__dir": str(tmp_path), "data__max_source_length": 39, "max_length": 39}
+    fields |= {"p__steps": 150, "p__batch_size": 8, "p__learning_rate": 0.02}
+    fields |= {"p__loss": "tok-seq-closed-hamming-batch", "data__source_size": 8000}
+    config = tiny.config_file(tmp_path, "translation", {"p": "smoothed"}, **fields)
+    assert main([config, f"--workdir={tmp_path / 'run'}"]) == 0
+    assert "dropped 1 with an empty side and 1 longer" in capsys.readouterr().err
+
+    results = json.loads((tmp_path / "run" / "results.json").read_text())
+    outputs = json.loads((tmp_path / "run" / "p" / "test_outputs.json").read_text("utf-8"))
+    texts, references = [one["text"] for one in outputs], [pair[1] for pair in HELD_OUT]
+    assert texts[:3] == references[:3]
+    bleu = sacrebleu.BLEU()
+    assert (
+        results["phases"]["p"]["test"]["sacreBLEU"] == bleu.corpus_score(texts, [references]).score
+    )
+    assert results["signature"] == str(bleu.get_signature())
+    assert {"source.model", "target.model"} <= {path.name for path in (tmp_path / "run").iterdir()}
+
+
+def test_buckets_cut_off_only_padding_and_change_no_loss():
+    bucketed, parameters = tiny.phase("translation", "mle", model__dropout=0.0, buckets=2)
+    assert len(bucketed.stream.crops) == 2
+    for step in range(20):
+        batch = bucketed.stream.batch(step)
+        cropped = bucketed.stream.crops[batch.bucket[0]](batch)
+        for name in ("inputs", "references", "target"):
+            assert getattr(cropped, name).mask.sum() == getattr(batch, name).mask.sum()
+    _, metrics = tiny.advance(bucketed, parameters)
+
+    whole, _ = tiny.phase("translation", "mle", model__dropout=0.0, buckets=2)
+    whole.stream = whole.stream._replace(crops=())
+    np.testing.assert_allclose(tiny.advance(whole, parameters)[1]["loss"], metrics["loss"], 1e-3)
+
+
+def test_a_sentence_decodes_the_same_alone_and_in_a_batch():
+    task, parameters = tiny.task_and_parameters(load().run)
+    parameters = jax.tree.map(lambda leaf: 2 * leaf, parameters)  # Sharper, so outputs differ.
+    alone, together = (
+        Evaluator(task, DecodeSettings("beam", length_penalty=1.0, batch_size=size), 0)(
+            [parameters], "val"
+        )[1]
+        for size in (1, 16)
+    )
+    assert alone == together
+    assert len({output.text for output in alone}) > 4
+
+
+@pytest.mark.parametrize(("source", "target"), [("de", "en"), ("en", "de")])
+def test_english_vectors_on_another_language_give_a_warning_with_the_share(
+    source, target, caplog, monkeypatch
+):
+    monkeypatch.setattr(logging.getLogger("nwsil"), "propagate", True)
+    load(data__source=source, data__target=target, data__units="words").load_task().word_vectors()
+    assert ("% of its vocabulary whole" in caplog.text) == (target == "de")

@@ -1,0 +1,174 @@
+"""Whole runs through the command line's entry point."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from nwsil.main import main
+from nwsil.training.step import Phase
+from tests.training import tiny
+
+PHASES = {"mle": "mle", "wsil": "wsil-d"}
+FIELDS = {"checkpoint_every": 6, "wsil__samples": 2, "wsil__imitation__first_rate": 1.0}
+LOGGED = {
+    *("loss", "reward", "baseline", "advantage", "entropy", "length", "cut_off"),
+    *("buffer_fill", "buffer_score", "transport_residual"),
+}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """The arguments and the folder of an unbroken run."""
+    folder = tmp_path_factory.mktemp("finished")
+    config = tiny.config_file(folder, "captioning", PHASES, **FIELDS)
+    assert main([config, f"--workdir={folder / 'run'}"]) == 0
+    return config, folder / "run"
+
+
+def results(folder):
+    return json.loads((folder / "results.json").read_text())
+
+
+def assert_same_phase(one, other):
+    jax.tree.map(np.testing.assert_array_equal, *map(tiny.stored_arrays, (one, other)))
+    assert tiny.log(one) == tiny.log(other)
+
+
+def test_results_and_logs_have_their_documented_form(finished):
+    _, run = finished
+    found = results(run)
+    assert found["data"] == "demo"
+    assert "demo set" in found["notice"]
+    assert list(found["phases"]) == list(PHASES)
+    for split in ("val", "test"):
+        assert {"BLEU-4", "CIDEr", "ROUGE-L", "Wasserstein"} <= found["phases"]["wsil"][
+            split
+        ].keys()
+    lines = [line for line in tiny.log(run / "wsil") if line["split"] == "train"]
+    assert [line["step"] for line in lines] == [4, 8, 12]
+    assert set().union(*lines) >= LOGGED - {"buffer_score"}  # No input has come round again.
+    board = EventAccumulator(str(run / "wsil" / "tensorboard")).Reload()
+    charted = [event.value for event in board.Scalars("train/reward")]
+    assert charted == pytest.approx([line["reward"] for line in lines], rel=1e-6)
+
+
+def test_a_run_stopped_in_each_phase_and_resumed_equals_an_unbroken_one(
+    finished, tmp_path, monkeypatch, capsys
+):
+    config, unbroken = finished
+    batches, stops = Phase.batches, {"mle", "wsil"}
+
+    def interrupted(phase, first, count):
+        if first == 12 and phase.name in stops:  # After step 8 was logged, and step 6 saved.
+            stops.remove(phase.name)
+            raise KeyboardInterrupt
+        return batches(phase, first, count)
+
+    monkeypatch.setattr(Phase, "batches", interrupted)
+    assert [main([config, f"--workdir={tmp_path}"]) for _ in range(3)] == [130, 130, 0]
+    for phase in PHASES:
+        assert_same_phase(tmp_path / phase, unbroken / phase)
+    assert (
+        results(tmp_path)["phases"]["wsil"]["test"] == results(unbroken)["phases"]["wsil"]["test"]
+    )
+    assert "demo set" in capsys.readouterr().out
+
+
+def test_a_run_started_from_anothers_first_phase_equals_it(finished, tmp_path):
+    config, run = finished
+    own = [f"--workdir={tmp_path}", f"--config.init_from={run / 'mle'}", "--config.phases=wsil"]
+    assert main([config, *own]) == 0
+    assert_same_phase(tmp_path / "wsil", run / "wsil")
+
+
+def test_one_device_trains_as_two_do(finished, tmp_path):
+    config, run = finished
+    subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "nwsil.main",
+            config,
+            f"--workdir={tmp_path}",
+            "--config.phases=mle",
+        ],
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"},
+        check=True,
+    )
+    one, two = ([line.get("loss") for line in tiny.log(x / "mle")] for x in (tmp_path, run))
+    assert one == pytest.approx(two, rel=1e-4)
+
+
+def test_a_finished_run_decodes_again_with_a_beam_a_list_and_an_ensemble(finished, tmp_path):
+    config, run = finished
+    shutil.copytree(run, tmp_path / "run")
+    decode = {"method": "beam", "n_best": 2, "ensemble": run / "wsil"}
+    flags = [f"--config.decode.{name}={value}" for name, value in decode.items()]
+    assert main([config, f"--workdir={tmp_path / 'run'}", *flags]) == 0
+    assert_same_phase(tmp_path / "run" / "mle", run / "mle")
+    mixed, alone = (
+        json.loads((tmp_path / "run" / phase / "test_outputs.json").read_text()) for phase in PHASES
+    )
+    for output in mixed:
+        first, second = output["n_best"]
+        assert first["text"] == output["text"] != second["text"]
+        assert first["log_prob"] >= second["log_prob"]
+    assert mixed[0]["n_best"] != alone[0]["n_best"]
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_and_leaves_the_last_good_checkpoint(
+    finished, tmp_path, monkeypatch, capsys
+):
+    config, run = finished
+    batches = Phase.batches
+
+    def poisoned(phase, first, count):
+        count, batch = batches(phase, first, count)
+        return count, batch._replace(inputs=batch.inputs * (np.nan if first >= 8 else 1))
+
+    monkeypatch.setattr(Phase, "batches", poisoned)
+    assert main([config, f"--workdir={tmp_path}"]) == 1
+    store = tmp_path / "mle" / "checkpoints"
+    assert f"finite at step 9. The last good checkpoint is {store / '6'}" in capsys.readouterr().err
+    assert [path.name for path in store.iterdir()] == ["6"]
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(tiny.stored_arrays(tmp_path / "mle")))
+    assert tiny.log(tmp_path / "mle") == tiny.log(run / "mle")[:2]
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--config.data.min_count=200", "another vocabulary"),
+        ("--config.mle.learning_rate=0.5", "config.mle.learning_rate was 0.01 and is now 0.5"),
+        ("--config.phases=wsil", "must start with them"),
+    ],
+)
+def test_a_workdir_of_another_run_is_refused_and_left_alone(finished, flag, message, capsys):
+    config, run = finished
+    before = {path: path.read_bytes() for path in run.glob("*.json")}
+    assert main([config, f"--workdir={run}", flag]) == 2
+    assert message in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in run.glob("*.json")} == before
+
+
+def test_parameters_of_another_shape_are_refused(finished, tmp_path, capsys):
+    config, run = finished
+    own = [f"--workdir={tmp_path}", f"--config.init_from={run}", "--config.model.hidden_size=8"]
+    assert main([config, *own]) == 2
+    assert "does not fit this run" in capsys.readouterr().err
+
+
+def test_a_damaged_checkpoint_is_named(finished, tmp_path, capsys):
+    config, run = finished
+    shutil.copytree(run, tmp_path / "run")
+    newest = tmp_path / "run" / "mle" / "checkpoints" / "12"
+    shutil.rmtree(newest / "state")
+    assert main([config, f"--workdir={tmp_path / 'run'}"]) == 2
+    assert f"{newest} is damaged" in capsys.readouterr().err
