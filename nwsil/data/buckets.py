@@ -8,21 +8,20 @@ import numpy as np
 class LengthBuckets:
     """Chooses the pairs of each step, and the length to which they are padded.
 
-    The steps `k * run_length` to `(k + 1) * run_length - 1` share a bucket, so that they can be
-    one compiled call. A bucket holds at least the pairs of one such run, unless the whole corpus
-    has fewer: a handful of outliers would otherwise be repeated for a whole run.
+    A bucket holds at least one batch of pairs, unless the whole corpus has fewer: a handful of
+    outliers would otherwise be repeated to fill one.
 
-    >>> LengthBuckets(np.array([3, 4, 4, 9, 10, 10]), batch_size=2, seed=0, run_length=1).limits
+    >>> LengthBuckets(np.array([3, 4, 4, 9, 10, 10]), batch_size=2, seed=0).limits
     (4, 10)
     """
 
     def __init__(
-        self, lengths: np.ndarray, batch_size: int, seed: int, run_length: int, max_buckets: int = 3
+        self, lengths: np.ndarray, batch_size: int, seed: int, max_buckets: int = 3
     ) -> None:
-        if min(len(lengths), batch_size, run_length, max_buckets) < 1:
+        if min(len(lengths), batch_size, max_buckets) < 1:
             raise ValueError("Buckets need a pair, and sizes of at least 1.")
-        self._batch_size, self._run_length = batch_size, run_length
-        least = min(batch_size * run_length, len(lengths))
+        self._batch_size = batch_size
+        least = min(batch_size, len(lengths))
         self.limits = _best_limits(np.bincount(lengths), max_buckets, least)
         self._buckets = [
             _Passes(np.flatnonzero((lengths > low) & (lengths <= high)), (seed, number))
@@ -33,25 +32,24 @@ class LengthBuckets:
 
     def batch(self, step: int) -> tuple[np.ndarray, int]:
         """The rows of this step and their limit, whichever steps were asked for before."""
-        run, within = divmod(int(step), self._run_length)
-        bucket, visits = self._visit(run)
-        start = (visits * self._run_length + within) * self._batch_size
+        bucket, visits = self._visit(int(step))
+        start = visits * self._batch_size
         return self._buckets[bucket].take(start, self._batch_size), self.limits[bucket]
 
-    def _visit(self, run: int) -> tuple[int, int]:
-        """The bucket of a run, and how many earlier runs had it.
+    def _visit(self, step: int) -> tuple[int, int]:
+        """The bucket of a step, and how many earlier steps had it.
 
-        The first bucket takes its share of the runs, evenly spaced, the second its share of
+        The first bucket takes its share of the steps, evenly spaced, the second its share of
         those left, and so on. No history is needed, and no bucket falls behind.
         """
         remaining = self._count
         for number, bucket in enumerate(self._buckets[:-1]):
             size = len(bucket.rows)
-            visits, credit = divmod(run * size + self._phase % remaining, remaining)
+            visits, credit = divmod(step * size + self._phase % remaining, remaining)
             if credit + size >= remaining:
                 return number, visits
-            run, remaining = run - visits, remaining - size
-        return len(self._buckets) - 1, run
+            step, remaining = step - visits, remaining - size
+        return len(self._buckets) - 1, step
 
 
 class _Passes:
@@ -59,7 +57,7 @@ class _Passes:
 
     def __init__(self, rows: np.ndarray, seed: tuple[int, int]) -> None:
         self.rows = rows.astype(np.int32)
-        # A cache for each bucket: in a shared one they would evict each other at every run.
+        # A cache for each bucket: in a shared one they would evict each other at every step.
         self._shuffled = functools.lru_cache(maxsize=2)(
             lambda number: np.random.default_rng([*seed, number, 1]).permutation(self.rows)
         )

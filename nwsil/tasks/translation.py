@@ -81,7 +81,7 @@ class Translation:
         # Rollouts have no length to sort by, and their step is the slowest to compile.
         count = 1 if by_input else self._settings.buckets
         lengths = np.maximum(sources.lengths, targets.lengths)
-        buckets = LengthBuckets(lengths, phase.batch_size, seed, 1, count)
+        buckets = LengthBuckets(lengths, phase.batch_size, seed, count)
         source_length, target_length = sources.lengths.max(), targets.lengths.max()
 
         def batch(step: int) -> Batch:

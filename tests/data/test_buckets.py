@@ -15,27 +15,26 @@ def _tokens(limits):
 
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_limits_pad_no_more_than_any_others(count):
-    limits = LengthBuckets(LENGTHS, 1, 0, 1, count).limits
+    limits = LengthBuckets(LENGTHS, 1, 0, count).limits
     others = itertools.combinations(np.unique(LENGTHS)[:-1], count - 1)
     assert _tokens(limits) == min(_tokens((*other, LENGTHS.max())) for other in others)
     assert list(limits) == sorted(set(limits)) and limits[-1] == LENGTHS.max()
 
 
-def test_runs_share_a_bucket_and_buckets_keep_their_share():
-    buckets = LengthBuckets(LENGTHS, 8, 1, 5)
+def test_buckets_keep_their_share():
+    buckets = LengthBuckets(LENGTHS, 8, 1)
     own_limit = np.array(buckets.limits)[np.searchsorted(buckets.limits, LENGTHS)]
     visits = collections.Counter()
-    for run in range(200):
-        batches = [buckets.batch(5 * run + step) for step in range(5)]
-        (limit,) = {limit for _, limit in batches}
-        assert all(len(rows) == 8 and (own_limit[rows] == limit).all() for rows, _ in batches)
+    for step in range(200):
+        rows, limit = buckets.batch(step)
+        assert own_limit[rows].tolist() == [limit] * 8
         visits[limit] += 1
         for limit in buckets.limits:  # at every moment, not only in the long run
-            assert abs(visits[limit] - (run + 1) * np.mean(own_limit == limit)) < 2
+            assert abs(visits[limit] - (step + 1) * np.mean(own_limit == limit)) < 2
 
 
 def test_each_bucket_runs_through_whole_shuffled_passes():
-    buckets = LengthBuckets(LENGTHS, 7, 1, 3)
+    buckets = LengthBuckets(LENGTHS, 7, 1)
     seen = collections.defaultdict(list)
     for step in range(400):
         rows, limit = buckets.batch(step)
@@ -48,19 +47,19 @@ def test_each_bucket_runs_through_whole_shuffled_passes():
 
 
 def test_a_batch_depends_only_on_its_step_and_seed():
-    running = LengthBuckets(LENGTHS, 16, 3, 4)
+    running = LengthBuckets(LENGTHS, 16, 3)
     history = [running.batch(step) for step in range(300)]
     for step in (299, 0, 130):
-        np.testing.assert_equal(LengthBuckets(LENGTHS, 16, 3, 4).batch(step), history[step])
-    assert LengthBuckets(LENGTHS, 16, 4, 4).batch(0)[0].tolist() != history[0][0].tolist()
+        np.testing.assert_equal(LengthBuckets(LENGTHS, 16, 3).batch(step), history[step])
+    assert LengthBuckets(LENGTHS, 16, 4).batch(0)[0].tolist() != history[0][0].tolist()
     assert len(running.batch(10**12)[0]) == 16
 
 
 def test_a_corpus_smaller_than_a_batch_is_repeated_evenly():
-    rows, limit = LengthBuckets(np.array([2, 9, 4]), 12, 0, 2).batch(5)
+    rows, limit = LengthBuckets(np.array([2, 9, 4]), 12, 0).batch(5)
     assert np.bincount(rows).tolist() == [4, 4, 4] and limit == 9
 
 
-def test_outliers_get_no_bucket_smaller_than_a_run():
+def test_outliers_get_no_bucket_smaller_than_a_batch():
     lengths = np.array([5] * 500 + [10] * 100 + [200] * 2)
-    assert LengthBuckets(lengths, 8, 0, 4).limits == (5, 200)
+    assert LengthBuckets(lengths, 8, 0).limits == (5, 200)

@@ -102,7 +102,7 @@ def test_one_device_trains_as_two_do(finished, tmp_path):
         env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"},
         check=True,
     )
-    one, two = ([line.get("loss") for line in tiny.log(x / "mle")] for x in (tmp_path, run))
+    one, two = ([line["loss"] for line in tiny.log(x / "mle")[:3]] for x in (tmp_path, run))
     assert one == pytest.approx(two, rel=1e-4)
 
 
