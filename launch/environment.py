@@ -1,0 +1,31 @@
+"""The checkout's own virtual environment, made and filled on first use."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+_FOLDER = ROOT / ".venv"
+
+
+def programs(extras: str = "") -> Path:
+    """The environment's folder of programs, with nwsil and `extras`, such as "[test]", in it."""
+    if sys.version_info < (3, 11):  # noqa: UP036 (this runs before pip can check)
+        sys.exit(f"error: nwsil needs Python 3.11 or newer, not {sys.version.split()[0]}.")
+    folder = _FOLDER / ("Scripts" if os.name == "nt" else "bin")
+    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
+    stamp = _FOLDER / f"installed-nwsil{extras}"
+    if stamp.exists() and stamp.read_text() == wanted:
+        return folder
+
+    print(f"Installing nwsil{extras} into {_FOLDER}.", file=sys.stderr)
+    if not any(folder.glob("pip*")):
+        venv.create(_FOLDER, with_pip=True)
+    pip = [folder / "python", "-m", "pip", "install", "--quiet", "--no-compile"]
+    if subprocess.run([*pip, "--disable-pip-version-check", "-e", f"{ROOT}{extras}"]).returncode:
+        sys.exit("error: pip could not install nwsil. Its reason is above.")
+    stamp.write_text(wanted)
+    return folder
