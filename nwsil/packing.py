@@ -43,16 +43,17 @@ class Packing(NamedTuple):
         return cls(order, live, offset, order[(places - offset[time]) % len(order)], time)
 
     @property
-    def count(self) -> Array:
+    def size(self) -> Array:
+        """How many tokens there are."""
         return self.live.sum()
 
     @property
     def mask(self) -> Array:
         """`[rows * length]`, true on the packed places that hold a token."""
-        return jnp.arange(self.row.size) < self.count
+        return jnp.arange(self.row.size) < self.size
 
     def pack(self, padded: Array) -> Array:
-        """`[rows, length, ...]` to `[rows * length, ...]`. Places past `count` mean nothing."""
+        """`[rows, length, ...]` to `[rows * length, ...]`. Places past `size` mean nothing."""
         return jnp.asarray(padded)[self.row, self.time]
 
     def unpack(self, packed: Array) -> Array:

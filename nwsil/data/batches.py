@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Ragged(NamedTuple):
 
     def padded(
         self, rows: np.ndarray, length: int, present: np.ndarray | bool = True
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> tuple[Any, Any]:  # NumPy arrays, which fill records that are typed for JAX's.
         """The values and the mask of `rows`, `[..., length]`. Longer lists are cut."""
         places = self.offsets[rows][..., None] + np.arange(length)
         mask = (places < self.offsets[rows + 1][..., None]) & np.expand_dims(present, -1)

@@ -34,7 +34,7 @@ class AdditiveAttention(nn.Module):
     def __call__(self, values: Array, packing: Packing, mask: Array) -> Attendable:
         direction = self.param("direction", nn.initializers.normal(self.size**-0.5), (self.size,))
         return Attendable(
-            packing.unpack(Linear(self.size)(values, packing.count)),
+            packing.unpack(Linear(self.size)(values, packing.size)),
             packing.unpack(values),
             jnp.where(mask, 0.0, BANNED),
             jnp.broadcast_to(direction, (len(mask), self.size)),

@@ -136,7 +136,7 @@ def _backward(cell: Cell, saved: tuple, d_ys: Array) -> tuple:
         }
 
     zeros = jax.tree.map(jnp.zeros_like, kernels)
-    return fold_chunks(accumulate, zeros, packing.count, len(xs), _CHUNK_SIZES), *d_rows, d_xs, None
+    return fold_chunks(accumulate, zeros, packing.size, len(xs), _CHUNK_SIZES), *d_rows, d_xs, None
 
 
 recur.defvjp(_forward, _backward)

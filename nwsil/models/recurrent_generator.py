@@ -32,9 +32,10 @@ class RecurrentGenerator(Generator, kw_only=True):
             words, self.embedding_size, embedding_init=nn.initializers.normal(0.3)
         )
         self.output_bias = self.param("output_bias", nn.initializers.zeros, words)
-        self.output_kernel = output_size and self.param(
-            "output_kernel", nn.initializers.normal(output_size**-0.5), (words, output_size)
-        )
+        self.tied = output_size is None
+        if output_size is not None:
+            spread = nn.initializers.normal(output_size**-0.5)
+            self.output_kernel = self.param("output_kernel", spread, (words, output_size))
 
     def start(self, encoded: PyTree, max_length: int) -> PyTree:
         return encoded
@@ -51,5 +52,4 @@ class RecurrentGenerator(Generator, kw_only=True):
         return dropout(outputs, self.dropout, seeds, 2)
 
     def output_layer(self) -> tuple[Array, Array]:
-        tied = self.output_kernel is None
-        return self.words.embedding if tied else self.output_kernel, self.output_bias
+        return self.words.embedding if self.tied else self.output_kernel, self.output_bias

@@ -49,7 +49,7 @@ class SourceEmbedding(nn.Module):
             spread = nn.initializers.normal(self.scale)
             terms.append(nn.Embed(self.token_count, self.size, embedding_init=spread)(tokens))
         if features is not None:
-            terms.append(Linear(self.size)(features, packing.count))
+            terms.append(Linear(self.size)(features, packing.size))
         if seeds is not None:
             seeds = fold_seeds(seeds[packing.row], packing.time)
         return PackedSource(sum(terms[1:], terms[0]), packing, seeds)

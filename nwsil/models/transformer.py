@@ -54,9 +54,9 @@ class Transformer(Generator, kw_only=True):
         x = dropout(x, self.dropout, seeds, 3)
         within = partial(self._within, packing, inputs.mask[:, None])
         for layer, block in enumerate(self.encoder):
-            x = block(x, within, None, packing.count, _reseeded(seeds, 2 * layer + 4))
+            x = block(x, within, None, packing.size, _reseeded(seeds, 2 * layer + 4))
         x = self.encoder_norm(x)
-        return [packing.unpack(memory(x, packing.count)) for memory in self.memories], inputs.mask
+        return [packing.unpack(memory(x, packing.size)) for memory in self.memories], inputs.mask
 
     def start(self, encoded: PyTree, max_length: int) -> PyTree:
         rows = len(encoded[1])
@@ -90,7 +90,7 @@ class Transformer(Generator, kw_only=True):
         x = dropout(self._embed(tokens, packing.time), self.dropout, seeds, 1)
         for layer, block in enumerate(self.decoder):
             own_seeds = _reseeded(seeds, 2 * layer + 5)
-            x = block(x, within, partial(across, memories[layer]), packing.count, own_seeds)
+            x = block(x, within, partial(across, memories[layer]), packing.size, own_seeds)
         return self.decoder_norm(x)
 
     def output_layer(self) -> tuple[Array, Array]:
@@ -106,8 +106,10 @@ class Transformer(Generator, kw_only=True):
 
     def _attend(self, queries: Array, memory: Array, visible: Array) -> Array:
         """`[rows, n, size]` queries over `[rows, m, 2 * size]` keys and values."""
-        heads = (x.reshape(*x.shape[:2], self.heads, -1) for x in (queries, *jnp.dsplit(memory, 2)))
-        return jax.nn.dot_product_attention(*heads, mask=visible[:, None]).reshape(queries.shape)
+        q, k, v = (
+            x.reshape(*x.shape[:2], self.heads, -1) for x in (queries, *jnp.dsplit(memory, 2))
+        )
+        return jax.nn.dot_product_attention(q, k, v, mask=visible[:, None]).reshape(queries.shape)
 
 
 class _Block(nn.Module):

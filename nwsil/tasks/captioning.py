@@ -109,7 +109,7 @@ class Captioning:
         digest = hashlib.sha256(json.dumps(self._data.splits["train"].ids).encode())
         some_inputs = self.inputs("train", np.linspace(0, self._image_of[-1], 300, dtype=int))
         for array in (self._captions.values, self._images.offsets, *jax.tree.leaves(some_inputs)):
-            digest.update(np.ascontiguousarray(array))
+            digest.update(array.tobytes())
         self.fingerprint = digest.hexdigest()
         self.ngram_table = cache(self._ngram_table)
 
@@ -133,11 +133,12 @@ class Captioning:
             images = self._image_of[chosen]
             rows, present = self._images.padded(images, shape[0])
             tokens, mask = self._captions.padded(chosen, self._settings.max_length)
+            tokens[tokens >= len(self.vocabulary)] = marks.UNKNOWN
             return Batch(
                 slot[images],
                 self.inputs("train", images),
                 Sequences(*self._captions.padded(rows, shape[1], present)),
-                Sequences(np.where(tokens < len(self.vocabulary), tokens, marks.UNKNOWN), mask),
+                Sequences(tokens, mask),
             )
 
         return Stream(int(eligible.sum()), batch)
@@ -175,11 +176,10 @@ class Captioning:
         transport = wasserstein_scores(
             captions, references, lambda words: self._vectors[self._all_words.encode(words)]
         )
+        per_image = rouge_l(captions, references), cider_d(captions, references), *transport
         values = (
             *bleu(captions, references),
-            *map(
-                np.mean, (rouge_l(captions, references), cider_d(captions, references), *transport)
-            ),
+            *(np.mean(scores) for scores in per_image),
             len(set(map(tuple, captions))) / len(captions),
             cut_off_share(captions),
         )

@@ -41,6 +41,7 @@ class ModelSettings:
 
     def build(self, *, vocabulary_size: int, source_tokens: int) -> Generator:
         model = _MODELS[self.kind]
-        values = vars(self) | {"vocabulary_size": vocabulary_size, "source_tokens": source_tokens}
+        values = dataclasses.asdict(self)
+        values.update(vocabulary_size=vocabulary_size, source_tokens=source_tokens)
         fields = {field.name for field in dataclasses.fields(model)}
         return model(**{name: value for name, value in values.items() if name in fields})

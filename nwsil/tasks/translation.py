@@ -88,11 +88,13 @@ class Translation:
             rows, limit = buckets.batch(step)
             source, source_mask = sources.padded(rows, source_length)
             tokens, mask = targets.padded(rows, target_length)
+            known = tokens.copy()
+            known[tokens >= len(self.vocabulary)] = marks.UNKNOWN
             return Batch(
                 rows,
                 Source(source_mask, source),
                 Sequences(tokens[:, None], mask[:, None]),
-                Sequences(np.where(tokens < len(self.vocabulary), tokens, marks.UNKNOWN), mask),
+                Sequences(known, mask),
                 np.full(len(rows), buckets.limits.index(limit), np.int32),
             )
 

@@ -87,7 +87,7 @@ def _read(folder: Path, **likes: PyTree) -> dict[str, Any]:
                     f"The checkpoint {folder / str(step)} does not fit this run: {key} is "
                     f"{shapes[0]} there and {shapes[1]} here. Use the same model and features."
                 )
-        restored[name] = jax.tree.structure(like).unflatten(
-            np.asarray(stored[key]) for key in wanted
+        restored[name] = jax.tree.unflatten(
+            jax.tree.structure(like), [np.asarray(stored[key]) for key in wanted]
         )
     return restored

@@ -39,7 +39,7 @@ class Evaluator:
                 decoded = devices.unsplit(self._decoder(group.max_length)(members, *batch))
                 found |= {row: Decoded(*own) for row, *own in zip(rows, *decoded, strict=True)}
         lists = [found[row] for row in range(len(found))]
-        scores, outputs = self.task.score(split, [decoded.tokens[0] for decoded in lists])
+        scores, outputs = self.task.score(split, [np.asarray(one.tokens[0]) for one in lists])
         if self.settings.n_best > 1:
             for row, decoded in enumerate(lists):
                 entries = zip(*decoded, strict=True)

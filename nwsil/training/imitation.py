@@ -74,7 +74,7 @@ class SelfImitation(Reinforce):
             self.phase.imitation.buffer_size,
             self.phase.samples,
         )
-        stored, samples = memory.buffer.read(batch.ids), _first(rollouts, count)
+        stored, samples = memory.buffer.read(jnp.asarray(batch.ids)), _first(rollouts, count)
         pool = join(stored, rollouts)
         judge = Judge(tables, self.solver, pool, batch.references)
         rewards = judge.mix(self.phase.reward)

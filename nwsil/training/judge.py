@@ -1,7 +1,8 @@
 """The rewards of a batch of sentences, by name."""
 
+import operator
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -44,7 +45,8 @@ class Judge:
         return Judge(self.tables, self.solver, sentences, references)
 
     def mix(self, weights: RewardSettings) -> Array:
-        return sum(weight * getattr(self, name) for name, weight in vars(weights).items() if weight)
+        terms = (weight * getattr(self, name) for name, weight in vars(weights).items() if weight)
+        return reduce(operator.add, terms)
 
     @cached_property
     def cider(self) -> Array:

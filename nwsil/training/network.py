@@ -72,7 +72,7 @@ class Network(NamedTuple):
         hidden, packing = self.force(encoded, live, seeds)
         tokens = packing.pack(sequences.tokens.reshape(weights.size, -1))
         targets = Targets.one_hot(tokens, weights.ravel()[packing.row])
-        return weighted_nll(hidden, self.output_layer(), targets, packing.count, policy)
+        return weighted_nll(hidden, self.output_layer(), targets, packing.size, policy)
 
     def _call(self, method: str, *arguments: Any) -> Any:
         return self.model.apply({"params": self.parameters}, *arguments, method=method)

@@ -28,12 +28,12 @@ class Report(NamedTuple):
     """What comes with one device's summed loss.
 
     Attributes:
-      count: this device's share of the number that divides the loss.
+      divisor: this device's share of the number that divides the loss.
       metrics: for the log.
       lessons: for `Objective.remember`, with examples on the leading axis.
     """
 
-    count: ArrayLike
+    divisor: ArrayLike
     metrics: Metrics
     lessons: PyTree = None
 

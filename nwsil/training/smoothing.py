@@ -76,7 +76,7 @@ class Smoothing(Objective):
 
         seeds = jax.vmap(jax.random.bits)(keys)
         hidden, packing = network.force(network.encode(batch.inputs, seeds), forced, seeds)
-        loss = weighted_nll(hidden, network.output_layer(), targets, packing.count, policy)
+        loss = weighted_nll(hidden, network.output_layer(), targets, packing.size, policy)
         return loss - entropy, Report(batch.target.mask.sum(), metrics)
 
     def _sequence_targets(

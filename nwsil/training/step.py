@@ -111,7 +111,7 @@ class Phase:
         branches = [partial(differentiate, crop) for crop in self.stream.crops or [lambda x: x]]
         bucket = 0 if batch.bucket is None else batch.bucket[0]
         (loss, report), gradients = jax.lax.switch(bucket, branches)
-        metrics = {"loss": ratio(loss, report.count)} | report.metrics
+        metrics = {"loss": ratio(loss, report.divisor)} | report.metrics
         gradients, metrics = devices.total((gradients, metrics))
         gradients = jax.tree.map(lambda leaf: leaf / metrics["loss"][1], gradients)
         updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.parameters)

@@ -27,11 +27,11 @@ class Batch(NamedTuple):
       bucket: which of the stream's `crops` fits the whole batch, if it has any.
     """
 
-    ids: Array
+    ids: Array | np.ndarray
     inputs: PyTree
     references: Sequences
     target: Sequences
-    bucket: Array | None = None
+    bucket: Array | np.ndarray | None = None
 
 
 class Stream(NamedTuple):

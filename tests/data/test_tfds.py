@@ -8,11 +8,14 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from nwsil import marks
 from nwsil.data.tfds import read_tfds_captions, read_tfds_translation
 from nwsil.data.translation import TranslationDataSettings, load_translation_data
 from nwsil.errors import InputError
+from nwsil.tasks.captioning import Captioning, CaptioningSettings, DataSettings
 
 tfds = pytest.importorskip("tensorflow_datasets")
 pytest.importorskip("array_record")
@@ -158,6 +161,10 @@ def test_coco_captions_is_prepared_and_read_without_tensorflow(archives, tmp_pat
     monkeypatch.setenv("NWSIL_OFFLINE", "1")
     again = read_tfds_captions("coco_captions", str(tmp_path / "tfds"))
     assert again.splits == data.splits
+    settings = DataSettings(tfds="coco_captions", dir=str(tmp_path / "tfds"), min_count=1)
+    task = Captioning(CaptioningSettings(data=settings))
+    assert task.vocabulary.words[marks.FIRST_WORD] == "café"
+    assert task.inputs("val", np.array([0])).shape == (1, 3 * len(data.labels))
     with pytest.raises(InputError, match="no translations from de to en"):
         read_tfds_translation("coco_captions", str(tmp_path / "tfds"), "de", "en")
 
