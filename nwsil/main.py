@@ -1,9 +1,10 @@
 """Trains and evaluates: python -m nwsil.main --config=configs/coco_wsil.py"""
 
 import argparse
+import contextlib
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from nwsil.errors import DivergedError, InputError
@@ -24,9 +25,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--workdir", help="where the run is kept (default: runs/CONFIG)")
     parser.add_argument("--print-config", action="store_true", help="show every field and exit")
     options, rest = parser.parse_known_args(arguments)
-    _show_messages()
     try:
-        _train(options, _overrides(rest))
+        with _messages_shown():
+            _train(options, _overrides(rest))
     except InputError as error:
         return _fail(error, 2)
     except (DivergedError, OSError) as error:
@@ -70,11 +71,18 @@ def _overrides(arguments: Sequence[str]) -> dict[str, str]:
     return overrides
 
 
-def _show_messages() -> None:
+@contextlib.contextmanager
+def _messages_shown() -> Iterator[None]:
     logger = logging.getLogger("nwsil")
+    handlers, propagate, level = logger.handlers, logger.propagate, logger.level
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.INFO)
     logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax warns about its own defaults.
+    try:
+        yield
+    finally:
+        logger.handlers, logger.propagate = handlers, propagate
+        logger.setLevel(level)
 
 
 def _fail(error: Exception, status: int) -> int:
