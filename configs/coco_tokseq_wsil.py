@@ -31,6 +31,8 @@ def get_config(variant: str = "") -> ConfigDict:
         min_references=2,
     )
     config.wsil.imitation.weight = 3.0
-    quick = {"smooth.steps": 250, "smooth.warmup_steps": 10, "smooth.learning_rate": 1e-2}
-    quick |= {"wsil.steps": 100, "model.hidden_size": 128, "data.max_eval_images": 200}
+    quick = {"smooth.steps": 500, "smooth.batch_size": 48, "smooth.warmup_steps": 10}
+    quick |= {"smooth.learning_rate": 1e-2, "model.hidden_size": 128, "model.dropout": 0.0}
+    quick |= {"wsil.steps": 100, "wsil.learning_rate": 2e-4, "wsil.max_inputs": 800}
+    quick |= {"data.max_eval_images": 200}
     return apply_variant(config, variant, quick=quick)

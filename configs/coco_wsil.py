@@ -28,11 +28,15 @@ def get_config(variant: str = "") -> ConfigDict:
         config,
         variant,
         quick={
-            "mle.steps": 250,
+            "mle.steps": 500,
+            "mle.batch_size": 48,
             "mle.warmup_steps": 10,
             "mle.learning_rate": 1e-2,
             "wsil.steps": 100,
+            "wsil.learning_rate": 2e-4,
+            "wsil.max_inputs": 800,
             "model.hidden_size": 128,
+            "model.dropout": 0.0,
             "data.max_eval_images": 200,
         },
         paper={

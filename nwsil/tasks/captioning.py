@@ -124,6 +124,8 @@ class Captioning:
                 f"the {phase.objective} phase to {self._images.lengths.max()} or less."
             )
         slot = np.cumsum(eligible, dtype=np.int32) - 1
+        if phase.max_inputs:
+            eligible &= slot < phase.max_inputs
         firsts = self._images.offsets[:-1][eligible]
         captions = firsts if by_input else np.flatnonzero(eligible[self._image_of])
         shape = self._images.lengths.max(), self._captions.lengths.max()

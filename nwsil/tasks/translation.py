@@ -80,7 +80,7 @@ class Translation:
         sources, targets = self._data.train_source, self._data.train_target
         # Rollouts have no length to sort by, and their step is the slowest to compile.
         count = 1 if by_input else self._settings.buckets
-        lengths = np.maximum(sources.lengths, targets.lengths)
+        lengths = np.maximum(sources.lengths, targets.lengths)[: phase.max_inputs or None]
         buckets = LengthBuckets(lengths, phase.batch_size, seed, count)
         source_length, target_length = sources.lengths.max(), targets.lengths.max()
 

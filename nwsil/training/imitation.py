@@ -55,7 +55,7 @@ class SelfImitation(Reinforce):
         if (size := 4 * inputs * imitation.buffer_size * self.max_length) > _LARGEST_BUFFER:
             raise InputError(
                 f"The replay buffer of {inputs:,} inputs would take {size / 1e9:.1f} GB on each "
-                "device. Lower imitation.buffer_size, or use init_from and a part of the data."
+                "device. Lower imitation.buffer_size, or set max_inputs of the phase."
             )
         return Memory(
             ReplayBuffer.empty(inputs=inputs, size=imitation.buffer_size, length=self.max_length),

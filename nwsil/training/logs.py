@@ -1,10 +1,11 @@
 """A phase's log, as JSON lines and for TensorBoard."""
 
+import importlib
 import json
+import sys
 from collections.abc import Mapping
 from pathlib import Path
-
-from tensorboardX import SummaryWriter
+from types import ModuleType
 
 from nwsil.data.files import write_atomically
 
@@ -19,7 +20,7 @@ class Log:
         write_atomically(
             self._path, "".join(f"{line}\n" for line in lines if _step_of(line) <= step)
         )
-        self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
+        self._board = _tensorboard().SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
 
     def write(self, step: int, split: str, values: Mapping[str, float]) -> None:
         with self._path.open("a", encoding="utf-8") as stream:
@@ -30,6 +31,16 @@ class Log:
 
     def close(self) -> None:
         self._board.close()
+
+
+def _tensorboard() -> ModuleType:
+    """tensorboardX loads PyTorch wherever it is installed: 400 MB, for its type hints."""
+    hidden = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
+    try:
+        return importlib.import_module("tensorboardX")
+    finally:
+        if hidden:
+            del sys.modules["torch"]
 
 
 def _step_of(line: str) -> float:

@@ -84,6 +84,7 @@ class PhaseSettings:
     weight_decay: float = bounded(0.0, at_least=0)
     clip_norm: float = bounded(5.0, above=0)
     min_references: int = bounded(1, at_least=1)
+    max_inputs: int = bounded(0, at_least=0)
     validate_every: int = bounded(1000, at_least=1)
     select_by: str = ""
 
