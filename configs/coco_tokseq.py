@@ -28,7 +28,16 @@ def get_config(variant: str = "") -> ConfigDict:
     return apply_variant(
         config,
         variant,
-        quick={"smooth.steps": 200, "smooth.warmup_steps": 20, "data.max_eval_images": 200},
+        quick={
+            "smooth.steps": 600,
+            "smooth.batch_size": 32,
+            "smooth.warmup_steps": 10,
+            "smooth.learning_rate": 1e-2,
+            "model.hidden_size": 128,
+            "model.dropout": 0.0,
+            "data.max_eval_images": 200,
+            "decode.method": "greedy",
+        },
         paper={
             "model.embedding_size": 512,
             "model.hidden_size": 512,

@@ -29,6 +29,7 @@ def get_config(variant: str = "") -> ConfigDict:
     )
     config.smooth.token.update(tau=0.045, alpha=0.8)
     config.smooth.sequence.update(alpha=0.7, tau_all=0.10, tau_batch=0.15, reward_tau=0.5)
-    quick = {"smooth.steps": 100, "data.max_eval_sentences": 100, "buckets": 1}
+    quick = {"smooth.steps": 200, "data.max_eval_sentences": 100, "buckets": 1}
     quick |= {"data.source_size": 2000, "data.target_size": 2000}
-    return apply_variant(config, variant, quick=quick | {"decode.method": "greedy"})
+    quick |= {"smooth.learning_rate": 5e-3, "decode.method": "greedy"}
+    return apply_variant(config, variant, quick=quick)

@@ -31,7 +31,8 @@ def get_config(variant: str = "") -> ConfigDict:
     )
     config.smooth.token.update(tau=0.05, alpha=0.4, top_k=64)
     config.smooth.sequence.update(alpha=0.3, tau_batch=0.3, reward_tau=0.5)
-    quick = {"smooth.steps": 100, "data.max_eval_sentences": 100, "buckets": 1, "model.layers": 1}
+    quick = {"smooth.steps": 200, "data.max_eval_sentences": 100, "buckets": 1, "model.layers": 1}
     quick |= {"model.embedding_size": 64, "model.hidden_size": 128, "model.attention_size": 64}
     quick |= {"data.source_size": 2000, "data.target_size": 2000}
-    return apply_variant(config, variant, quick=quick | {"decode.method": "greedy"})
+    quick |= {"smooth.learning_rate": 5e-3, "decode.method": "greedy"}
+    return apply_variant(config, variant, quick=quick)

@@ -7,6 +7,8 @@ import itertools
 import json
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from nwsil import marks
 from nwsil.data.files import PathLike, read_json, write_atomically
 from nwsil.errors import InputError
@@ -48,6 +50,16 @@ class Vocabulary:
         """The words before the first end mark, without padding."""
         sentence = itertools.takewhile(lambda token: token != marks.END, map(int, ids))
         return [self.words[token] for token in sentence if token != marks.PAD]
+
+    def own_counts(self, counts: np.ndarray) -> np.ndarray:
+        """Counts of an extended vocabulary's ids, with all further words as the unknown one.
+
+        >>> Vocabulary.build([["a"]]).own_counts(np.array([0, 0, 2, 0, 5, 1, 3])).tolist()
+        [0.0, 0.0, 2.0, 4.0, 5.0]
+        """
+        own = counts[: len(self)].astype(np.float32)
+        own[marks.UNKNOWN] += counts[len(self) :].sum()
+        return own
 
     def save(self, path: PathLike) -> None:
         content = {"format_version": _FORMAT_VERSION, "words": self.words}

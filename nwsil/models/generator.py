@@ -36,5 +36,5 @@ class Generator(nn.Module, kw_only=True):
         raise NotImplementedError
 
     def output_layer(self) -> tuple[Array, Array]:
-        """The `[vocabulary, dim]` kernel and the `[vocabulary]` bias."""
+        """The `[vocabulary, dim]` kernel and the `[vocabulary]` parameter named `output_bias`."""
         raise NotImplementedError

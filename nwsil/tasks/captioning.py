@@ -155,7 +155,7 @@ class Captioning:
         return self._vectors[: len(self.vocabulary)]
 
     def word_counts(self) -> np.ndarray:
-        return np.bincount(self._captions.values)[: len(self.vocabulary)]
+        return self.vocabulary.own_counts(np.bincount(self._captions.values))
 
     def dangling_words(self) -> np.ndarray:
         return np.array([word in DANGLING_WORDS for word in self.vocabulary.words])

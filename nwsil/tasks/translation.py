@@ -111,7 +111,7 @@ class Translation:
         return self._vectors[: len(self.vocabulary)]
 
     def word_counts(self) -> np.ndarray:
-        return self._data.target_counts[: len(self.vocabulary)].astype(np.float32)
+        return self.vocabulary.own_counts(self._data.target_counts)
 
     def dangling_words(self) -> np.ndarray:
         return np.zeros(len(self.vocabulary), bool)

@@ -73,7 +73,10 @@ def run_phases(
 
 def random_parameters(task: Task, run: RunSettings) -> PyTree:
     inputs = task.inputs("val", np.zeros(1, int))
-    return initial_parameters(task.model, jax.random.key(run.seed), inputs)
+    parameters = initial_parameters(task.model, jax.random.key(run.seed), inputs)
+    # Starting at the words' frequencies spares the hidden units from saturating to learn them.
+    counts = task.word_counts() + 1.0
+    return parameters | {"output_bias": np.log(counts / counts.sum(), dtype=np.float32)}
 
 
 def _check(name: str, phase: PhaseSettings, task: Task) -> None:

@@ -72,3 +72,13 @@ def test_max_inputs_limits_the_stream_and_the_buffer(task):
     phase, parameters = tiny.phase(task, "wsil-d", p__max_inputs=6)
     assert set(np.ravel([phase.stream.batch(step).ids for step in range(6)])) == set(range(6))
     assert len(jax.eval_shape(phase.fresh_state, parameters).memory.buffer.tokens) == 6
+
+
+@pytest.mark.parametrize(("task", "kind"), MODELS)
+def test_a_new_model_starts_at_the_targets_frequencies(task, kind):
+    phase, parameters = tiny.phase(task, "mle", model__kind=kind)
+    targets = [phase.stream.batch(step).target for step in range(500)]
+    tokens = np.concatenate([target.tokens[target.mask] for target in targets])
+    prior = np.exp(parameters["output_bias"])
+    shares = np.bincount(tokens, minlength=len(prior)) / len(tokens)
+    np.testing.assert_allclose(prior, shares, atol=0.01)
