@@ -45,7 +45,7 @@ def _train(options: argparse.Namespace, overrides: dict[str, str]) -> None:
     config = load_config(options.config, overrides)
     experiment = check_config(config)
     if options.print_config:
-        print(config, end="")
+        _show(str(config).rstrip())
         return
 
     from nwsil.training.run import run_phases
@@ -56,7 +56,7 @@ def _train(options: argparse.Namespace, overrides: dict[str, str]) -> None:
     name = "-".join(filter(None, [Path(path).stem, variant]))
     folder = Path(options.workdir or Path("runs", name)).expanduser()
     task = experiment.load_task(trained_run(folder, experiment.run.init_from))
-    print(summary(*run_phases(task, *experiment, folder)))
+    _show(summary(*run_phases(task, *experiment, folder)))
 
 
 def _overrides(arguments: Sequence[str]) -> dict[str, str]:
@@ -83,6 +83,12 @@ def _messages_shown() -> Iterator[None]:
     finally:
         logger.handlers, logger.propagate = handlers, propagate
         logger.setLevel(level)
+
+
+def _show(text: str) -> None:
+    """Prints even where the terminal's encoding lacks some of the letters."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def _fail(error: Exception, status: int) -> int:

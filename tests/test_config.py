@@ -1,3 +1,4 @@
+import io
 import re
 from pathlib import Path
 
@@ -85,3 +86,10 @@ def test_the_manual_names_every_field():
         config = default_config(task, a="mle", b="smoothed", c="wsil-d")
         fields = {re.sub(r"^[abc]\.", "", name) for name in flatten(config.to_dict())}
         assert [name for name in fields if f"`{name}`" not in manual] == []
+
+
+def test_letters_that_the_terminal_lacks_are_escaped(monkeypatch):
+    terminal = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    monkeypatch.setattr("sys.stdout", terminal)
+    assert main([f"--config={CONFIGS[0]}", "--config.data.dir=Tür", "--print-config"]) == 0
+    assert rb"T\xfcr" in terminal.buffer.getvalue()

@@ -107,6 +107,7 @@ AT_DEFAULTS = {
 def test_the_defaults_are_close_to_exact_on_real_captions(real_data, path, masses):
     lexicon, xs, ys, exact = coco_problem(real_data, masses)
     errors = abs(np.asarray(AT_DEFAULTS[path](lexicon, xs, ys)[0]) - exact)
+    print(f"\n{path}, {masses}: mean error {errors.mean():.4f}, worst {errors.max():.3f}")
     assert errors[:, 0].mean() <= 0.002
     assert errors[:, 1].mean() <= 0.002
     assert errors.max() <= 0.03
