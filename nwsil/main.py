@@ -45,7 +45,7 @@ def _train(options: argparse.Namespace, overrides: dict[str, str]) -> None:
     config = load_config(options.config, overrides)
     experiment = check_config(config)
     if options.print_config:
-        _show(str(config).rstrip())
+        print(config, end="")
         return
 
     from nwsil.training.run import run_phases

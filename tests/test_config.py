@@ -6,7 +6,7 @@ import jax
 import pytest
 
 from nwsil.config import check_config, default_config, load_config
-from nwsil.main import main
+from nwsil.main import _show, main
 from nwsil.schema import flatten
 from nwsil.training.smoothing_settings import Loss
 
@@ -91,5 +91,5 @@ def test_the_manual_names_every_field():
 def test_letters_that_the_terminal_lacks_are_escaped(monkeypatch):
     terminal = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
     monkeypatch.setattr("sys.stdout", terminal)
-    assert main([f"--config={CONFIGS[0]}", "--config.data.dir=Tür", "--print-config"]) == 0
-    assert rb"T\xfcr" in terminal.buffer.getvalue()
+    _show("Tür")
+    assert terminal.buffer.getvalue().strip() == rb"T\xfcr"

@@ -77,9 +77,11 @@ class SelfImitation(Reinforce):
         stored, samples = memory.buffer.read(jnp.asarray(batch.ids)), _first(rollouts, count)
         pool = join(stored, rollouts)
         judge = Judge(tables, self.solver, pool, batch.references)
-        rewards = judge.mix(self.phase.reward)
+        # Stored sentences need the task's reward only as their score, or for the gate.
+        skip = size if self.nested and not imitation.gated else 0
+        rewards = judge.mix(self.phase.reward, skip)
         scores = judge.nested_wasserstein if self.nested else rewards
-        weights, metrics = self.advantages(rewards[:, size:])
+        weights, metrics = self.advantages(rewards[:, size - skip :])
 
         alternate = imitation.form == "alternate"
         share = memory.schedule.imitates if alternate else memory.schedule.rate
@@ -121,8 +123,9 @@ class SelfImitation(Reinforce):
             self.phase.imitation.buffer_size,
             self.phase.samples,
         )
-        gate = rewards[:, None, :size] > rewards[:, size : size + count, None]
-        gate = gate if imitation.gated else jnp.ones_like(gate)
+        gate = None
+        if imitation.gated:
+            gate = rewards[:, None, :size] > rewards[:, size : size + count, None]
         similarity, shares = (
             (judge.similarity, judge.shares) if self.nested else self._one_by_one(judge)
         )

@@ -9,7 +9,7 @@ import jax
 from jax import Array
 
 from nwsil import marks
-from nwsil.arrays import Sequences, divide
+from nwsil.arrays import Sequences, divide, take_rows
 from nwsil.rewards.bleu import bleu_reward
 from nwsil.rewards.cider import cider_reward
 from nwsil.rewards.ngrams import NgramTable
@@ -44,8 +44,16 @@ class Judge:
     def against(self, sentences: Sequences, references: Sequences) -> "Judge":
         return Judge(self.tables, self.solver, sentences, references)
 
-    def mix(self, weights: RewardSettings) -> Array:
-        terms = (weight * getattr(self, name) for name, weight in vars(weights).items() if weight)
+    def mix(self, weights: RewardSettings, skip: int = 0) -> Array:
+        """The weighted sum for all but each input's first `skip` sentences."""
+        rest = slice(None), slice(skip, None)
+        alone = self.against(take_rows(self.sentences, rest), self.references)
+
+        def reward(name: str) -> Array:
+            # N-gram rewards share nothing between sentences, so the skipped ones cost nothing.
+            return getattr(alone, name) if name in ("cider", "bleu") else getattr(self, name)[rest]
+
+        terms = (weight * reward(name) for name, weight in vars(weights).items() if weight)
         return reduce(operator.add, terms)
 
     @cached_property

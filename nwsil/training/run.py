@@ -54,7 +54,8 @@ def run_phases(
     results |= {"notice": task.notice, "signature": task.signature, "seed": run.seed}
     results |= {"decode": config["decode"], "phases": {}}
     outputs = {}
-    for phase in phases:
+    while phases:
+        phase = phases.pop(0)  # A finished phase's compiled program is then freed.
         last = train_phase(phase, parameters, run, evaluators[greedy], folder / phase.name)
         parameters = last.best
         results["phases"][phase.name] = scores = {
