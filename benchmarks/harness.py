@@ -63,8 +63,9 @@ def milliseconds(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict
 
 
 def spread(values: np.ndarray, digits: int = 1) -> str:
-    """The median, with the quartiles."""
-    low, middle, high = np.quantile(values, [0.25, 0.5, 0.75])
+    """The median, with its 95% bootstrap interval."""
+    resampled = np.random.default_rng(0).choice(values, (10_000, len(values)))
+    middle, (low, high) = np.median(values), np.quantile(np.median(resampled, 1), [0.025, 0.975])
     return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
 
 

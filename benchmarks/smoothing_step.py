@@ -17,13 +17,10 @@ from nwsil.training.smoothing_settings import Loss
 from nwsil.training.step import STEPS_PER_CALL
 
 _LOSSES = [
-    "uniform",
     "tok",
     "seq-lazy-hamming-refs",
-    "seq-closed-hamming-refs",
     "seq-hamming-refs",
     "tok-seq-hamming-refs",
-    "tok-seq-cider-refs",
     "tok-seq-lazy-cider-refs",
 ]
 
@@ -33,7 +30,7 @@ def main() -> None:
     parser.add_argument("losses", nargs="*", default=_LOSSES, metavar="LOSS")
     parser.add_argument("--config", default="configs/coco_tokseq.py")
     parser.add_argument("--sequences", type=int, default=96, help="forwarded in each step")
-    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--rounds", type=int, default=70)
     options = parser.parse_args()
 
     experiment = check_config(load_config(options.config, {}))
