@@ -50,6 +50,7 @@ def test_one_override_picks_any_published_row(name):
         ("coco_wsil.py", "model.kind=bi_lstm", "Choose one of: tag_lstm, top_down, transformer"),
         ("coco_wsil.py", "model.kind=transformer model.heads=3", "does not divide"),
         ("coco_wsil.py", "decode.n_best=2", "config.decode.method=beam"),
+        ("coco_wsil.py", "decode.method=beam decode.n_best=4", "config.decode.beam_size is 3"),
         ("coco_wsil.py", "data.dir=nowhere", "nowhere does not exist"),
         ("coco_wsil.py", "data.features=nothing.npy", "nothing.npy do not exist"),
         ("coco_wsil.py", "init_from=nowhere", "config.init_from names nowhere"),
@@ -93,3 +94,10 @@ def test_letters_that_the_terminal_lacks_are_escaped(monkeypatch):
     monkeypatch.setattr("sys.stdout", terminal)
     _show("Tür")
     assert terminal.buffer.getvalue().strip() == rb"T\xfcr"
+
+
+def test_a_file_is_no_workdir(tmp_path, capsys):
+    (tmp_path / "notes").write_text("mine")
+    assert main([f"--config={CONFIGS[0]}", f"--workdir={tmp_path}/notes"]) == 2
+    assert "notes is a file" in capsys.readouterr().err
+    assert (tmp_path / "notes").read_text() == "mine"

@@ -63,7 +63,8 @@ class Translation:
         )
         self.signature = self._scores([""], [""])[1]
         limit = settings.data.max_eval_sentences
-        cut = f"Only the first {limit} sentences of each split are scored." if limit else ""
+        reached = any(len(split.sources) == limit for split in data.held_out.values())
+        cut = f"Only the first {limit} sentences of each split are scored." if reached else ""
         self.notice = f"{data.notice} {cut}".strip()
         self.ngram_table = cache(self._ngram_table)
 

@@ -41,7 +41,7 @@ def run_phases(
 
     parameters = borrowed or jax.jit(partial(random_parameters, task, run))()
     _logger.info(
-        "Data: %s. %s words, %s parameters, %d device(s). Workdir: %s",
+        "Data: %s. %s tokens in the vocabulary, %s parameters, %d device(s). Workdir: %s",
         task.data_name,
         f"{len(task.vocabulary):,}",
         f"{sum(leaf.size for leaf in jax.tree.leaves(parameters)):,}",

@@ -48,9 +48,12 @@ class DecodeSettings:
     ensemble: str = ""
 
     def __post_init__(self) -> None:
-        if self.n_best > (self.beam_size if self.method == "beam" else 1):
+        if self.n_best > 1 and self.method != "beam":
+            raise InputError(f"{{}}n_best is {self.n_best}, which needs {{}}method=beam.")
+        if self.n_best > self.beam_size:
             raise InputError(
-                f"A list of {self.n_best} needs {{}}method=beam and a {{}}beam_size as large."
+                f"{{}}n_best is {self.n_best}, but {{}}beam_size is {self.beam_size}. "
+                "Widen the beam."
             )
 
     @property

@@ -30,10 +30,21 @@ def summary(results: Mapping[str, Any], outputs: Mapping[str, Sequence[Output]])
             *(f"  {name:{indent}}  {text}" for name, text in texts.items()),
         ]
 
-    lines += ["", f"Scores on {results['data']}, seed {results['seed']}:"]
+    decoding = _describe(results["decode"])
+    lines += ["", f"Scores on {results['data']}, seed {results['seed']}, {decoding}:"]
     for row in rows:
         cells = zip(row, widths, strict=True)
         lines.append(
             "  ".join(c.ljust(w) if i < 3 else c.rjust(w) for i, (c, w) in enumerate(cells))
         )
     return "\n".join([*lines, *filter(None, [results["signature"], results["notice"]])])
+
+
+def _describe(decode: Mapping[str, Any]) -> str:
+    """
+    >>> _describe({"method": "beam", "beam_size": 3, "ensemble": "runs/other"})
+    'beam 3, in an ensemble with runs/other'
+    """
+    names = {"greedy": "greedy", "sample": "sampled", "beam": f"beam {decode['beam_size']}"}
+    others = decode["ensemble"] and f", in an ensemble with {decode['ensemble']}"
+    return names[decode["method"]] + others

@@ -27,6 +27,8 @@ def check(folder: Path, task: Task, config: dict[str, Any], phases: list[str]) -
 
     A phase that has saved nothing may still be changed, and later phases may be added.
     """
+    if folder.is_file():
+        raise InputError(f"The workdir {folder} is a file. Name a folder with --workdir.")
     if (folder / "run.json").exists():
         _check_resumable(folder, task, config, phases)
     elif any(folder.glob("*/checkpoints")) or (folder / "results.json").exists():
@@ -75,14 +77,6 @@ def _check_resumable(folder: Path, task: Task, config: dict[str, Any], phases: l
     started = _started(folder, record)
     if not started:
         return
-    _check_vocabulary(folder, task, cure)
-    if record["fingerprint"] != task.fingerprint:
-        raise InputError(f"{folder} was trained on other data ({record['data']}). {cure}")
-    if phases[: len(started)] != started:
-        raise InputError(
-            f"{folder} has run the phases {','.join(started)}, so config.phases must start "
-            f"with them. {cure}"
-        )
     free = {*record["phases"], *phases, _FREE_SECTION} - {*started}
     before, now = flatten(record["config"]), flatten(config)
     changes = [
@@ -90,6 +84,15 @@ def _check_resumable(folder: Path, task: Task, config: dict[str, Any], phases: l
         for name in sorted((before.keys() & now.keys()) - _FREE_FIELDS)
         if before[name] != now[name] and name.split(".")[0] not in free
     ]
+    causes = "; ".join([f"Its data is {record['data']}", *changes])
+    _check_vocabulary(folder, task, f"{causes}. {cure}")
+    if record["fingerprint"] != task.fingerprint:
+        raise InputError(f"{folder} was trained on other data ({record['data']}). {cure}")
+    if phases[: len(started)] != started:
+        raise InputError(
+            f"{folder} has run the phases {','.join(started)}, so config.phases must start "
+            f"with them. {cure}"
+        )
     if changes:
         raise InputError(f"{folder} has other settings: {'; '.join(changes)}. {cure}")
 
