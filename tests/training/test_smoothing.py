@@ -136,12 +136,16 @@ def test_the_closed_form_equals_the_public_loss():
 def test_lazy_tok_seq_averages_to_its_closed_form(top_k):
     fields = {"p__token__top_k": top_k, "p__sequence__alpha": 1.0}
     closed = Setting("tok-seq-closed-hamming-batch", **fields)
-    lazy = Setting("tok-seq-lazy-hamming-batch", p__sequence__samples=400, **fields)
-    (exact, closed_report), (sampled, lazy_report) = on_devices(
-        lambda: (closed.loss(), lazy.loss())
+    lazy = Setting("tok-seq-lazy-hamming-batch", p__sequence__samples=20, **fields)
+    draws = jax.random.split(jax.random.key(1), (1000, len(KEYS)))
+    (exact, closed_report), (sampled, lazy_reports) = on_devices(
+        lambda: (closed.loss(), jax.lax.map(lambda keys: lazy.loss(keys=keys), draws))
     )()
-    assert float(sampled) == pytest.approx(float(exact), rel=1e-3)
-    shares = [np.divide(*report.metrics["replaced"]) for report in (closed_report, lazy_report)]
+    standard_error = float(sampled.std()) / len(draws) ** 0.5
+    assert standard_error < 1e-3 * exact
+    assert float(sampled.mean()) == pytest.approx(float(exact), abs=3 * standard_error)
+    tallies = closed_report.metrics["replaced"], lazy_reports.metrics["replaced"].sum(0)
+    shares = [np.divide(*pair) for pair in tallies]
     assert shares[0] == pytest.approx(shares[1], abs=0.015)
 
 
