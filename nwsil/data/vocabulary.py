@@ -6,6 +6,7 @@ import functools
 import itertools
 import json
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +51,10 @@ class Vocabulary:
         """The words before the first end mark, without padding."""
         sentence = itertools.takewhile(lambda token: token != marks.END, map(int, ids))
         return [self.words[token] for token in sentence if token != marks.PAD]
+
+    def own_ids(self, ids: np.ndarray) -> Any:  # Like `Ragged.padded`'s arrays.
+        """An extended vocabulary's ids, with all further words as the unknown one."""
+        return np.where(ids < len(self), ids, marks.UNKNOWN)
 
     def own_counts(self, counts: np.ndarray) -> np.ndarray:
         """Counts of an extended vocabulary's ids, with all further words as the unknown one.

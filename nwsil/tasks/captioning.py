@@ -135,12 +135,11 @@ class Captioning:
             images = self._image_of[chosen]
             rows, present = self._images.padded(images, shape[0])
             tokens, mask = self._captions.padded(chosen, self._settings.max_length)
-            tokens[tokens >= len(self.vocabulary)] = marks.UNKNOWN
             return Batch(
                 slot[images],
                 self.inputs("train", images),
                 Sequences(*self._captions.padded(rows, shape[1], present)),
-                Sequences(tokens, mask),
+                Sequences(self.vocabulary.own_ids(tokens), mask),
             )
 
         return Stream(int(eligible.sum()), batch)

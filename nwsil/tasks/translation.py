@@ -89,13 +89,11 @@ class Translation:
             rows, limit = buckets.batch(step)
             source, source_mask = sources.padded(rows, source_length)
             tokens, mask = targets.padded(rows, target_length)
-            known = tokens.copy()
-            known[tokens >= len(self.vocabulary)] = marks.UNKNOWN
             return Batch(
                 rows,
                 Source(source_mask, source),
                 Sequences(tokens[:, None], mask[:, None]),
-                Sequences(known, mask),
+                Sequences(self.vocabulary.own_ids(tokens), mask),
                 np.full(len(rows), buckets.limits.index(limit), np.int32),
             )
 

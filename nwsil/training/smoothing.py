@@ -1,5 +1,6 @@
 """Loss smoothing: token-level, sequence-level and both (Elbayad et al., 2018)."""
 
+from functools import cache
 from typing import NamedTuple
 
 import jax
@@ -48,6 +49,7 @@ class Smoothing(Objective):
                 f"Set token.top_k of the {phase.loss} phase to {NEAR_WORDS}, for the sparse form."
             )
 
+        @cache  # The target and the proposal often want the same table.
         def table(top_k: int) -> TokenTable:
             vectors, counts = jnp.asarray(task.word_vectors()), jnp.asarray(task.word_counts())
             return token_table(
