@@ -19,6 +19,7 @@ _MODULES = {
     "sampling.policy": ["Policy", "Decoded"],
     "sampling.rollout": ["sample", "greedy_decode"],
     "sampling.beam": ["beam_search"],
+    "sampling.soft_argmax": ["soft_argmax_decode"],
     "sampling.ensemble": ["ensemble"],
     "sampling.hamming": ["sample_hamming", "hamming_log_partition"],
     "sampling.edit": ["sample_edit"],
@@ -30,7 +31,9 @@ _MODULES = {
     "objectives.policy_gradient": ["advantages"],
     "objectives.self_imitation": ["direct_imitation_weights", "indirect_imitation_bonus"],
     "replay.per_input": ["ReplayBuffer"],
+    "replay.pool": ["ReplayPool"],
     "replay.schedule": ["ImitationSchedule"],
+    "evaluation.set_bleu": ["set_bleu", "self_bleu"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -52,6 +52,11 @@ def take_rows(tree: PyTree, rows: Any) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[rows], tree)
 
 
+def first_columns(tree: PyTree, count: int) -> PyTree:
+    """The first `count` along the second axis of every leaf."""
+    return take_rows(tree, (slice(None), slice(count)))
+
+
 def join(*groups: Sequences) -> Sequences:
     """Concatenates `[..., count, length]` groups along `count`."""
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves, axis=-2), *groups)
@@ -74,3 +79,11 @@ def first_copies(sequences: Sequences) -> Array:
     """For each of `[count, length]` sequences, the index of the first that equals it."""
     tokens = jnp.where(sequences.mask, sequences.tokens, -1)
     return (tokens[:, None] == tokens[None]).all(-1).argmax(-1)
+
+
+def fold_seeds(seeds: Array, data: Array | int) -> Array:
+    """New 32-bit seeds that depend on `data`, by MurmurHash3's finaliser."""
+    mixed = seeds + (jnp.asarray(data, jnp.uint32) + 1) * jnp.uint32(0x9E3779B9)
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        mixed = (mixed ^ (mixed >> shift)) * jnp.uint32(factor)
+    return mixed ^ (mixed >> 16)

@@ -16,7 +16,11 @@ from ml_collections import ConfigDict
 from nwsil.errors import InputError
 from nwsil.schema import build, flatten, unknown_field
 from nwsil.tasks.captioning import Captioning, CaptioningSettings
+from nwsil.tasks.free_text import FreeText, TextSettings
+from nwsil.tasks.style import StyleSettings, StyleTransfer
+from nwsil.tasks.synthetic import Synthetic, SyntheticSettings
 from nwsil.tasks.translation import Translation, TranslationSettings
+from nwsil.tasks.video import VideoCaptioning, VideoSettings
 from nwsil.training.phases import phase_settings
 from nwsil.training.settings import PhaseSettings, RunSettings
 from nwsil.training.task import Task
@@ -24,6 +28,10 @@ from nwsil.training.task import Task
 _TASKS: dict[str, tuple[type[RunSettings], Callable[..., Task]]] = {
     "captioning": (CaptioningSettings, Captioning),
     "translation": (TranslationSettings, Translation),
+    "video": (VideoSettings, VideoCaptioning),
+    "text": (TextSettings, FreeText),
+    "synthetic": (SyntheticSettings, Synthetic),
+    "style": (StyleSettings, StyleTransfer),
 }
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 
@@ -46,11 +54,13 @@ def default_config(task: str, **objectives: str) -> ConfigDict:
     >>> config.phases, config.wsil.imitation.buffer_size
     ('mle,wsil', 5)
     """
-    values = dataclasses.asdict(_settings_of(task)()) | {"phases": ",".join(objectives)}
+    settings = _settings_of(task)
+    values = dataclasses.asdict(settings()) | {"phases": ",".join(objectives)}
     for name, objective in objectives.items():
         if name in values:
             raise InputError(f"A phase cannot be named {name}: config.{name} is taken.")
-        values[name] = dataclasses.asdict(phase_settings(name, {"objective": objective}))
+        phase = phase_settings(name, {"objective": objective}, settings.objectives)
+        values[name] = dataclasses.asdict(phase)
     return ConfigDict(values)
 
 
@@ -89,19 +99,25 @@ def split_name(name: str) -> tuple[str, str]:
 
 def check_config(config: ConfigDict) -> Experiment:
     values = config.to_dict()
+    settings = _settings_of(values.get("task"))
     sections = {
-        name: phase_settings(name, values.pop(name))
+        name: phase_settings(name, values.pop(name), settings.objectives)
         for name, section in list(values.items())
         if isinstance(section, dict) and "objective" in section
     }
-    run = build(_settings_of(values.get("task")), values)
+    run = build(settings, values)
     names = [name.strip() for name in run.phases.split(",")]
     if len(set(names)) < len(names) or not set(names) <= sections.keys():
         raise InputError(
             f"config.phases is {run.phases!r}. List, each once and with commas between, "
             f"some of: {', '.join(sections)}."
         )
-    return Experiment(run, {name: sections[name] for name in names})
+    phases = {name: sections[name] for name in names if run.label(sections[name])}
+    if not phases:
+        raise InputError(
+            f"config.method leaves out all of config.phases, {run.phases}. Change one."
+        )
+    return Experiment(run, phases)
 
 
 def _settings_of(task: Any) -> type[RunSettings]:

@@ -1,13 +1,12 @@
 """Trains and evaluates: python -m nwsil.main --config=configs/coco_wsil.py"""
 
 import argparse
-import contextlib
-import logging
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from nwsil.errors import DivergedError, InputError
+from nwsil.commands.terminal import exit_status, show
+from nwsil.errors import InputError
 
 _FIELD = "--config."
 
@@ -26,16 +25,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--print-config", action="store_true", help="show every field and exit")
     options, rest = parser.parse_known_args(arguments)
     try:
-        with _messages_shown():
-            _train(options, _overrides(rest))
-    except InputError as error:
-        return _fail(error, 2)
-    except (DivergedError, OSError) as error:
-        return _fail(error, 1)
+        return exit_status(lambda: _train(options, _overrides(rest)))
     except KeyboardInterrupt:
         print("\nStopped. The same command resumes from the last checkpoint.", file=sys.stderr)
         return 130
-    return 0
 
 
 def _train(options: argparse.Namespace, overrides: dict[str, str]) -> None:
@@ -56,7 +49,7 @@ def _train(options: argparse.Namespace, overrides: dict[str, str]) -> None:
     name = "-".join(filter(None, [Path(path).stem, variant]))
     folder = Path(options.workdir or Path("runs", name)).expanduser()
     task = experiment.load_task(trained_run(folder, experiment.run.init_from))
-    _show(summary(*run_phases(task, *experiment, folder)))
+    show(summary(*run_phases(task, *experiment, folder)))
 
 
 def _overrides(arguments: Sequence[str]) -> dict[str, str]:
@@ -69,31 +62,6 @@ def _overrides(arguments: Sequence[str]) -> dict[str, str]:
             raise InputError(f"{name} has no value. Write {name}=VALUE.")
         overrides[name.removeprefix(_FIELD)] = value
     return overrides
-
-
-@contextlib.contextmanager
-def _messages_shown() -> Iterator[None]:
-    logger = logging.getLogger("nwsil")
-    handlers, propagate, level = logger.handlers, logger.propagate, logger.level
-    logger.handlers, logger.propagate = [logging.StreamHandler()], False
-    logger.setLevel(logging.INFO)
-    logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax warns about its own defaults.
-    try:
-        yield
-    finally:
-        logger.handlers, logger.propagate = handlers, propagate
-        logger.setLevel(level)
-
-
-def _show(text: str) -> None:
-    """Prints even where the terminal's encoding lacks some of the letters."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
-
-
-def _fail(error: Exception, status: int) -> int:
-    print(f"error: {error}", file=sys.stderr)
-    return status
 
 
 if __name__ == "__main__":

@@ -5,8 +5,9 @@ from pathlib import Path
 import jax
 import pytest
 
+from nwsil.commands.terminal import show
 from nwsil.config import check_config, default_config, load_config
-from nwsil.main import _show, main
+from nwsil.main import main
 from nwsil.schema import flatten
 from nwsil.training.smoothing_settings import Loss
 
@@ -62,7 +63,17 @@ def test_one_override_picks_any_published_row(name):
         ("coco_tokseq.py", "smooth.loss=seq", "config.smooth.loss is 'seq'"),
         ("coco_tokseq.py", "smooth.loss=seq-closed-cider-all", "Only Hamming"),
         ("coco_tokseq.py", "smooth.sequence.samples=1", "One sample always weighs 1"),
-        ("multi30k_tokseq.py", "smooth.min_references=2", "A sentence has one translation"),
+        ("multi30k_tokseq.py", "smooth.min_references=2", "A sentence has one reference"),
+        ("coco_text_wsil.py", "method=gan", "Choose one of: mle, seqgan"),
+        ("coco_text_wsil.py", "method=mle phases=adversarial", "leaves out all of config.phases"),
+        ("coco_text_wsil.py", "temperatures=1,hot", "config.temperatures is '1,hot'"),
+        ("coco_text_wsil.py", "transport.masses=idf", "the generator's own embedding"),
+        ("coco_text_wsil.py", "data.file=nothing.txt", "nothing.txt does not exist"),
+        ("news_wsil.py", "adversarial.imitation.pool_size=3", "Raise imitation.pool_size"),
+        ("yelp_wsil.py", "data.styles=0", "Name the suffixes of two styles"),
+        ("yelp_wsil.py", "wsil.objective=smoothed", "Choose one of: autoencoder, scst"),
+        ("yelp_wsil.py", "wsil.imitation.pool_size=1e9", "Lower imitation.pool_size"),
+        ("msrvtt_wsil.py", "data.features=nothing", "nothing do not exist"),
     ],
 )
 def test_bad_input_gets_one_message_before_anything_compiles(
@@ -77,14 +88,16 @@ def test_bad_input_gets_one_message_before_anything_compiles(
     assert status == 2
     assert message in errors.splitlines()[-1]
     assert errors.count("error: ") == 1
-    assert not re.search(r"Compiling.*(_steps|_decode|random_parameters)", caplog.text + errors)
+    assert not re.search(r"Compiling.*(_steps|_run|random_parameters)", caplog.text + errors)
     assert not (tmp_path / "run").exists()
 
 
 def test_the_manual_names_every_field():
     manual = (ROOT / "docs" / "configuration.md").read_text()
-    for task in ("captioning", "translation"):
-        config = default_config(task, a="mle", b="smoothed", c="wsil-d")
+    phases = dict.fromkeys(("captioning", "translation", "video"), ("mle", "smoothed", "wsil-d"))
+    phases |= dict.fromkeys(("text", "synthetic"), ("mle", "adversarial"))
+    for task, objectives in (phases | {"style": ("autoencoder", "wsil-d")}).items():
+        config = default_config(task, **dict(zip("abc", objectives, strict=False)))
         fields = {re.sub(r"^[abc]\.", "", name) for name in flatten(config.to_dict())}
         assert [name for name in fields if f"`{name}`" not in manual] == []
 
@@ -92,7 +105,7 @@ def test_the_manual_names_every_field():
 def test_letters_that_the_terminal_lacks_are_escaped(monkeypatch):
     terminal = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
     monkeypatch.setattr("sys.stdout", terminal)
-    _show("Tür")
+    show("Tür")
     assert terminal.buffer.getvalue().strip() == rb"T\xfcr"
 
 

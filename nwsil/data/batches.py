@@ -1,5 +1,6 @@
 """Storing sentences compactly, and choosing which examples each step sees."""
 
+import hashlib
 import itertools
 from collections.abc import Sequence
 from functools import lru_cache
@@ -15,7 +16,7 @@ class Ragged(NamedTuple):
     offsets: np.ndarray
 
     @classmethod
-    def of(cls, lists: Sequence[Sequence[int]]) -> "Ragged":
+    def of(cls, lists: Sequence[Sequence[int]] | np.ndarray) -> "Ragged":
         values = np.fromiter(itertools.chain.from_iterable(lists), np.int32)
         return cls(values, np.cumsum([0, *map(len, lists)]))
 
@@ -27,6 +28,10 @@ class Ragged(NamedTuple):
     @property
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
+
+    def digest(self, *more: np.ndarray) -> str:
+        arrays = (self.values, self.offsets, *more)
+        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
     def padded(
         self, rows: np.ndarray, length: int, present: np.ndarray | bool = True

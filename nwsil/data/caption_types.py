@@ -8,6 +8,8 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nwsil.errors import InputError
 
 SPLITS = ("train", "val", "test")
@@ -47,16 +49,26 @@ class CaptionData:
     is_demo: bool
     notice: str  # a sentence to print beside any score, or ""
 
+    @property
+    def ids(self) -> list[str]:
+        """Of all splits, one after the other."""
+        return [name for split in self.splits.values() for name in split.ids]
+
+    def by_split(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Cuts an array with a row for each of `ids`."""
+        ends = np.cumsum([len(split) for split in self.splits.values()])
+        return dict(zip(self.splits, np.split(rows, ends[:-1]), strict=True))
+
 
 def checked_splits(
-    images: Mapping[str, Sequence[CaptionedImage]], source: str
+    images: Mapping[str, Sequence[CaptionedImage]], source: str, noun: str = "image"
 ) -> dict[str, CaptionSplit]:
     """Turns a reader's images into splits; refuses empty splits and images that occur twice."""
     seen: dict[str, tuple[str, str]] = {}
     for split in SPLITS:
         if not images[split]:
             raise InputError(
-                f"{source} has no images in its {split} split. "
+                f"{source} has no {noun}s in its {split} split. "
                 "Give each of train, val and test at least one."
             )
         for image in images[split]:
@@ -64,12 +76,12 @@ def checked_splits(
                 other_split, other_source = seen[image.id]
                 problem = (
                     f"occurs twice in {split} (first in {other_source}). "
-                    "List each image once, with all its captions."
+                    f"List each {noun} once, with all its captions."
                     if other_split == split
                     else f"is in both {other_split} ({other_source}) and {split}. "
-                    "Keep it in one split, or scores would count images seen before."
+                    f"Keep it in one split, or scores would count {noun}s seen before."
                 )
-                raise InputError(f"{image.source}: image {image.id} {problem}")
+                raise InputError(f"{image.source}: {noun} {image.id} {problem}")
             seen[image.id] = split, image.source
     has_objects = any(image.objects for image in images["train"])
     return {split: _split(images[split], has_objects) for split in SPLITS}
@@ -99,20 +111,20 @@ def parse_label(value: Any, where: str) -> str:
     return sys.intern(unicodedata.normalize("NFC", label.strip()))
 
 
-def parse_captions(values: Any, image_id: str, where: str) -> list[str]:
+def parse_captions(values: Any, image_id: str, where: str, noun: str = "image") -> list[str]:
     """An image's captions, less those without a word. One caption may come without a list."""
     values = values if isinstance(values, list) else [values]
     for value in values:
         if value is not None and not isinstance(value, str):
             raise InputError(
-                f"{where}: a caption of image {image_id} is {reprlib.repr(value)}. "
+                f"{where}: a caption of {noun} {image_id} is {reprlib.repr(value)}. "
                 "Write each caption as one string."
             )
     captions = [value for value in values if value and _WORD_CHARACTER.search(value)]
     if not captions:
         raise InputError(
-            f"{where}: image {image_id} has no captions, or only blank ones. "
-            "Add a caption or remove the image."
+            f"{where}: {noun} {image_id} has no captions, or only blank ones. "
+            f"Add a caption or remove the {noun}."
         )
     return captions
 

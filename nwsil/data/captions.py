@@ -10,7 +10,8 @@ from nwsil.data.caption_lines import has_caption_lines, read_caption_lines
 from nwsil.data.caption_types import CaptionData, CaptionSplit, LabelledBox, training_labels
 from nwsil.data.demo import demo_captions
 from nwsil.data.download import DownloadError, download_coco
-from nwsil.data.files import cache_dir, expand_home
+from nwsil.data.files import cache_dir
+from nwsil.data.location import data_folder, name_of
 from nwsil.errors import InputError
 
 __all__ = ["CaptionData", "CaptionSplit", "LabelledBox", "load_caption_data"]
@@ -26,21 +27,9 @@ def load_caption_data(directory: str = "") -> CaptionData:
 
     Data that the user named is never replaced by other data: if it is missing, that is an error.
     """
-    if directory == "demo" and not os.path.isdir(directory):
-        return demo_captions()
-    if directory:
-        return _read_named(expand_home(directory), "Correct data.dir, or set it to demo.")
-    if root := os.environ.get("NWSIL_DATA"):
-        cure = "NWSIL_DATA must name the folder that holds coco/. Correct it or unset it."
-        return _read_named(expand_home(root) / "coco", cure)
-    return _read_cache()
-
-
-def _read_named(folder: Path, cure: str) -> CaptionData:
-    if not os.path.isdir(folder):
-        problem = "is a file, not a folder" if os.path.exists(folder) else "does not exist"
-        raise InputError(f"The data folder {folder} {problem}. {cure}")
-    return _read(folder, Path(os.path.abspath(folder)).name)
+    if folder := data_folder(directory, "coco"):
+        return _read(folder, name_of(folder))
+    return demo_captions() if directory else _read_cache()
 
 
 def _read_cache() -> CaptionData:

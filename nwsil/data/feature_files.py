@@ -1,4 +1,4 @@
-"""Users' image features in NumPy's formats. Nothing here ever unpickles."""
+"""Users' features of images or videos, in NumPy's formats. Nothing here ever unpickles."""
 
 import contextlib
 import os
@@ -21,6 +21,7 @@ from nwsil.errors import InputError
 _Arrays = Iterator[tuple[np.ndarray, Path]]
 _COCO_NAME = re.compile(r"(?:COCO_[a-z]+\d{4}_)?0*(\d+)")
 _IMAGE_SUFFIX = re.compile(r"\.(?:jpe?g|png)$", re.IGNORECASE)
+_PARTS = {"image": "regions", "video": "frames"}
 _DAMAGE = (
     ValueError,
     TypeError,
@@ -44,76 +45,91 @@ def read_features(path: Path, ids: Sequence[str]) -> np.ndarray:
     return features
 
 
-def stream_regions(path: Path, ids: Sequence[str]) -> Iterator[np.ndarray]:
-    """Each image's float32 `[regions, dim]`, from a folder with a file per image or one file."""
+def stream_regions(path: Path, ids: Sequence[str], noun: str = "image") -> Iterator[np.ndarray]:
+    """Each input's float32 `[regions, dim]`, from a folder with a file for each or one file.
+
+    `noun` is "image", or "video" if the regions are frames.
+    """
     if not os.path.exists(path):
         raise InputError(f"The features {path} do not exist. Correct data.features.")
-    arrays, width = _from_folder(path, ids) if path.is_dir() else _from_file(path, ids), 0
+    arrays, width = (_from_folder if path.is_dir() else _from_file)(path, ids, noun), 0
     for image_id, (array, source) in zip(ids, arrays, strict=True):
-        where = f"{source}: the features of image {image_id}"
-        regions = _checked(array, where)
+        where = f"{source}: the features of {noun} {image_id}"
+        regions = _checked(array, where, _PARTS[noun])
         width = width or regions.shape[1]
         if regions.shape[1] != width:
             raise InputError(
-                f"{where} have width {regions.shape[1]}, but those of image {ids[0]} have "
+                f"{where} have width {regions.shape[1]}, but those of {noun} {ids[0]} have "
                 f"{width}. Extract all of them with one model."
             )
         yield regions
 
 
-def _from_folder(folder: Path, ids: Sequence[str]) -> _Arrays:
+def read_archive(path: Path, what: str) -> dict[str, np.ndarray]:
+    """Every array of an .npz file. `what` names its content in messages."""
+    with (
+        _reading(path, what),
+        path.open("rb") as stream,
+        NpzFile(stream, allow_pickle=False) as zipped,
+    ):
+        return {name: np.asarray(array) for name, array in zipped.items()}
+
+
+def _from_folder(folder: Path, ids: Sequence[str], noun: str) -> _Arrays:
     with _reading(folder):
         files = sorted(file for file in folder.iterdir() if file.suffix.lower() in (".npy", ".npz"))
-    positions = _locate(ids, [file.stem for file in files], folder)
+    positions = _locate(ids, [file.stem for file in files], folder, noun)
     for image_id, position in zip(ids, positions, strict=True):
         file = files[position]
-        with _reading(file, image_id), file.open("rb") as stream:
+        with _reading(file, f"the features of {noun} {image_id}"), file.open("rb") as stream:
             content = np.load(stream, allow_pickle=False)
             if isinstance(content, NpzFile):
                 if "feat" not in content and len(content) != 1:
                     raise InputError(
-                        f"{file} holds the arrays {content.files} for image {image_id}. "
+                        f"{file} holds the arrays {content.files} for {noun} {image_id}. "
                         'Name the one with its features "feat".'
                     )
                 content = content["feat" if "feat" in content else content.files[0]]
         yield content, file
 
 
-def _from_file(path: Path, ids: Sequence[str]) -> _Arrays:
+def _from_file(path: Path, ids: Sequence[str], noun: str) -> _Arrays:
     with _reading(path), path.open("rb") as stream:
         if stream.read(2) != b"PK":
             # Mapped, so that a table of regions need not fit in memory before it is pooled.
             table = np.load(path, mmap_mode="r", allow_pickle=False)
-            yield from _from_table(table, _sibling_ids(path), ids, path)
+            yield from _from_table(table, _sibling_ids(path), ids, path, noun)
             return
         with NpzFile(stream, allow_pickle=False) as archive:
             if "ids" in archive and "features" in archive:
                 names = [_as_id(one, path) for one in np.ravel(archive["ids"]).tolist()]
-                yield from _from_table(archive["features"], names, ids, path)
+                yield from _from_table(archive["features"], names, ids, path, noun)
                 return
             keys = archive.files
-            for image_id, position in zip(ids, _locate(ids, keys, path), strict=True):
-                with _reading(path, image_id):
+            for image_id, position in zip(ids, _locate(ids, keys, path, noun), strict=True):
+                with _reading(path, f"the features of {noun} {image_id}"):
                     array = archive[keys[position]]
                 yield array, path
 
 
-def _from_table(table: np.ndarray, names: list[str], ids: Sequence[str], path: Path) -> _Arrays:
+def _from_table(
+    table: np.ndarray, names: list[str], ids: Sequence[str], path: Path, noun: str
+) -> _Arrays:
     if np.ndim(table) < 2 or len(table) != len(names):
         raise InputError(
             f"{path} has features of shape {np.shape(table)} for {len(names)} ids. "
-            "Save one row per id, as [images, dim] or [images, regions, dim]."
+            f"Save one row per id, as [{noun}s, dim] or [{noun}s, {_PARTS[noun]}, dim]."
         )
-    return ((table[position], path) for position in _locate(ids, names, path))
+    return ((table[position], path) for position in _locate(ids, names, path, noun))
 
 
 def _sibling_ids(path: Path) -> list[str]:
     sibling = path.with_name(f"{path.stem}.ids.txt")
     if not sibling.exists():
-        raise InputError(f"{path} needs {sibling} beside it, with the image id of a row per line.")
+        raise InputError(f"{path} needs {sibling} beside it, with the id of a row per line.")
     names = [line.strip() for line in read_lines(sibling) if line.strip()]
     if not names:
-        raise InputError(f"{sibling} is empty. Write the image id of each row of {path} on a line.")
+        raise InputError(f"{sibling} is empty. Write the id of each row of {path} on a line.")
     return names
 
 
@@ -121,7 +137,7 @@ def _as_id(value: Any, path: Path) -> str:
     return parse_id(value.decode() if isinstance(value, bytes) else value, str(path))
 
 
-def _locate(ids: Sequence[str], names: Sequence[str], source: Path) -> list[int]:
+def _locate(ids: Sequence[str], names: Sequence[str], source: Path, noun: str) -> list[int]:
     """The position of each id among `names`: as it is, or else as COCO names its images."""
     exact, loose = _positions(names), _positions(map(_bare_id, names))
     matches = [exact.get(image_id) or loose.get(_bare_id(image_id), []) for image_id in ids]
@@ -130,16 +146,16 @@ def _locate(ids: Sequence[str], names: Sequence[str], source: Path) -> list[int]
         if not match:
             held = f"It has entries such as {names[0]!r}" if names else "It has no entries"
             raise InputError(
-                f"{source} has no features for image {image_id} ({matches.count([])} of "
-                f"{len(ids)} images lack them). {held}. Add them, named by image id, "
-                "or remove those images from the captions."
+                f"{source} has no features for {noun} {image_id} ({matches.count([])} of "
+                f"{len(ids)} {noun}s lack them). {held}. Add them, named by {noun} id, "
+                f"or remove those {noun}s from the captions."
             )
         if len(match) > 1:
-            raise InputError(f"{source} has {len(match)} entries for image {image_id}. Keep one.")
+            raise InputError(f"{source} has {len(match)} entries for {noun} {image_id}. Keep one.")
         if owners.setdefault(match[0], image_id) != image_id:
             raise InputError(
-                f"{source} has one entry, {names[match[0]]!r}, for both image {image_id} and "
-                f"image {owners[match[0]]}. Name each entry exactly as its image's id."
+                f"{source} has one entry, {names[match[0]]!r}, for both {noun} {image_id} and "
+                f"{noun} {owners[match[0]]}. Name each entry exactly as its {noun}'s id."
             )
     return [match[0] for match in matches]
 
@@ -157,16 +173,18 @@ def _bare_id(name: str) -> str:
     return match[1] if match else name
 
 
-def _checked(array: np.ndarray, where: str) -> np.ndarray:
+def _checked(array: np.ndarray, where: str, parts: str) -> np.ndarray:
     array = np.asarray(array)
     shape = array.shape
     if array.dtype.kind not in "biuf":
         raise InputError(f"{where} have the type {array.dtype}. Save them as real numbers.")
+    if array.ndim > 1 and not len(array):
+        raise InputError(f"{where} have no {parts}: their shape is {shape}. Extract them again.")
     if array.ndim > 1:  # also a column, [dim, 1], which would be pooled into one number
         array = np.atleast_1d(array.squeeze())
     # A grid is refused because its shape does not say whether channels come first or last.
     if array.ndim not in (1, 2) or array.size == 0:
-        raise InputError(f"{where} have the shape {shape}. Save them as [dim] or [regions, dim].")
+        raise InputError(f"{where} have the shape {shape}. Save them as [dim] or [{parts}, dim].")
     with np.errstate(over="ignore", invalid="ignore"):
         regions = np.atleast_2d(array).astype(np.float32)
     if not np.isfinite(regions).all():
@@ -175,8 +193,7 @@ def _checked(array: np.ndarray, where: str) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def _reading(path: Path, image_id: str | None = None) -> Iterator[None]:
-    what = f"the features of image {image_id}" if image_id else "the features"
+def _reading(path: Path, what: str = "the features") -> Iterator[None]:
     try:
         yield
     except InputError:

@@ -13,10 +13,7 @@ from nwsil.errors import InputError
 def image_features(data: CaptionData, path: str = "") -> dict[str, np.ndarray]:
     """float32 `[images, dim]` for each split: the features at `path`, or tags if it is empty."""
     if path:
-        ids = [image_id for split in data.splits.values() for image_id in split.ids]
-        ends = np.cumsum([len(split) for split in data.splits.values()])
-        parts = np.split(read_features(expand_home(path), ids), ends[:-1])
-        return dict(zip(data.splits, parts, strict=True))
+        return data.by_split(read_features(expand_home(path), data.ids))
     return {name: _tags(split_objects(data, name), data.labels) for name in data.splits}
 
 

@@ -2,13 +2,16 @@
 
 import codecs
 import contextlib
+import csv
 import gzip
 import io
 import json
+import logging
 import os
+import re
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +23,21 @@ ObjectHook = Callable[[dict[str, Any]], Any]
 _GZIP_MAGIC = b"\x1f\x8b"
 _OTHER_ARCHIVES = (b"PK\x03\x04", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 _HEAD_BYTES = 1 << 16
+_BAD_BYTE = re.compile("[\udc80-\udcff]")
 
 
-def read_lines(path: PathLike) -> Iterator[str]:
-    """Streams a file's lines without their endings. U+2028 and U+0085 do not end a line."""
+def read_lines(path: PathLike, *, repair: bool = False) -> Iterator[str]:
+    """Streams a file's lines without their endings. U+2028 and U+0085 do not end a line.
+
+    Bytes that are not UTF-8 are refused, or with `repair` replaced, with a warning.
+    """
     with _open_text(path) as stream:
         for number, line in enumerate(stream, 1):
+            if repair and _BAD_BYTE.search(line):
+                logging.getLogger("nwsil").warning(
+                    "%s, line %d: replaced bytes that are not UTF-8 text.", path, number
+                )
+                line = _BAD_BYTE.sub("\ufffd", line)
             _check_text(line, path, number)
             # Files joined with `cat` keep their byte order marks at the start of a line.
             yield line.rstrip("\r\n").removeprefix("\ufeff")
@@ -53,14 +65,44 @@ def read_numbered_json_lines(path: PathLike) -> Iterator[tuple[int, Any]]:
             yield number, _parse_json(line, path, number, None)
 
 
-def write_atomically(path: PathLike, text: str) -> None:
-    """Writes UTF-8 so that a reader, or a crash, sees the old file or the new, never a part."""
+def read_table(path: PathLike, columns: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    """Streams each row of a CSV file with its line number. The header must name `columns`.
+
+    The separator may be a comma, a semicolon or a tab, as spreadsheets choose by country.
+    """
+    lines = [f"{line}\n" for line in read_lines(path)]
+    header = next((line for line in lines if line.strip() and not line.startswith("sep=")), "")
+    if not header:
+        raise InputError(f"{path} is empty. Copy or write it again.")
+    skipped = lines.index(header)
+    reader = csv.reader(lines[skipped:], delimiter=max(",;\t", key=header.count), strict=True)
+    try:
+        names = [name.strip().lower() for name in next(reader)]
+        if wrong := [name for name in columns if names.count(name) != 1]:
+            raise InputError(
+                f"{path} needs one column named {wrong[0]}, and its header has "
+                f"{names.count(wrong[0])}. The columns read are: {', '.join(columns)}."
+            )
+        for cells in reader:
+            if not any(map(str.strip, cells)):
+                continue
+            if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
+                raise csv.Error(f"{len(cells)} cells, where the header has {len(names)}")
+            yield skipped + reader.line_num, dict(zip(names, map(str.strip, cells), strict=False))
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {skipped + reader.line_num}: not valid CSV ({error}). Check its quotes."
+        ) from None
+
+
+def write_atomically(path: PathLike, text: str | bytes) -> None:
+    """Writes so that a reader, or a crash, sees the old file or the new, never a part."""
     target = Path(path)
     partial = target.parent / f".{uuid.uuid4().hex}.partial"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as stream:
-            stream.write(text.encode("utf-8"))
+            stream.write(text.encode("utf-8") if isinstance(text, str) else text)
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(target)

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from nwsil.data.files import read_lines
+from nwsil.data.location import SPLIT_NAMES, find_file, listing, name_of
 from nwsil.errors import InputError
 
 Pair = tuple[str, str]
-SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "dev", "validation"), "test": ("test",)}
 _STAMPED_BYTES = 1 << 20
 
 
@@ -32,8 +32,7 @@ def read_parallel_folder(folder: Path, source: str, target: str) -> Corpus:
         raise InputError(
             f"Cannot read {error.filename}: {error.strerror}. Check the path and its permissions."
         ) from None
-    name = Path(os.path.abspath(folder)).name
-    return Corpus(name, lambda split: read_pairs(*paths[split]), stamp)
+    return Corpus(name_of(folder), lambda split: read_pairs(*paths[split]), stamp)
 
 
 def read_pairs(source: Path, target: Path) -> Iterator[Pair]:
@@ -70,22 +69,18 @@ def stamp_files(paths: Iterable[Path]) -> str:
 
 def _find_pair(folder: Path, split: str, source: str, target: str) -> tuple[Path, Path]:
     stems = SPLIT_NAMES[split]
-    found = [(_find(folder, stem, source), _find(folder, stem, target)) for stem in stems]
+    found = [
+        (find_file(folder, f"{stem}.{source}"), find_file(folder, f"{stem}.{target}"))
+        for stem in stems
+    ]
     for source_path, target_path in found:
         if source_path and target_path:
             return source_path, target_path
     stem, paths = max(zip(stems, found, strict=True), key=lambda entry: any(entry[1]))
     languages = (source, target)
     missing = [f"{stem}.{code}" for code, path in zip(languages, paths, strict=True) if not path]
-    present = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
-    listing = ", ".join(present[:12]) + (", ..." if len(present) > 12 else "")
     raise InputError(
-        f"{folder} has no {' and no '.join(missing)} (it holds {listing or 'nothing'}). Add what "
+        f"{folder} has no {' and no '.join(missing)} (it holds {listing(folder)}). Add what "
         "is missing, one sentence a line, plain or as .gz; or correct data.dir, data.source and "
         "data.target."
     )
-
-
-def _find(folder: Path, stem: str, language: str) -> Path | None:
-    paths = (folder / f"{stem}.{language}{suffix}" for suffix in ("", ".gz"))
-    return next((path for path in paths if path.exists()), None)

@@ -3,7 +3,7 @@
 import collections
 import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +35,14 @@ def image_regions(data: CaptionData, path: str, limit: int) -> dict[str, Regions
     """At most `limit` regions for each image of each split."""
     if not path:
         return {name: _boxes(split_objects(data, name), data.labels, limit) for name in data.splits}
-    ids = [image_id for split in data.splits.values() for image_id in split.ids]
-    everything, regions, first = _spooled(path, ids, limit), {}, 0
+    return spooled(
+        data, (regions[:limit] for regions in stream_regions(expand_home(path), data.ids))
+    )
+
+
+def spooled(data: CaptionData, arrays: Iterable[np.ndarray]) -> dict[str, Regions]:
+    """Each split's regions, from a float32 `[regions, dim]` array for each of `data.ids`."""
+    everything, regions, first = _mapped(arrays), {}, 0
     for name, split in data.splits.items():
         offsets = everything.images.offsets[first : first + len(split) + 1]
         regions[name] = everything._replace(images=Ragged(everything.images.values, offsets))
@@ -65,21 +71,21 @@ def _boxes(objects: Sequence[Sequence[LabelledBox]], labels: Sequence[str], limi
     return Regions(Ragged.ranges(counts), table[:, 0].astype(np.int32), features)
 
 
-def _spooled(path: str, ids: Sequence[str], limit: int) -> Regions:
+def _mapped(arrays: Iterable[np.ndarray]) -> Regions:
     """Checks every image now, into a mapped scratch file: COCO's bottom-up features take 36 GB."""
     counts, width = [], 0
     try:
         cache_dir().mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=cache_dir()) as scratch:
-            for regions in stream_regions(expand_home(path), ids):
-                scratch.write(regions[:limit].tobytes())
-                counts.append(min(len(regions), limit))
+            for regions in arrays:
+                scratch.write(regions.tobytes())
+                counts.append(len(regions))
                 width = regions.shape[1]
             scratch.flush()
             features = np.memmap(scratch, np.float32, "r", shape=(sum(counts), width))
     except OSError as error:
         raise InputError(
-            f"Cannot copy the region features to {cache_dir()}: {error.strerror}. "
+            f"Cannot copy the features to {cache_dir()}: {error.strerror}. "
             "Set NWSIL_CACHE to a writable folder with room for them."
         ) from None
     return Regions(Ragged.ranges(counts), None, np.asarray(features))

@@ -14,7 +14,8 @@ from nwsil.data.caption_types import (
     parse_captions,
     training_labels,
 )
-from nwsil.data.parallel_text import SPLIT_NAMES, Corpus, Pair, stamp_files
+from nwsil.data.location import SPLIT_NAMES
+from nwsil.data.parallel_text import Corpus, Pair, stamp_files
 from nwsil.data.tfds_builders import open_dataset
 from nwsil.errors import InputError
 

@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import json
 import logging
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -16,7 +15,8 @@ from nwsil.data.batches import Ragged
 from nwsil.data.cache_entries import cached, digest_of
 from nwsil.data.codec_training import SIDES, has_text, train_piece_codecs, train_word_codecs
 from nwsil.data.demo_translation import demo_corpus
-from nwsil.data.files import expand_home, read_json, write_atomically
+from nwsil.data.files import read_json, write_atomically
+from nwsil.data.location import data_folder, demo_notice, names_demo
 from nwsil.data.parallel_text import Corpus, read_parallel_folder
 from nwsil.data.text_codecs import Codec, load_codec
 from nwsil.data.tfds import read_tfds_translation
@@ -126,24 +126,14 @@ def load_translation_data(
 def _find_corpus(settings: TranslationDataSettings) -> Corpus:
     """Data that the user named is never replaced by other data."""
     languages = settings.source, settings.target
-    if settings.dir == "demo" and not os.path.isdir("demo"):
+    if names_demo(settings.dir):
         return demo_corpus(*languages)
     if settings.tfds:
         return read_tfds_translation(settings.tfds, settings.dir, *languages)
-    if settings.dir:
-        folder, cure = expand_home(settings.dir), "Correct data.dir, or set it to demo."
-    elif root := os.environ.get("NWSIL_DATA"):
-        folder = expand_home(root) / settings.name
-        cure = f"NWSIL_DATA must name the folder that holds {settings.name}/. Or set data.dir."
-    else:
-        demo = demo_corpus(*languages)
-        notice = f"{demo.notice} No data was named (data.dir, data.tfds or NWSIL_DATA)."
-        _LOG.warning(notice)
-        return dataclasses.replace(demo, notice=notice)
-    if not os.path.isdir(folder):
-        problem = "is a file, not a folder" if os.path.exists(folder) else "does not exist"
-        raise InputError(f"The data folder {folder} {problem}. {cure}")
-    return read_parallel_folder(folder, *languages)
+    if folder := data_folder(settings.dir, settings.name):
+        return read_parallel_folder(folder, *languages)
+    demo = demo_corpus(*languages)
+    return dataclasses.replace(demo, notice=demo_notice(demo.notice, settings.dir))
 
 
 def _read_held_out(

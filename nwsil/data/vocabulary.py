@@ -34,6 +34,17 @@ class Vocabulary:
         """Keeps words seen at least `min_count` times, by falling count, then alphabetically."""
         return cls(MARK_WORDS + _ranked_words(sentences, min_count))
 
+    @classmethod
+    def of_training_text(cls, sentences: Iterable[Sequence[str]], min_count: int) -> "Vocabulary":
+        """As `build`, but refuses to leave no word."""
+        vocabulary = cls.build(sentences, min_count)
+        if len(vocabulary) == marks.FIRST_WORD:
+            raise InputError(
+                f"No word occurs {min_count} times in the training text. "
+                "Lower config.data.min_count."
+            )
+        return vocabulary
+
     def extended(self, sentences: Iterable[Sequence[str]]) -> "Vocabulary":
         """The same ids, and an id of its own for every further word of `sentences`."""
         further = tuple(word for word in _ranked_words(sentences, 1) if word not in self._ids)

@@ -4,6 +4,7 @@ import flax.linen as nn
 from jax import Array
 
 from nwsil.arrays import PyTree
+from nwsil.models.text_cnn import TextCnn
 from nwsil.packing import Packing
 
 
@@ -12,9 +13,14 @@ class Generator(nn.Module, kw_only=True):
 
     A model stops at the input of its output layer, so that the likelihood can run that layer on
     live tokens only. `seeds` are 32-bit dropout seeds, or None for no dropout.
+
+    `critic` is a second network, a discriminator or a classifier. Its parameters are stored with
+    the generator's, and have an optimiser of their own. A model that has one must also accept
+    soft-argmax's `[rows, vocabulary]` mixtures in `step`.
     """
 
     vocabulary_size: int
+    critic: TextCnn | None = None
 
     def encode(self, inputs: PyTree, seeds: Array | None) -> PyTree:
         """What the decoder needs of each input, with inputs on the leading axis."""

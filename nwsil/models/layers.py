@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from nwsil.arrays import fold_seeds
+
 
 def lstm(gates: Array, memory: Array) -> tuple[Array, Array]:
     """The new `(output, memory)` of an LSTM from its `[rows, 4 * size]` gate inputs."""
@@ -12,12 +14,11 @@ def lstm(gates: Array, memory: Array) -> tuple[Array, Array]:
     return jax.nn.sigmoid(read) * jnp.tanh(memory), memory
 
 
-def fold_seeds(seeds: Array, data: Array | int) -> Array:
-    """New 32-bit seeds that depend on `data`, by MurmurHash3's finaliser."""
-    mixed = seeds + (jnp.asarray(data, jnp.uint32) + 1) * jnp.uint32(0x9E3779B9)
-    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
-        mixed = (mixed ^ (mixed >> shift)) * jnp.uint32(factor)
-    return mixed ^ (mixed >> 16)
+def embed(table: Array, tokens: Array) -> Array:
+    """The vectors of ids, or of soft-argmax's `[..., vocabulary]` mixtures of words."""
+    return (
+        tokens @ table if jnp.issubdtype(tokens.dtype, jnp.floating) else jnp.asarray(table)[tokens]
+    )
 
 
 def dropout(x: Array, rate: float, seeds: Array | None, site: int) -> Array:

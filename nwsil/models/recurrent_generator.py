@@ -5,7 +5,7 @@ from jax import Array
 
 from nwsil.arrays import PyTree, take_rows
 from nwsil.models.generator import Generator
-from nwsil.models.layers import dropout
+from nwsil.models.layers import dropout, embed
 from nwsil.models.recurrence import Project, apply_cell, recur
 from nwsil.packing import Packing
 
@@ -42,7 +42,8 @@ class RecurrentGenerator(Generator, kw_only=True):
 
     def step(self, state: PyTree, tokens: Array) -> tuple[PyTree, Array]:
         context, carry = state
-        carry, output = apply_cell(self.cell, self.kernels, context, carry, self.words(tokens))
+        words = embed(self.words.embedding, tokens)
+        carry, output = apply_cell(self.cell, self.kernels, context, carry, words)
         return (context, carry), output
 
     def force(self, encoded: PyTree, tokens: Array, packing: Packing, seeds: Array | None) -> Array:

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 from jax import Array
 
-from nwsil.models.layers import fold_seeds
+from nwsil.arrays import fold_seeds
 from nwsil.models.linear import Linear
 from nwsil.packing import Packing
 

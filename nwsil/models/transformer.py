@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import PyTree
+from nwsil.arrays import PyTree, fold_seeds
 from nwsil.models.generator import Generator
-from nwsil.models.layers import dropout, fold_seeds
+from nwsil.models.layers import dropout
 from nwsil.models.linear import Linear
 from nwsil.models.source import Source, SourceEmbedding
 from nwsil.packing import Packing

@@ -12,6 +12,7 @@ from nwsil.packing import Chunk, fold_chunks
 from nwsil.sampling.policy import Policy
 
 _CHUNK_SIZES = (256, 64)
+_NARROW = 100  # Below this width the softmax outweighs the products, and gains by staying in cache.
 
 
 def sequence_log_prob(
@@ -89,7 +90,9 @@ def _loss_and_gradients(
         return loss, (chunk.write(d_hidden, d_logits @ output.kernel), d_output)
 
     zeros = jnp.float32(0), jax.tree.map(jnp.zeros_like, (hidden, output))
-    return fold_chunks(visit, zeros, count, len(hidden), _CHUNK_SIZES)
+    large, small = _CHUNK_SIZES
+    sizes = small if hidden.shape[1] < _NARROW else large, small
+    return fold_chunks(visit, zeros, count, len(hidden), sizes)
 
 
 def _scale_gradients(gradients: tuple[Array, OutputLayer], d_loss: Array) -> tuple:

@@ -43,12 +43,19 @@ def bleu_reward(
         raise ValueError(f"`order` must be from 1 to {ORDERS}, not {order}.")
     counts = ngram_counts(tokens, mask, tokens, mask)
     allowed = jax.vmap(ngram_counts, (None, None, 0, 0))(tokens, mask, references, references_mask)
-    correct = divide(jnp.minimum(counts, allowed.max(0)), counts).sum(1)
+    lengths = references_mask.sum(1)
+    return clipped_bleu(counts, allowed.max(0), mask.sum(), lengths, order=order, smooth=smooth)
+
+
+def clipped_bleu(
+    counts: Array, allowed: Array, length: Array, lengths: Array, *, order: int = 4, smooth: bool
+) -> Array:
+    """BLEU from a sentence's `ngram_counts` in itself, and their most in any one reference."""
+    correct = divide(jnp.minimum(counts, allowed), counts).sum(1)
     added = smooth * (jnp.arange(ORDERS) > 0)
     # The two small constants are pycocoevalcap's.
     precision = (correct + added + 1e-15) / ((counts > 0).sum(1) + added + 1e-9)
 
-    length, lengths = mask.sum(), references_mask.sum(1)
     distance = 2 * jnp.abs(lengths - length) + (lengths > length)  # Ties go to the shorter.
     closest = lengths[jnp.argmin(jnp.where(lengths > 0, distance, distance.max() + 1))]
     brevity = jnp.minimum(1 - divide(closest, length), 0)

@@ -4,6 +4,7 @@ Nothing is hashed. N-grams are compared token by token, and looked up in a trie 
 as sorted arrays, so the device needs no 64-bit keys.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -58,57 +59,79 @@ def ngram_table(
         raise ValueError("`mask` is false everywhere: there is no text to count.")
     names = np.arange(len(ids)) if documents is None else np.asarray(documents)
     distinct, document = np.unique(names, return_inverse=True)
-    total, size = len(distinct), int(ids[real].max()) + 1
-    position = np.nonzero(real)
-    words, owner = ids[real].astype(np.int64), document[position[0]]
+    total = len(distinct)
+
+    def frequencies(gram: np.ndarray, row: np.ndarray, count: int) -> np.ndarray:
+        return np.bincount(np.unique(gram * total + document[row]) // total, minlength=count)
+
+    # An n-gram seen once weighs the same as one never seen.
+    size, counts, last_word, children = count_ngrams(ids, real, frequencies, least=2)
+    idf = np.log(total / np.maximum(counts, 1))
+    return NgramTable(
+        jnp.asarray(idf[:size], jnp.float32),
+        jnp.asarray(idf, jnp.float32),
+        jnp.asarray(last_word, jnp.int32),
+        jnp.asarray(children, jnp.int32),
+    )
+
+
+def count_ngrams(
+    ids: np.ndarray, real: np.ndarray, measure: Callable[..., np.ndarray], *, least: int
+) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+    """The trie of all words, and of the longer n-grams whose measure is at least `least`.
+
+    `measure(gram, row, count)` gives a number for each of `count` n-grams, from the n-gram and
+    the leading index of every occurrence.
+
+    Returns:
+      The number of words, and each node's measure, last word and children.
+    """
+    position, size = np.nonzero(real), int(ids[real].max()) + 1
+    words, row = ids[real].astype(np.int64), position[0]
     room = real.sum(-1)[position[:-1]] - position[-1]
-
-    def frequencies(gram: np.ndarray, start: np.ndarray, count: int) -> np.ndarray:
-        return np.bincount(np.unique(gram * total + owner[start]) // total, minlength=count)
-
     start, node = np.arange(len(words)), words
-    counts, parents, last_words = [frequencies(node, start, size)], [], [np.arange(size)]
+    counts, parents, last_words = [measure(node, row, size)], [], [np.arange(size)]
     for order in range(1, ORDERS):
         start, node = start[room[start] > order], node[room[start] > order]
         keys, gram = np.unique(node * size + words[start + order], return_inverse=True)
-        count = frequencies(gram, start, len(keys))
-        kept = count > 1  # An n-gram seen once weighs the same as one never seen.
+        count = measure(gram, row[start], len(keys))
+        kept = count >= least
         number = sum(map(len, counts)) + np.cumsum(kept) - 1
         start, node = start[kept[gram]], number[gram][kept[gram]]
         counts.append(count[kept])
         parents.append(keys[kept] // size)
         last_words.append(keys[kept] % size)
 
-    idf = np.log(total / np.maximum(np.concatenate([*counts, [0]]), 1))
-    children = size + np.searchsorted(np.concatenate(parents), np.arange(len(idf) + 1))
-    return NgramTable(
-        jnp.asarray(idf[:size], jnp.float32),
-        jnp.asarray(idf, jnp.float32),
-        jnp.asarray(np.concatenate([*last_words, [-1]]), jnp.int32),
-        jnp.asarray(children, jnp.int32),
-    )
+    values = np.concatenate([*counts, [0]])
+    children = size + np.searchsorted(np.concatenate(parents), np.arange(len(values) + 1))
+    return size, values, np.concatenate([*last_words, [-1]]), children
 
 
 def ngram_idf(table: NgramTable, tokens: Array) -> Array:
     """`[4, length]`: the IDF of the n-gram that starts at each position."""
-    size, unseen = table.word_idf.size, table.idf.size - 1
+    return table.idf[ngram_nodes(tokens, table.word_idf.size, table.last_word, table.children)]
+
+
+def ngram_nodes(tokens: Array, size: int, last_word: Array, children: Array) -> Array:
+    """`[4, length]`: the node of the n-gram at each position, in a trie over `size` words."""
+    unseen = last_word.size - 1
 
     def extend(node: Array, word: Array) -> tuple[Array, Array]:
-        end = table.children[node + 1]
+        end = children[node + 1]
 
         def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
             low, high = bounds
             middle = (low + high) // 2
-            above = (middle < high) & (table.last_word[middle] < word)
+            above = (middle < high) & (last_word[middle] < word)
             return jnp.where(above, middle + 1, low), jnp.where(above, high, middle)
 
-        found, _ = jax.lax.fori_loop(0, size.bit_length(), halve, (table.children[node], end))
-        node = jnp.where((found < end) & (table.last_word[found] == word), found, unseen)
+        found, _ = jax.lax.fori_loop(0, size.bit_length(), halve, (children[node], end))
+        node = jnp.where((found < end) & (last_word[found] == word), found, unseen)
         return node, node
 
     words = jnp.where((tokens >= 0) & (tokens < size), tokens, unseen).astype(jnp.int32)
     _, longer = jax.lax.scan(extend, words, _shifted(tokens, -1)[1:])
-    return table.idf[jnp.concatenate([words[None], longer])]
+    return jnp.concatenate([words[None], longer])
 
 
 def ngram_counts(tokens: Array, mask: Array, other: Array, other_mask: Array) -> Array:

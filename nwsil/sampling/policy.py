@@ -72,6 +72,15 @@ class Decoded(NamedTuple):
         return Sequences(self.tokens, self.mask)
 
 
+def row_keys(key: Array, rows: int) -> Array:
+    """`[rows]` keys, from that many or from one."""
+    if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        key = jax.random.wrap_key_data(key)
+    if key.shape not in ((), (rows,)):
+        raise ValueError(f"`key` must be one key or {rows}, one for each row.")
+    return key if key.shape else jax.random.split(key, rows)
+
+
 def count_rows(state: PyTree) -> int:
     """The size of the leading axis that all leaves of a decoder state share."""
     sizes = {jnp.shape(leaf)[:1] for leaf in jax.tree.leaves(state)}

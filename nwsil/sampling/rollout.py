@@ -11,7 +11,7 @@ from nwsil import marks
 from nwsil.arrays import PyTree, take_rows, true_first
 from nwsil.packing import shrinking_widths
 from nwsil.sampling.draw import draw_token, truncate
-from nwsil.sampling.policy import Decoded, Policy, Step, count_rows
+from nwsil.sampling.policy import Decoded, Policy, Step, count_rows, row_keys
 
 
 class _Rows(NamedTuple):
@@ -34,8 +34,9 @@ def sample(
     top_k: int = 0,
     top_p: float = 1.0,
     greedy: Array | bool = False,
-    start: int = marks.START,
+    start: Array | int = marks.START,
     end: int | None = marks.END,
+    budget: Array | None = None,
 ) -> Decoded:
     """Samples one sentence for each row of `state`.
 
@@ -50,17 +51,14 @@ def sample(
         likelihood does not share it, so do not train on truncated samples.
       greedy: `[rows]`, true where a row takes the likeliest token, so that a baseline can
         share the samples' batch.
-      start: the first input token.
+      start: the first input token, or `[rows]` of them.
       end: the token that ends a sentence, or None if all have `max_length` tokens.
+      budget: `[rows]`, the most tokens of each row, where that is below `max_length`.
     """
     if max_length < 1 or top_k < 0 or not 0 < top_p <= 1:
         raise ValueError("Sampling needs max_length >= 1, top_k >= 0 and 0 < top_p <= 1.")
     count = count_rows(state)
-    if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
-        key = jax.random.wrap_key_data(key)
-    if key.shape not in ((), (count,)):
-        raise ValueError(f"`key` must be one key or {count}, one for each row.")
-    keys = key if key.shape else jax.random.split(key, count)
+    keys = row_keys(key, count)
     uniforms = jax.vmap(lambda key: jax.random.uniform(key, (max_length, 2)))(keys)
     is_greedy = jnp.broadcast_to(greedy, count)
 
@@ -79,18 +77,23 @@ def sample(
             decoded.log_prob.at[written].add(log_prob, mode="drop"),
         )
         alive = rows.alive if end is None else rows.alive & (token != end)
+        if budget is not None:
+            alive &= time + 1 < budget[rows.number]
         return time + 1, _Rows(rows.number, alive, token, state), decoded
 
     def needs_more_than(width: int, carry: _Carry) -> Array:
         return (carry[0] < max_length) & (carry[1].alive.sum() > width)
 
     time = jnp.int32(0)
-    rows = _Rows(jnp.arange(count), jnp.ones(count, bool), jnp.full(count, start, jnp.int32), state)
+    alive = jnp.ones(count, bool) if budget is None else budget > 0
+    rows = _Rows(jnp.arange(count), alive, jnp.full(count, start, jnp.int32), state)
     shape = (count, max_length)
     decoded = Decoded(
         jnp.zeros(shape, jnp.int32), jnp.zeros(shape, bool), jnp.zeros(count, jnp.float32)
     )
-    for width, narrower in [(count, 0)] if end is None else shrinking_widths(count):
+    for width, narrower in (
+        [(count, 0)] if end is None and budget is None else shrinking_widths(count)
+    ):
         if width < count:
             rows = take_rows(rows, true_first(rows.alive)[:width])
         time, rows, decoded = jax.lax.while_loop(

@@ -1,38 +1,18 @@
 """Image captioning from fixed features."""
 
-import hashlib
-import json
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Literal
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-
-from nwsil import marks
-from nwsil.arrays import PyTree, Sequences
-from nwsil.data.batches import Ragged, shuffled_batch
 from nwsil.data.captions import load_caption_data
 from nwsil.data.features import image_features
 from nwsil.data.regions import image_regions
 from nwsil.data.tfds import read_tfds_captions
-from nwsil.data.tokenizer import tokenize
-from nwsil.data.vectors import load_vectors
-from nwsil.data.vocabulary import Vocabulary
-from nwsil.errors import InputError
-from nwsil.evaluation.endings import DANGLING_WORDS, cut_off_share
-from nwsil.evaluation.ngram_metrics import bleu, cider_d, rouge_l
-from nwsil.evaluation.wasserstein import wasserstein_scores
-from nwsil.models.source import Source
-from nwsil.rewards.ngrams import NgramTable, ngram_table
-from nwsil.rewards.word_transport import Lexicon
 from nwsil.schema import bounded
+from nwsil.tasks.describing import Described, Describing
 from nwsil.tasks.models import ModelSettings
-from nwsil.training.settings import PhaseSettings, RunSettings
-from nwsil.training.task import Batch, Group, Output, Stream
+from nwsil.training.phases import WITH_REFERENCES
+from nwsil.training.settings import RunSettings
 
 
 @dataclass(frozen=True)
@@ -52,150 +32,28 @@ class CaptionerSettings(ModelSettings):
 
 @dataclass(frozen=True)
 class CaptioningSettings(RunSettings):
+    objectives = WITH_REFERENCES
+
     task: str = "captioning"
     data: DataSettings = DataSettings()
     model: CaptionerSettings = CaptionerSettings()
 
 
-class Captioning:
-    """The `Task` of describing images, each of which has any number of reference captions."""
-
-    main_metric, signature = "CIDEr", ""
-    metrics: Sequence[str] = (
-        *(f"BLEU-{order}" for order in range(1, 5)),
-        *("ROUGE-L", "CIDEr", "Wasserstein", "Wasserstein-IDF", "Distinct", "Cut-off"),
-    )
+class Captioning(Describing):
+    """Describes images, from one vector for each or from their regions."""
 
     def __init__(self, settings: CaptioningSettings, stored: Path | None = None) -> None:
-        self._settings, source = settings, settings.data
-        self._data = (
+        source = settings.data
+        data = (
             read_tfds_captions(source.tfds, source.dir)
             if source.tfds
             else load_caption_data(source.dir)
         )
-        if settings.model.kind == "tag_lstm":
-            self._features, self._regions = image_features(self._data, source.features), {}
-        else:
-            self._regions = image_regions(self._data, source.features, source.max_regions)
-            self._most_regions = max(one.images.lengths.max() for one in self._regions.values())
-        self._words = {
-            name: [[tokenize(caption) for caption in image] for image in split.captions]
-            for name, split in self._data.splits.items()
-        }
-        sentences = [words for image in self._words["train"] for words in image]
-        self.vocabulary = Vocabulary.build(sentences, settings.data.min_count)
-        if len(self.vocabulary) == marks.FIRST_WORD:
-            raise InputError(
-                f"No word occurs {settings.data.min_count} times in the training captions. "
-                "Lower config.data.min_count."
-            )
-        extended = self.vocabulary.extended(sentences)
-        self._captions = Ragged.of([[*extended.encode(words), marks.END] for words in sentences])
-        self._images = Ragged.ranges([len(image) for image in self._words["train"]])
-        self._image_of = np.repeat(np.arange(len(self._words["train"])), self._images.lengths)
-
-        # One reading serves the rewards and the metrics: a file of vectors may be gigabytes.
-        held_out = [
-            words for split in ("val", "test") for image in self._words[split] for words in image
-        ]
-        self._all_words = extended.extended(held_out)
-        self._vectors = load_vectors(self._all_words.words, settings.vectors.path).table
-        self._reference_ids = len(extended)
-
-        self.model = settings.model.build(
-            vocabulary_size=len(self.vocabulary), source_tokens=len(self._data.labels) + 1
+        features = (
+            image_features(data, source.features)
+            if settings.model.kind == "tag_lstm"
+            else image_regions(data, source.features, source.max_regions)
         )
-        self.data_name, self.notice = self._data.name, self._describe_limits()
-        digest = hashlib.sha256(json.dumps(self._data.splits["train"].ids).encode())
-        some_inputs = self.inputs("train", np.linspace(0, self._image_of[-1], 300, dtype=int))
-        for array in (self._captions.values, self._images.offsets, *jax.tree.leaves(some_inputs)):
-            digest.update(array.tobytes())
-        self.fingerprint = digest.hexdigest()
-        self.ngram_table = cache(self._ngram_table)
-
-    def save(self, folder: Path) -> None:
-        """The vocabulary is all that captioning learns from its data."""
-
-    def stream(self, phase: PhaseSettings, seed: int, *, by_input: bool) -> Stream:
-        eligible = self._images.lengths >= phase.min_references
-        if not eligible.any():
-            raise InputError(
-                f"No training image has {phase.min_references} captions. Lower min_references of "
-                f"the {phase.objective} phase to {self._images.lengths.max()} or less."
-            )
-        slot = np.cumsum(eligible, dtype=np.int32) - 1
-        if phase.max_inputs:
-            eligible &= slot < phase.max_inputs
-        firsts = self._images.offsets[:-1][eligible]
-        captions = firsts if by_input else np.flatnonzero(eligible[self._image_of])
-        shape = self._images.lengths.max(), self._captions.lengths.max()
-
-        def batch(step: int) -> Batch:
-            chosen = captions[shuffled_batch(len(captions), phase.batch_size, seed, step)]
-            images = self._image_of[chosen]
-            rows, present = self._images.padded(images, shape[0])
-            tokens, mask = self._captions.padded(chosen, self._settings.max_length)
-            return Batch(
-                slot[images],
-                self.inputs("train", images),
-                Sequences(*self._captions.padded(rows, shape[1], present)),
-                Sequences(self.vocabulary.own_ids(tokens), mask),
-            )
-
-        return Stream(int(eligible.sum()), batch)
-
-    def lexicon(self) -> Lexicon:
-        mass = np.ones(self._reference_ids, np.float32)
-        if self._settings.transport.masses == "idf":
-            mass = np.asarray(self.ngram_table().word_idf)
-        return Lexicon(jnp.asarray(self._vectors[: self._reference_ids]), jnp.asarray(mass))
-
-    def word_vectors(self) -> np.ndarray:
-        return self._vectors[: len(self.vocabulary)]
-
-    def word_counts(self) -> np.ndarray:
-        return self.vocabulary.own_counts(np.bincount(self._captions.values))
-
-    def dangling_words(self) -> np.ndarray:
-        return np.array([word in DANGLING_WORDS for word in self.vocabulary.words])
-
-    def groups(self, split: str) -> list[Group]:
-        rows = np.arange(len(self._words[split]))[: self._settings.data.max_eval_images or None]
-        return [Group(rows, self._settings.max_length)]
-
-    def inputs(self, split: str, rows: np.ndarray) -> PyTree:
-        if self._regions:
-            return Source(*self._regions[split].padded(rows, self._most_regions))
-        return self._features[split][rows]
-
-    def text(self, tokens: np.ndarray) -> str:
-        return " ".join(self.vocabulary.decode(tokens))
-
-    def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
-        captions = [self.vocabulary.decode(row) for row in tokens]
-        references, images = self._words[split][: len(captions)], self._data.splits[split]
-        transport = wasserstein_scores(
-            captions, references, lambda words: self._vectors[self._all_words.encode(words)]
-        )
-        per_image = rouge_l(captions, references), cider_d(captions, references), *transport
-        values = (
-            *bleu(captions, references),
-            *(np.mean(scores) for scores in per_image),
-            len(set(map(tuple, captions))) / len(captions),
-            cut_off_share(captions),
-        )
-        outputs = list(map(Output, images.ids, map(" ".join, captions), images.captions))
-        return {name: 100 * float(x) for name, x in zip(self.metrics, values, strict=True)}, outputs
-
-    def _ngram_table(self) -> NgramTable:
-        rows = np.arange(len(self._image_of))
-        return ngram_table(
-            *self._captions.padded(rows, self._captions.lengths.max()), self._image_of
-        )
-
-    def _describe_limits(self) -> str:
-        data, limit = self._data, self._settings.data.max_eval_images
-        notices = [data.notice if data.is_demo or not self._settings.data.features else ""]
-        if 0 < limit < max(len(self._words[split]) for split in ("val", "test")):
-            notices.append(f"Only the first {limit} images of each split are scored.")
-        return " ".join(notices).strip()
+        notice = data.notice if data.is_demo or not source.features else ""
+        described = Described(data, features, notice, source.min_count, source.max_eval_images)
+        super().__init__(settings, settings.model, described)

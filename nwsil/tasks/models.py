@@ -14,6 +14,8 @@ from nwsil.schema import bounded
 _MODELS: dict[str, type[Generator]] = {
     "tag_lstm": TagLstm,
     "top_down": TopDown,
+    "mean_pool": TagLstm,
+    "attention": TopDown,
     "bi_lstm": BiLstm,
     "transformer": Transformer,
 }

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal
 
@@ -16,15 +16,15 @@ from nwsil.arrays import Sequences
 from nwsil.data.buckets import LengthBuckets
 from nwsil.data.translation import TranslationDataSettings, load_translation_data
 from nwsil.data.vectors import load_vectors, whole_word_share
-from nwsil.errors import InputError
 from nwsil.evaluation.sacre import sacre_scores
 from nwsil.models.source import Source
 from nwsil.rewards.ngrams import NgramTable, ngram_table
 from nwsil.rewards.word_transport import Lexicon
 from nwsil.schema import bounded
 from nwsil.tasks.models import ModelSettings
+from nwsil.training.phases import WITH_REFERENCES
 from nwsil.training.settings import PhaseSettings, RunSettings
-from nwsil.training.task import Batch, Group, Output, Stream
+from nwsil.training.task import Batch, Group, Output, ReferenceTask, Stream, usable_inputs
 
 _NGRAM_SENTENCES = 200_000  # Enough for document frequencies, and the table stays small.
 _SHORTEST_GROUP = 32
@@ -37,6 +37,8 @@ class TranslatorSettings(ModelSettings):
 
 @dataclass(frozen=True)
 class TranslationSettings(RunSettings):
+    objectives = WITH_REFERENCES
+
     task: str = "translation"
     max_length: int = bounded(50, at_least=2)
     buckets: int = bounded(3, at_least=1)
@@ -44,7 +46,7 @@ class TranslationSettings(RunSettings):
     model: TranslatorSettings = TranslatorSettings()
 
 
-class Translation:
+class Translation(ReferenceTask):
     """The `Task` of translating sentences, each of which has one reference."""
 
     metrics: Sequence[str] = ("sacreBLEU", "chrF")
@@ -66,22 +68,17 @@ class Translation:
         reached = any(len(split.sources) == limit for split in data.held_out.values())
         cut = f"Only the first {limit} sentences of each split are scored." if reached else ""
         self.notice = f"{data.notice} {cut}".strip()
-        self.ngram_table = cache(self._ngram_table)
 
     def save(self, folder: Path) -> None:
         self._data.source.save(folder, "source")
         self._data.target.save(folder, "target")
 
     def stream(self, phase: PhaseSettings, seed: int, *, by_input: bool) -> Stream:
-        if phase.min_references > 1:
-            raise InputError(
-                f"A sentence has one translation. Set min_references of the {phase.objective} "
-                "phase to 1."
-            )
         sources, targets = self._data.train_source, self._data.train_target
         # Rollouts have no length to sort by, and their step is the slowest to compile.
         count = 1 if by_input else self._settings.buckets
-        lengths = np.maximum(sources.lengths, targets.lengths)[: phase.max_inputs or None]
+        lengths = np.maximum(sources.lengths, targets.lengths)
+        lengths = lengths[: usable_inputs(phase, len(lengths))]
         buckets = LengthBuckets(lengths, phase.batch_size, seed, count)
         source_length, target_length = sources.lengths.max(), targets.lengths.max()
 
@@ -98,6 +95,9 @@ class Translation:
             )
 
         return Stream(len(lengths), batch, [partial(_cropped, limit) for limit in buckets.limits])
+
+    def ngram_table(self) -> NgramTable:
+        return self._ngram_table
 
     def lexicon(self) -> Lexicon:
         mass = np.ones(len(self._vectors), np.float32)
@@ -154,6 +154,7 @@ class Translation:
             vectors[[not piece.startswith("\u2581") for piece in self._data.target_words]] *= -1
         return vectors
 
+    @cached_property
     def _ngram_table(self) -> NgramTable:
         targets = self._data.train_target
         rows = np.arange(0, len(targets.lengths), -(-len(targets.lengths) // _NGRAM_SENTENCES))

@@ -17,6 +17,10 @@ def count() -> int:
     return jax.local_device_count()
 
 
+def accelerated() -> bool:
+    return jax.default_backend() != "cpu"
+
+
 def parallel(function: Callable, *, donate_first: bool = False) -> Callable:
     """Compiles `function` for arguments that went through `replicate` or `split`."""
     return jax.pmap(function, _AXIS, donate_argnums=(0,) if donate_first else ())

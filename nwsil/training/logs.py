@@ -23,14 +23,21 @@ class Log:
         self._board = _tensorboard().SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
 
     def write(self, step: int, split: str, values: Mapping[str, float]) -> None:
-        with self._path.open("a", encoding="utf-8") as stream:
-            stream.write(json.dumps({"step": step, "split": split, **values}) + "\n")
+        self._append({"step": step, "split": split, **values})
         for name, value in values.items():
             self._board.add_scalar(f"{split}/{name}", value, step)
         self._board.flush()
 
+    def warn(self, step: int, message: str) -> None:
+        self._append({"step": step, "split": "warning", "message": message})
+        self._board.add_text("warning", message, step)
+
     def close(self) -> None:
         self._board.close()
+
+    def _append(self, record: Mapping[str, object]) -> None:
+        with self._path.open("a", encoding="utf-8") as stream:
+            stream.write(json.dumps(record) + "\n")
 
 
 def _tensorboard() -> ModuleType:

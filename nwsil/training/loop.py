@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from tqdm import tqdm
 
 from nwsil.arrays import PyTree
 from nwsil.errors import DivergedError
+from nwsil.evaluation.scales import lower_is_better, shown
 from nwsil.training import checkpoints, devices
 from nwsil.training.checkpoints import Checkpoint
 from nwsil.training.evaluator import Evaluator
@@ -28,12 +30,15 @@ def train_phase(
 ) -> Checkpoint:
     """Trains from `parameters`, or from the newest checkpoint, and returns the last one."""
     settings, store = phase.settings, folder / "checkpoints"
-    metric = settings.select_by or evaluate.task.main_metric
+    keeps_last = settings.select_by == "last"
+    metric = (not keeps_last and settings.select_by) or evaluate.task.main_metric
+    sign = -1 if lower_is_better(metric) else 1
     progress: dict[str, Any] = {
         "step": 0,
         "best_step": 0,
         "best_score": None,
         "sums": {},
+        "warnings": [],
         "seconds": 0.0,
     }
     saved = Checkpoint(phase.initial_state(parameters), parameters, progress)
@@ -81,6 +86,11 @@ def train_phase(
                     name: float(total / count) for name, (total, count) in sums.items() if count
                 }
                 log.write(step, "train", means | {"seconds": round(time.monotonic() - began, 2)})
+                warnings = phase.objective.warnings(means)
+                for name in sorted(warnings.keys() - set(progress["warnings"])):
+                    log.warn(step, warnings[name])
+                    bar.write(f"{phase.name} step {step}: {warnings[name]}", sys.stderr)
+                progress["warnings"] = sorted(warnings)  # Each is given once, while it lasts.
                 bar.set_postfix({name: means[name] for name in _ON_THE_BAR if name in means})
                 sums = {}
             validate = last or step % settings.validate_every == 0
@@ -93,14 +103,18 @@ def train_phase(
             if validate:
                 scores, _ = evaluate([snapshot.parameters], "val")
                 log.write(step, "val", scores)
-                score = scores[metric]
-                if progress["best_score"] is None or score > progress["best_score"]:
+                score, record = scores[metric], progress["best_score"]
+                if keeps_last or record is None or sign * score > sign * record:
                     best = snapshot.parameters
                     progress |= {"best_step": step, "best_score": score}
-                bar.write(
-                    f"{phase.name} step {step}/{settings.steps}: val {metric} "
-                    f"{score:.1f} (best {progress['best_score']:.1f})"
+                watched = dict.fromkeys([metric, *itertools.chain(*evaluate.task.trade_offs[:1])])
+                line = ", ".join(f"{name} {shown(name, scores[name])}" for name in watched)
+                kept = (
+                    ""
+                    if keeps_last
+                    else f" (best {metric} {shown(metric, progress['best_score'])})"
                 )
+                bar.write(f"{phase.name} step {step}/{settings.steps}: val {line}{kept}")
             progress |= {"step": step, "seconds": time.monotonic() - began}
             progress["sums"] = {name: pair.tolist() for name, pair in sums.items()}
             saved = Checkpoint(snapshot, best, dict(progress))

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import PyTree
-from nwsil.sampling.policy import Policy
 from nwsil.training.network import Network
 from nwsil.training.objective import Objective, Report
 from nwsil.training.settings import PhaseSettings, RunSettings
@@ -16,7 +15,7 @@ class MaximumLikelihood(Objective):
     """The negative log-likelihood of the references, per token."""
 
     def __init__(self, task: Task, run: RunSettings, phase: PhaseSettings) -> None:
-        self.vocabulary_size = len(task.vocabulary)
+        self.task = task
 
     def loss(
         self, network: Network, constants: PyTree, memory: PyTree, batch: Batch, keys: Array
@@ -26,7 +25,7 @@ class MaximumLikelihood(Objective):
             network.encode(batch.inputs, seeds),
             jax.tree.map(lambda leaf: leaf[:, None], batch.target),
             jnp.ones((len(keys), 1)),
-            Policy.over_words(self.vocabulary_size, allow_unknown=True),
+            self.task.policy(allow_unknown=True),
             seeds,
         )
         return loss, Report(batch.target.mask.sum(), {})

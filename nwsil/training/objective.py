@@ -1,5 +1,6 @@
 """What the compiled step asks of an objective."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -8,7 +9,10 @@ from jax.typing import ArrayLike
 
 from nwsil.arrays import PyTree
 from nwsil.training.network import Network
+from nwsil.training.settings import CriticTraining
 from nwsil.training.task import Batch
+
+LARGEST_MEMORY = 4e9  # Bytes. Every device holds a copy.
 
 Metrics = dict[str, Array]
 """Each metric is `[sum, count]`, so that it adds up over devices and steps."""
@@ -31,11 +35,13 @@ class Report(NamedTuple):
       divisor: this device's share of the number that divides the loss.
       metrics: for the log.
       lessons: for `Objective.remember`, with examples on the leading axis.
+      samples: for `Objective.critic_loss`.
     """
 
     divisor: ArrayLike
     metrics: Metrics
     lessons: PyTree = None
+    samples: PyTree = None
 
 
 class Objective:
@@ -43,8 +49,9 @@ class Objective:
 
     by_input = False  # Whether a pass visits each input once, or each of its references.
     constants: PyTree = None
+    critic = CriticTraining(every=0)  # How the second network learns from `critic_loss`.
 
-    def initial_memory(self, inputs: int) -> PyTree:
+    def initial_memory(self, inputs: int, parameters: PyTree) -> PyTree:
         return None
 
     def loss(
@@ -53,6 +60,16 @@ class Objective:
         """The loss summed over this device's examples, each of which has its own key."""
         raise NotImplementedError
 
-    def remember(self, memory: PyTree, lessons: PyTree) -> PyTree:
-        """The memory after a step, given the lessons of all devices."""
+    def critic_loss(
+        self, network: Network, batch: Batch, samples: PyTree, keys: Array
+    ) -> tuple[Array, Report]:
+        """As `loss`, for the second network. Neither loss trains the other's network."""
+        raise NotImplementedError
+
+    def remember(self, memory: PyTree, lessons: PyTree, parameters: PyTree) -> PyTree:
+        """The memory after a step, given the lessons of all devices and the new parameters."""
         return memory
+
+    def warnings(self, means: Mapping[str, float]) -> dict[str, str]:
+        """What is going wrong, by name, given a line of the log."""
+        return {}

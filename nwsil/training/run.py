@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,13 @@ import jax
 import numpy as np
 
 from nwsil.arrays import PyTree
+from nwsil.data.location import name_of
 from nwsil.errors import InputError
-from nwsil.training import checkpoints, devices, workdir
+from nwsil.training import charts, checkpoints, devices, workdir
 from nwsil.training.evaluator import Evaluator
 from nwsil.training.loop import train_phase
 from nwsil.training.network import initial_parameters
-from nwsil.training.settings import DecodeSettings, PhaseSettings, RunSettings
+from nwsil.training.settings import PhaseSettings, RunSettings
 from nwsil.training.step import Phase
 from nwsil.training.task import Output, Task
 
@@ -48,27 +49,42 @@ def run_phases(
         devices.count(),
         folder,
     )
-    greedy = DecodeSettings(batch_size=run.decode.batch_size)
-    evaluators = {decode: Evaluator(task, decode, run.seed) for decode in (greedy, run.decode)}
+    evaluator = cache(lambda decode: Evaluator(task, decode, run.seed))
+    splits = ("val", "test") if run.score_test else ("val",)
+    sweep = partial(
+        charts.sweep, evaluator(run.validation_decode), run.sweep_temperatures, splits[-1]
+    )
+    if borrowed:
+        sweep(borrowed, f"{name_of(Path(run.init_from))} (init_from)", folder)
     results: dict[str, Any] = {"format_version": workdir.FORMAT_VERSION, "data": task.data_name}
     results |= {"notice": task.notice, "signature": task.signature, "seed": run.seed}
     results |= {"decode": config["decode"], "phases": {}}
+    for split in splits:
+        for name, found in task.baselines(split).items():
+            results.setdefault("baselines", {}).setdefault(name, {})[split] = found
+    if task.trade_offs:
+        results["trade_offs"] = task.trade_offs
     outputs = {}
     while phases:
         phase = phases.pop(0)  # A finished phase's compiled program is then freed.
-        last = train_phase(phase, parameters, run, evaluators[greedy], folder / phase.name)
+        last = train_phase(
+            phase, parameters, run, evaluator(run.validation_decode), folder / phase.name
+        )
         parameters = last.best
         results["phases"][phase.name] = scores = {
-            "objective": getattr(phase.settings, "loss", phase.settings.objective),
+            "objective": run.label(phase.settings),
             "best_step": last.progress["best_step"],
             "seconds": round(last.progress["seconds"], 1),
         }
-        for split in ("val", "test") if run.score_test else ("val",):
-            scores[split], decoded = evaluators[run.decode]([parameters, *others], split)
+        for split in splits:
+            scores[split], decoded = evaluator(run.decode)([parameters, *others], split)
             outputs[phase.name] = decoded
             records = list(map(_record, decoded))
             workdir.write_json(folder / phase.name / f"{split}_outputs.json", records)
         workdir.write_json(folder / "results.json", results)
+        sweep(parameters, scores["objective"], folder / phase.name)
+    if task.trade_offs:
+        _logger.info("Charts: %s", ", ".join(map(str, charts.draw([folder], folder))))
     return results, outputs
 
 
@@ -86,8 +102,8 @@ def _check(name: str, phase: PhaseSettings, task: Task) -> None:
             f"config.{name}.batch_size is {phase.batch_size}, which {devices.count()} devices "
             f"cannot share equally. Use a multiple of {devices.count()}."
         )
-    if phase.select_by and phase.select_by not in task.metrics:
-        choices = ", ".join(task.metrics)
+    if phase.select_by not in ("", "last", *task.metrics):
+        choices = ", ".join([*task.metrics, "last"])
         raise InputError(
             f"config.{name}.select_by is {phase.select_by!r}. Choose one of: {choices}."
         )

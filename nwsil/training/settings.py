@@ -1,8 +1,9 @@
 """The settings that every task shares. docs/configuration.md describes each field."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 from nwsil.errors import InputError
 from nwsil.objectives.policy_gradient import Baseline
@@ -10,6 +11,9 @@ from nwsil.schema import bounded
 from nwsil.transport.ipot import ipot
 from nwsil.transport.problem import Solver
 from nwsil.transport.sinkhorn import sinkhorn
+
+Objectives = Mapping[str, tuple[type["PhaseSettings"], Callable[..., Any]]]
+"""By name: the settings, and what makes the `Objective` from the task, the run and those."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,8 @@ class DecodeSettings:
 
 @dataclass(frozen=True)
 class RunSettings:
+    objectives: ClassVar[Objectives] = {}
+
     task: str = ""
     seed: int = bounded(0, at_least=0, below=2**31)
     phases: str = "mle"
@@ -74,6 +80,19 @@ class RunSettings:
     vectors: VectorSettings = VectorSettings()
     transport: TransportSettings = TransportSettings()
     decode: DecodeSettings = DecodeSettings()
+
+    @property
+    def validation_decode(self) -> DecodeSettings:
+        """Never changed by `decode`, so that a finished run can be decoded again."""
+        return DecodeSettings(batch_size=self.decode.batch_size)
+
+    @property
+    def sweep_temperatures(self) -> list[float]:
+        return []
+
+    def label(self, phase: "PhaseSettings") -> str | None:
+        """What the results call a phase's method, or None if this run leaves the phase out."""
+        return phase.label
 
 
 @dataclass(frozen=True)
@@ -91,6 +110,17 @@ class PhaseSettings:
     validate_every: int = bounded(1000, at_least=1)
     select_by: str = ""
 
+    @property
+    def label(self) -> str:
+        return self.objective
+
+
+@dataclass(frozen=True)
+class CriticTraining:
+    every: int = bounded(1, at_least=0)
+    learning_rate: float = bounded(1e-3, above=0)
+    weight_decay: float = bounded(0.0, at_least=0)
+
 
 @dataclass(frozen=True)
 class RewardSettings:
@@ -104,12 +134,12 @@ class RewardSettings:
             raise InputError("Every reward weighs 0. Give one a weight, such as {}cider=1.")
 
 
+BLEU_ALONE = RewardSettings(cider=0.0, bleu=1.0)
+
+
 @dataclass(frozen=True)
 class ImitationSettings:
     weight: float = bounded(1.0, at_least=0)
-    buffer_size: int = bounded(5, at_least=1)
-    store_greedy: bool = False
-    baseline: Literal["samples", "greedy"] = "samples"
     centred: bool = True
     gated: bool = False
     form: Literal["alternate", "summed"] = "alternate"
@@ -123,14 +153,20 @@ class ImitationSettings:
 
 
 @dataclass(frozen=True)
-class ReinforceSettings(PhaseSettings):
+class BufferSettings(ImitationSettings):
+    buffer_size: int = bounded(5, at_least=1)
+    store_greedy: bool = False
+    baseline: Literal["samples", "greedy"] = "samples"
+
+
+@dataclass(frozen=True)
+class PolicySettings(PhaseSettings):
     objective: str = "scst"
     batch_size: int = bounded(16, at_least=1)
     samples: int = bounded(5, at_least=1)
     baseline: Baseline = "greedy"
     temperature: float = bounded(1.0, above=0)
     allow_unknown: bool = False
-    reward: RewardSettings = RewardSettings()
     imitation: ImitationSettings = ImitationSettings()
 
     def __post_init__(self) -> None:
@@ -144,3 +180,9 @@ class ReinforceSettings(PhaseSettings):
                 "A centred bonus is always 0 when {}samples is 1. "
                 "Raise it, or set {}imitation.centred=False."
             )
+
+
+@dataclass(frozen=True)
+class ReinforceSettings(PolicySettings):
+    reward: RewardSettings = RewardSettings()
+    imitation: BufferSettings = BufferSettings()

@@ -22,7 +22,7 @@ from nwsil.training.network import Network
 from nwsil.training.objective import Metrics, Objective, Report, ratio, tally
 from nwsil.training.settings import RunSettings
 from nwsil.training.smoothing_settings import Loss, SmoothingSettings
-from nwsil.training.task import Batch, Task
+from nwsil.training.task import Batch, ReferenceTask
 
 _LARGEST_DENSE_VOCABULARY = 25_000  # Its table takes 2.5 GB, on the host and on each device.
 
@@ -39,7 +39,7 @@ class Smoothing(Objective):
     Sequence smoothing chooses the words to predict, and token smoothing then spreads each of them.
     """
 
-    def __init__(self, task: Task, run: RunSettings, phase: SmoothingSettings) -> None:
+    def __init__(self, task: ReferenceTask, run: RunSettings, phase: SmoothingSettings) -> None:
         self.phase, self.parts = phase, Loss.named(phase.loss)
         self.vocabulary_size, self.solver = len(task.vocabulary), run.transport.word_solver()
         token, size = phase.token, self.vocabulary_size

@@ -70,6 +70,10 @@ class SmoothingSettings(PhaseSettings):
     token: TokenSettings = TokenSettings()
     sequence: SequenceSettings = SequenceSettings()
 
+    @property
+    def label(self) -> str:
+        return self.loss
+
     def __post_init__(self) -> None:
         loss = Loss.named(self.loss)
         if loss.form == "closed" and (loss.reward or loss.sampler != "hamming"):

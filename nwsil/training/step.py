@@ -13,14 +13,15 @@ from jax import Array
 
 from nwsil.arrays import PyTree, take_rows
 from nwsil.training import devices
-from nwsil.training.network import Network
-from nwsil.training.objective import Metrics, ratio, tally
-from nwsil.training.phases import make_objective
+from nwsil.training.learner import Differentiated, Learner
+from nwsil.training.network import Network, split_critic
+from nwsil.training.objective import Metrics, Objective, Report, tally
 from nwsil.training.settings import PhaseSettings, RunSettings
 from nwsil.training.task import Batch, Task
 
 # Returning to Python costs a dispatch, and on a CPU the page faults of fresh scratch memory.
 STEPS_PER_CALL = 10
+_CRITIC_STREAM = 2**31 - 1  # Objectives fold small numbers into their keys.
 
 
 class TrainState(NamedTuple):
@@ -29,40 +30,37 @@ class TrainState(NamedTuple):
     step: Array
     parameters: PyTree
     optimizer: optax.OptState
+    critic_optimizer: optax.OptState | None
     memory: PyTree
 
 
 class Phase:
-    """One objective with its optimiser and its data. Making one compiles nothing."""
+    """One objective with its optimisers and its data. Making one compiles nothing."""
 
     def __init__(self, name: str, task: Task, run: RunSettings, settings: PhaseSettings) -> None:
         self.name, self.settings, self.model = name, settings, task.model
         # By name, so that a phase runs the same after `init_from` as in one longer run.
         self.seed = zlib.crc32(f"{run.seed} {name}".encode()) >> 1
-        self.objective = make_objective(task, run, settings)
+        self.objective: Objective = run.objectives[settings.objective][1](task, run, settings)
         self.stream = task.stream(settings, self.seed, by_input=self.objective.by_input)
         # Shapes alone, so that a memory too large is refused before any phase trains.
-        jax.eval_shape(partial(self.objective.initial_memory, self.stream.inputs))
-        self.optimizer = optax.chain(
-            optax.clip_by_global_norm(settings.clip_norm),
-            optax.adamw(
-                self.learning_rate,
-                weight_decay=settings.weight_decay,
-                mask=lambda tree: jax.tree.map(lambda leaf: leaf.ndim > 1, tree),
-            ),
-        )
+        jax.eval_shape(partial(self.objective.initial_memory, self.stream.inputs, {}))
+        self.learner = Learner(settings, settings.learning_rate, settings.weight_decay)
+        critic, self.critic_learner = self.objective.critic, None
+        if critic.every:
+            rates = critic.learning_rate, critic.weight_decay
+            self.critic_learner = Learner(settings, *rates, critic.every)
         self._parallel_steps = devices.parallel(self._steps, donate_first=True)
 
-    def learning_rate(self, step: Array) -> Array:
-        settings = self.settings
-        decay = optax.cosine_decay_schedule(
-            settings.learning_rate, settings.steps, settings.final_rate_share
-        )
-        return decay(step) * jnp.minimum((step + 1) / (settings.warmup_steps + 1), 1)
-
     def fresh_state(self, parameters: PyTree) -> TrainState:
-        memory = self.objective.initial_memory(self.stream.inputs)
-        return TrainState(jnp.int32(0), parameters, self.optimizer.init(parameters), memory)
+        generator, critic = split_critic(parameters)
+        return TrainState(
+            jnp.int32(0),
+            parameters,
+            self.learner.init(generator),
+            self.critic_learner.init(critic) if self.critic_learner else None,
+            self.objective.initial_memory(self.stream.inputs, parameters),
+        )
 
     def initial_state(self, parameters: PyTree) -> TrainState:
         """The state before the first step, on the host."""
@@ -100,26 +98,39 @@ class Phase:
         key = jax.random.fold_in(jax.random.key(self.seed), state.step)
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, devices.batch_positions(len(batch.ids)))
 
-        def differentiate(crop: Callable[[Batch], Batch]) -> tuple:
-            def loss_of(parameters: PyTree) -> tuple:
-                network = Network(self.model, parameters)
+        generator, critic = split_critic(state.parameters)
+
+        def network_with(own: PyTree) -> Network:
+            return Network(self.model, state.parameters | own)
+
+        def differentiate(crop: Callable[[Batch], Batch]) -> Differentiated:
+            def loss_of(own: PyTree) -> tuple[Array, Report]:
+                network = network_with(own)
                 return self.objective.loss(network, constants, state.memory, crop(batch), keys)
 
-            return jax.value_and_grad(loss_of, has_aux=True)(state.parameters)
+            return jax.value_and_grad(loss_of, has_aux=True)(generator)
 
         # Every length bucket is a branch of this one program, so buckets can mix freely.
         branches = [partial(differentiate, crop) for crop in self.stream.crops or [lambda x: x]]
-        bucket = 0 if batch.bucket is None else batch.bucket[0]
-        (loss, report), gradients = jax.lax.switch(bucket, branches)
-        metrics = {"loss": ratio(loss, report.divisor)} | report.metrics
-        gradients, metrics = devices.total((gradients, metrics))
-        gradients = jax.tree.map(lambda leaf: leaf / metrics["loss"][1], gradients)
-        updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.parameters)
-        metrics["gradient_norm"] = tally(optax.tree.norm(gradients))
-        metrics["learning_rate"] = tally(self.learning_rate(state.step))
-        return TrainState(
-            state.step + 1,
-            optax.apply_updates(state.parameters, updates),
-            optimizer,
-            self.objective.remember(state.memory, devices.gather(report.lessons)),
-        ), metrics
+        differentiated = jax.lax.switch(0 if batch.bucket is None else batch.bucket[0], branches)
+        (_, report), _ = differentiated
+        generator, optimizer, metrics = self.learner.update(
+            generator, state.optimizer, differentiated
+        )
+        metrics["learning_rate"] = tally(self.learner.learning_rate(state.step))
+
+        def critic_loss(own: PyTree) -> tuple[Array, Report]:
+            own_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, _CRITIC_STREAM)
+            return self.objective.critic_loss(network_with(own), batch, report.samples, own_keys)
+
+        critic_optimizer = None
+        if self.critic_learner:
+            critic, critic_optimizer, more = self.critic_learner.update_if_due(
+                state.step, critic, state.critic_optimizer, critic_loss
+            )
+            named = {f"critic_{name}": more.pop(name) for name in ("loss", "gradient_norm")}
+            metrics = more | named | metrics
+
+        parameters = generator | critic
+        memory = self.objective.remember(state.memory, devices.gather(report.lessons), parameters)
+        return TrainState(state.step + 1, parameters, optimizer, critic_optimizer, memory), metrics

@@ -3,41 +3,52 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from nwsil.evaluation.scales import shown
 from nwsil.training.task import Output
 
 _EXAMPLES = 4
+_COLUMNS = 10
 
 
 def summary(results: Mapping[str, Any], outputs: Mapping[str, Sequence[Output]]) -> str:
-    phases = results["phases"]
-    metrics = list(next(iter(phases.values()))["val"])
-    rows = [["phase", "objective", "split", *metrics]] + [
-        [name, phase["objective"], split, *(f"{phase[split][metric]:.1f}" for metric in metrics)]
-        for name, phase in phases.items()
-        for split in ("val", "test")
-        if split in phase
-    ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-
     lines, indent = [], max(map(len, ["reference", *outputs]))
-    shown = next(iter(outputs.values()))
-    for index in range(0, len(shown), -(-len(shown) // _EXAMPLES)):
+    first = next(iter(outputs.values()))
+    for index in range(0, len(first), -(-len(first) // _EXAMPLES)):
         texts = {name: phase[index].text for name, phase in outputs.items()}
-        texts["reference"] = " ".join(shown[index].references[0].split())
-        lines += [
-            "",
-            shown[index].input,
-            *(f"  {name:{indent}}  {text}" for name, text in texts.items()),
-        ]
+        if references := first[index].references:
+            texts["reference"] = " ".join(references[0].split())
+        lines += ["", first[index].input, *(f"  {name:{indent}}  {x}" for name, x in texts.items())]
 
     decoding = _describe(results["decode"])
     lines += ["", f"Scores on {results['data']}, seed {results['seed']}, {decoding}:"]
-    for row in rows:
-        cells = zip(row, widths, strict=True)
-        lines.append(
-            "  ".join(c.ljust(w) if i < 3 else c.rjust(w) for i, (c, w) in enumerate(cells))
-        )
+    entries = results["phases"] | {
+        "-" * number: {"objective": name, **scores}
+        for number, (name, scores) in enumerate(results.get("baselines", {}).items(), 1)
+    }
+    rows = [
+        ([name, entry["objective"], split], entry[split])
+        for name, entry in entries.items()
+        for split in ("val", "test")
+        if split in entry
+    ]
+    metrics = list(dict.fromkeys(metric for _, scores in rows for metric in scores))
+    for block in np.array_split(metrics, -(-len(metrics) // _COLUMNS)):
+        lines += _table(rows, block.tolist())
     return "\n".join([*lines, *filter(None, [results["signature"], results["notice"]])])
+
+
+def _table(rows: Sequence[tuple[list[str], Mapping[str, float]]], metrics: list[str]) -> list[str]:
+    cells = [["phase", "objective", "split", *metrics]] + [
+        [*names, *(shown(name, scores[name]) if name in scores else "-" for name in metrics)]
+        for names, scores in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(c.ljust(widths[i]) if i < 3 else c.rjust(widths[i]) for i, c in enumerate(row))
+        for row in cells
+    ]
 
 
 def _describe(decode: Mapping[str, Any]) -> str:

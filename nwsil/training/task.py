@@ -7,11 +7,14 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from jax import Array
 
+from nwsil import marks
 from nwsil.arrays import PyTree, Sequences
 from nwsil.data.vocabulary import Vocabulary
+from nwsil.errors import InputError
 from nwsil.models.generator import Generator
 from nwsil.rewards.ngrams import NgramTable
 from nwsil.rewards.word_transport import Lexicon
+from nwsil.sampling.policy import Policy
 from nwsil.training.settings import PhaseSettings
 
 
@@ -66,33 +69,36 @@ class Task(Protocol):
 
     data_name: str
     notice: str  # Printed beside the scores.
-    signature: str  # How the scores were computed, for tasks with such a convention.
+    signature: str = ""  # How the scores were computed, for tasks with such a convention.
     fingerprint: str  # Changes when the training data does.
     metrics: Sequence[str]
     main_metric: str
     vocabulary: Vocabulary
     model: Generator
+    end: int | None = marks.END  # None if all sentences have `max_length` tokens.
+    trade_offs: Sequence[tuple[str, str]] = ()  # Metrics of quality and of diversity, to plot.
 
     def save(self, folder: Path) -> None:
         """Stores what the task has learnt from its data, beyond the vocabulary."""
+        return
+
+    def baselines(self, split: str) -> dict[str, dict[str, float]]:
+        """By name, the scores of ways to answer that need no training."""
+        return {}
 
     def stream(self, phase: PhaseSettings, seed: int, *, by_input: bool) -> Stream:
         """Shuffled passes over the inputs, or else over the (input, reference) pairs."""
 
-    def ngram_table(self) -> NgramTable:
-        """Document frequencies of the training references, end marks included."""
-
-    def lexicon(self) -> Lexicon:
-        """Vectors and masses of every id that a reference may hold."""
-
-    def word_vectors(self) -> np.ndarray:
-        """`[vocabulary, dim]`, zero for the marks and for words without a vector."""
-
     def word_counts(self) -> np.ndarray:
         """`[vocabulary]` frequencies in the training references."""
 
-    def dangling_words(self) -> np.ndarray:
-        """`[vocabulary]`, true on words that cannot end a sentence."""
+    def policy(self, *, temperature: float = 1.0, allow_unknown: bool = False) -> Policy:
+        size = len(self.vocabulary)
+        return Policy.over_words(size, temperature=temperature, allow_unknown=allow_unknown)
+
+    def held_out_text(self, split: str, rows: np.ndarray) -> Sequences | None:
+        """A sentence for each row, some of them absent, if the task reports their "NLL"."""
+        return None
 
     def groups(self, split: str) -> list[Group]:
         """Every row of the split once, shortest first."""
@@ -103,3 +109,28 @@ class Task(Protocol):
 
     def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
         """The `metrics` of one decoded sentence for each input, and those sentences as text."""
+
+
+class ReferenceTask(Task, Protocol):
+    """A task whose inputs come with references, which rewards and smoothing compare with."""
+
+    def ngram_table(self) -> NgramTable:
+        """Document frequencies of the training references, end marks included."""
+
+    def lexicon(self) -> Lexicon:
+        """Vectors and masses of every id that a reference may hold."""
+
+    def word_vectors(self) -> np.ndarray:
+        """`[vocabulary, dim]`, zero for the marks and for words without a vector."""
+
+    def dangling_words(self) -> np.ndarray:
+        """`[vocabulary]`, true on words that cannot end a sentence."""
+
+
+def usable_inputs(phase: PhaseSettings, count: int) -> int:
+    """How many of `count` inputs, each with one reference, a phase trains on."""
+    if phase.min_references > 1:
+        raise InputError(
+            f"A sentence has one reference. Set min_references of the {phase.objective} phase to 1."
+        )
+    return min(phase.max_inputs or count, count)

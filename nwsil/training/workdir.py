@@ -13,8 +13,16 @@ from nwsil.training.task import Task
 
 FORMAT_VERSION = 1
 # These change no result. Data that has moved is recognised by its fingerprint.
-_FREE_FIELDS = {"log_every", "checkpoint_every", "score_test", "data.dir", "phases"}
-# Validation is always greedy, so a finished run can be decoded again in any other way.
+_FREE_FIELDS = {
+    "log_every",
+    "checkpoint_every",
+    "score_test",
+    "data.dir",
+    "data.file",
+    "phases",
+    "temperatures",
+}
+# Validation never follows `decode`, so a finished run can be decoded again in any other way.
 _FREE_SECTION = "decode"
 
 

@@ -69,7 +69,7 @@ def test_rl_and_imitation_updates_weigh_sentences_as_the_formulas_say(objective,
     fields = {f"p__imitation__{name}": value for name, value in imitation.items()}
     phase, _ = tiny.phase("captioning", objective, p__samples=SAMPLES, **fields)
     rng, batch, method = np.random.default_rng(0), phase.stream.batch(0), phase.objective
-    tables, memory = method.constants.tables, method.initial_memory(phase.stream.inputs)
+    tables, memory = method.constants.tables, method.initial_memory(phase.stream.inputs, {})
     old, rollouts = sentences_like(batch, rng, SIZE - 1), sentences_like(batch, rng, SAMPLES + 1)
     scores = jnp.zeros(old.present.shape)
     memory = memory._replace(buffer=jax.jit(memory.buffer.add)(batch.ids, *old, scores))

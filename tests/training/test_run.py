@@ -14,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from nwsil.main import main
 from nwsil.training.step import Phase
 from tests.training import tiny
+from tests.training.tiny import assert_same_phase, results
 
 PHASES = {"mle": "mle", "wsil": "wsil-d"}
 FIELDS = {"checkpoint_every": 6, "wsil__samples": 2, "wsil__imitation__first_rate": 1.0}
@@ -30,15 +31,6 @@ def finished(tmp_path_factory):
     config = tiny.config_file(folder, "captioning", PHASES, **FIELDS)
     assert main([config, f"--workdir={folder / 'run'}"]) == 0
     return config, folder / "run"
-
-
-def results(folder):
-    return json.loads((folder / "results.json").read_text())
-
-
-def assert_same_phase(one, other):
-    jax.tree.map(np.testing.assert_array_equal, *map(tiny.stored_arrays, (one, other)))
-    assert tiny.log(one) == tiny.log(other)
 
 
 def test_results_and_logs_have_their_documented_form(finished):

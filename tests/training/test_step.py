@@ -67,7 +67,7 @@ def test_the_policy_gradient_raises_its_reward():
     assert metrics["reward"][-50:].mean() > 1.3 * metrics["reward"][:20].mean()
 
 
-@pytest.mark.parametrize("task", tiny.TASKS)
+@pytest.mark.parametrize("task", ["captioning", "translation"])
 def test_max_inputs_limits_the_stream_and_the_buffer(task):
     phase, parameters = tiny.phase(task, "wsil-d", p__max_inputs=6)
     assert set(np.ravel([phase.stream.batch(step).ids for step in range(6)])) == set(range(6))

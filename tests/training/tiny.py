@@ -6,19 +6,23 @@ from functools import cache, partial
 import jax
 import numpy as np
 
-from nwsil.config import apply_variant, check_config, default_config
+from nwsil.config import Experiment, apply_variant, check_config, default_config
 from nwsil.training import checkpoints, devices
 from nwsil.training.run import random_parameters
 from nwsil.training.step import Phase
 
-SIZES = {"embedding_size": 16, "hidden_size": 24, "attention_size": 8, "heads": 2, "dropout": 0.1}
+SIZES = {"embedding_size": 16, "hidden_size": 24, "dropout": 0.1}
+ATTENTION = {"model.attention_size": 8, "model.heads": 2}
+CRITIC = {"critic.embedding_size": 8, "critic.max_width": 2, "critic.filter_share": 0.04}
+FREE = CRITIC | {"model.goal_size": 2, "val_samples": 24, "test_samples": 24, "temperatures": ""}
 TASKS = {
-    "captioning": {"data.max_eval_images": 16, "data.max_regions": 3},
-    "translation": {
-        "data.max_eval_sentences": 16,
-        "data.source_size": 200,
-        "data.target_size": 200,
-    },
+    "captioning": ATTENTION | {"data.max_eval_images": 16, "data.max_regions": 3},
+    "translation": ATTENTION
+    | {"data.max_eval_sentences": 16, "data.source_size": 200, "data.target_size": 200},
+    "video": ATTENTION | {"data.max_eval_videos": 16, "data.max_frames": 3},
+    "text": FREE,
+    "synthetic": FREE | {"data.words": 30, "data.sentences": 200},
+    "style": CRITIC | {"model.attention_size": 8, "data.max_eval_sentences": 16},
 }
 
 
@@ -43,7 +47,7 @@ def config_file(folder, task, phases, **fields):
 
 @cache
 def task_and_parameters(run):
-    task = check_config(config(run.task, {"p": "mle"}))._replace(run=run).load_task()
+    task = Experiment(run, {}).load_task()
     return task, jax.tree.map(np.asarray, jax.jit(partial(random_parameters, task, run))())
 
 
@@ -77,3 +81,12 @@ def stored_arrays(folder):
 def log(folder):
     lines = map(json.loads, (folder / "log.jsonl").read_text().splitlines())
     return [{name: value for name, value in line.items() if name != "seconds"} for line in lines]
+
+
+def assert_same_phase(one, other):
+    jax.tree.map(np.testing.assert_array_equal, *map(stored_arrays, (one, other)))
+    assert log(one) == log(other)
+
+
+def results(folder):
+    return json.loads((folder / "results.json").read_text())

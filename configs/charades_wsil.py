@@ -1,0 +1,63 @@
+"""Caption Charades from its timed actions: maximum likelihood, then WSIL.
+
+python -m nwsil.main --config=configs/charades_wsil.py
+
+docs/results.md has its run time and scores. `:paper` has the video sizes of Zhang et al. (2020).
+"""
+
+from ml_collections import ConfigDict
+
+from nwsil.config import apply_variant, default_config
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    config = default_config("video", mle="mle", wsil="wsil-d")
+    config.max_length = 40  # Many descriptions are longer than the paper's 30 tokens.
+    config.transport.masses = "idf"
+    config.model.update(kind="attention", hidden_size=128, attention_size=64)
+    config.data.max_frames = 8
+    config.mle.update(
+        steps=1500,
+        batch_size=64,
+        learning_rate=5e-3,
+        warmup_steps=50,
+        final_rate_share=0.02,
+        weight_decay=0.1,
+        validate_every=500,
+    )
+    config.wsil.update(
+        steps=1200,
+        learning_rate=8e-4,
+        final_rate_share=0.1,
+        baseline="leave_one_out",
+        validate_every=400,
+    )
+    config.wsil.imitation.weight = 3.0
+    return apply_variant(
+        config,
+        variant,
+        quick={
+            "model.kind": "mean_pool",
+            "model.dropout": 0.0,
+            "mle.steps": 300,
+            "mle.learning_rate": 1e-2,
+            "wsil.steps": 60,
+            "wsil.learning_rate": 2e-4,
+            "wsil.max_inputs": 320,
+            "data.max_eval_videos": 200,
+        },
+        paper={
+            "max_length": 30,
+            "model.kind": "mean_pool",
+            "model.embedding_size": 512,
+            "model.hidden_size": 1024,
+            "transport.masses": "uniform",
+            "mle.steps": 20_000,
+            "mle.learning_rate": 1e-4,
+            "mle.validate_every": 2000,
+            "wsil.steps": 20_000,
+            "wsil.learning_rate": 1e-4,
+            "wsil.validate_every": 2000,
+            "wsil.baseline": "greedy",
+        },
+    )

@@ -1,0 +1,59 @@
+"""Caption MSR-VTT from your own features of its frames: maximum likelihood, then WSIL.
+
+python -m nwsil.main --config=configs/msrvtt_wsil.py --config.data.features=FEATURES
+
+The laptop size follows charades_wsil.py, and is not tuned on MSR-VTT. `:paper` has the sizes of
+Zhang et al. (2020).
+"""
+
+from ml_collections import ConfigDict
+
+from nwsil.config import apply_variant, default_config
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    config = default_config("video", mle="mle", wsil="wsil-d")
+    config.data.name = "msrvtt"
+    config.transport.masses = "idf"
+    config.mle.update(
+        steps=4000,
+        batch_size=64,
+        learning_rate=3e-3,
+        warmup_steps=100,
+        final_rate_share=0.02,
+        weight_decay=0.1,
+    )
+    config.wsil.update(
+        steps=1200,
+        learning_rate=5e-4,
+        final_rate_share=0.1,
+        baseline="leave_one_out",
+        validate_every=400,
+    )
+    config.wsil.imitation.weight = 3.0
+    return apply_variant(
+        config,
+        variant,
+        quick={
+            "model.hidden_size": 128,
+            "model.dropout": 0.0,
+            "mle.steps": 300,
+            "mle.warmup_steps": 10,
+            "wsil.steps": 60,
+            "wsil.learning_rate": 2e-4,
+            "wsil.max_inputs": 320,
+            "data.max_eval_videos": 200,
+        },
+        paper={
+            "model.embedding_size": 512,
+            "model.hidden_size": 1024,
+            "transport.masses": "uniform",
+            "mle.steps": 50_000,
+            "mle.learning_rate": 1e-4,
+            "mle.validate_every": 2000,
+            "wsil.steps": 50_000,
+            "wsil.learning_rate": 1e-4,
+            "wsil.validate_every": 2000,
+            "wsil.baseline": "greedy",
+        },
+    )

@@ -1,0 +1,1 @@
+"""The commands of `nwsil COMMAND`: flags in, one call out."""

@@ -1,0 +1,140 @@
+"""A replay buffer that keeps the best sentences of all inputs in one pool."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nwsil.arrays import Sequences, check_shapes, fold_seeds
+
+
+class ReplayPool(NamedTuple):
+    """The best distinct entries seen, in slots that fill from the front. Its methods are pure.
+
+    An entry is a sentence, with the input that it answers if there is one.
+
+    Attributes:
+      tokens: `[size, length]`.
+      lengths: `[size]`, 0 in an empty slot.
+      inputs: `[size, input_size]` integers, such as a source sentence and a style.
+      scores: `[size]`, `-inf` in an empty slot.
+      digests: `[2, size]` hashes, so that a copy is found without reading every entry.
+
+    >>> pool, tokens = ReplayPool.empty(size=2, length=2), jnp.array([[5, 2], [6, 2], [7, 2]])
+    >>> pool = pool.add(tokens, tokens > 0, jnp.array([0.5, 0.1, 0.9]))
+    >>> pool.read(pool.weakest(1))[0].tolist()
+    [[5, 2]]
+    """
+
+    tokens: Array
+    lengths: Array
+    inputs: Array
+    scores: Array
+    digests: Array
+
+    @classmethod
+    def empty(cls, *, size: int, length: int, input_size: int = 1) -> "ReplayPool":
+        return cls(
+            jnp.zeros((size, length), jnp.int32),
+            jnp.zeros(size, jnp.int32),
+            jnp.zeros((size, input_size), jnp.int32),
+            jnp.full(size, -jnp.inf, jnp.float32),
+            jnp.zeros((2, size), jnp.uint32),
+        )
+
+    @property
+    def filled(self) -> Array:
+        """How many entries there are."""
+        return (self.lengths > 0).sum()
+
+    def read(self, slots: Array) -> Sequences:
+        """The `(tokens, mask)` in `slots`. An empty slot has an all-false mask."""
+        mask = jnp.arange(self.tokens.shape[1]) < self.lengths[slots][..., None]
+        return Sequences(self.tokens[slots], mask)
+
+    def draw(self, key: Array, count: int) -> Array:
+        """The slots of `count` entries, uniformly and with replacement; empty only if all are."""
+        return jax.random.randint(key, (count,), 0, jnp.maximum(self.filled, 1))
+
+    def weakest(self, count: int) -> Array:
+        """The slots that `count` new entries would contest: empty ones first, then the worst."""
+        return jax.lax.top_k(-self.scores, min(count, len(self.scores)))[1]
+
+    def rescore(self, slots: Array, scores: Array) -> "ReplayPool":
+        """Renews stale scores. A slot named twice takes the higher; an empty one stays empty."""
+        check_shapes(slots=(slots, "count"), scores=(scores, "count"))
+        slots = jnp.where((self.lengths[slots] > 0) & jnp.isfinite(scores), slots, len(self.scores))
+        cleared = self.scores.at[slots].set(-jnp.inf, mode="drop")
+        return self._replace(scores=cleared.at[slots].max(scores, mode="drop"))
+
+    def add(
+        self,
+        tokens: Array,
+        mask: Array,
+        scores: Array,
+        *,
+        inputs: Array | None = None,
+        rivals: Array | None = None,
+    ) -> "ReplayPool":
+        """Offers entries, and keeps the best. Ties go to the stored entry, then to the earlier.
+
+        An entry that is stored already, or offered twice, takes its highest new score.
+
+        Args:
+          tokens: `[count, length]`.
+          mask: like `tokens`. An all-false row is not offered.
+          scores: `[count]`. An entry whose score is not finite is not offered.
+          inputs: `[count, input_size]`.
+          rivals: the only slots that may be replaced, by default `weakest(count)`. Where scores go
+            stale, take those slots first, `rescore` them, and pass them here.
+        """
+        size, count = len(self.scores), len(scores)
+        inputs = jnp.zeros((count, self.inputs.shape[1]), jnp.int32) if inputs is None else inputs
+        check_shapes(
+            pool=(self.tokens, "size length"),
+            pool_inputs=(self.inputs, "size input_size"),
+            tokens=(tokens, "count length"),
+            mask=(mask, "count length"),
+            scores=(scores, "count"),
+            inputs=(inputs, "count input_size"),
+        )
+        tokens, lengths = jnp.where(mask, tokens, 0).astype(jnp.int32), mask.sum(1, dtype=jnp.int32)
+        scores = jnp.where((lengths > 0) & jnp.isfinite(scores), scores, -jnp.inf)
+        rows = jnp.column_stack([tokens, lengths, inputs])
+        digests = _digests(rows)
+
+        matches = (digests[0, :, None] == self.digests[0]) & (
+            digests[1, :, None] == self.digests[1]
+        )
+        home = jnp.where(matches, jnp.arange(size), 0).max(1)
+        at_home = jnp.column_stack([self.tokens[home], self.lengths[home], self.inputs[home]])
+        stored = (at_home == rows).all(1)
+        pool = self.rescore(home, jnp.where(stored, scores, -jnp.inf))
+
+        same = (rows[:, None] == rows).all(-1)
+        fresh = ~stored & ~jnp.tril(same, -1).any(1)
+        scores = jnp.where(fresh, jnp.where(same, scores, -jnp.inf).max(1), -jnp.inf)
+        # The best offer meets the worst rival, the second the second, and so on.
+        rivals = pool.weakest(count) if rivals is None else jnp.sort(rivals)
+        rivals = rivals[jnp.argsort(pool.scores[rivals], stable=True)[:count]]
+        best = jnp.argsort(-scores, stable=True)[: len(rivals)]
+        slots = jnp.where(scores[best] > pool.scores[rivals], rivals, size)
+
+        def written(old: Array, new: Array) -> Array:
+            return old.at[slots].set(new[best], mode="drop")
+
+        return ReplayPool(
+            written(pool.tokens, tokens),
+            written(pool.lengths, lengths),
+            written(pool.inputs, inputs),
+            written(pool.scores, scores),
+            pool.digests.at[:, slots].set(digests[:, best], mode="drop"),
+        )
+
+
+def _digests(rows: Array) -> Array:
+    """Two independent 32-bit hashes of each row."""
+    salts = np.random.RandomState(0).randint(2**32, size=(2, 1, rows.shape[1]), dtype=np.uint32)
+    return fold_seeds(jnp.asarray(salts), rows.astype(jnp.uint32)).sum(-1, dtype=jnp.uint32)

@@ -1,0 +1,141 @@
+"""Rewriting a sentence in the other of two styles, learnt without parallel text."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+
+from nwsil.arrays import Sequences
+from nwsil.data.batches import shuffled_batch
+from nwsil.data.sentences import Sentences, encode_sentences
+from nwsil.data.styles import StyleDataSettings, load_styles
+from nwsil.data.vectors import load_vectors
+from nwsil.data.vocabulary import Vocabulary
+from nwsil.evaluation.ngram_metrics import bleu
+from nwsil.evaluation.style_judge import StyleJudge
+from nwsil.models.style_gru import Restyling, StyleGru
+from nwsil.rewards.ngrams import ngram_table
+from nwsil.rewards.word_transport import Lexicon
+from nwsil.schema import bounded
+from nwsil.tasks.critics import CriticSettings
+from nwsil.training.autoencoder import StyleTask
+from nwsil.training.phases import BETWEEN_STYLES
+from nwsil.training.settings import PhaseSettings, RunSettings
+from nwsil.training.task import Batch, Group, Output, Stream, usable_inputs
+
+
+@dataclass(frozen=True)
+class RewriterSettings:
+    embedding_size: int = bounded(128, at_least=1)
+    hidden_size: int = bounded(256, at_least=1)
+    attention_size: int = bounded(128, at_least=1)
+    dropout: float = bounded(0.0, at_least=0, below=1)
+
+
+@dataclass(frozen=True)
+class StyleSettings(RunSettings):
+    objectives = BETWEEN_STYLES
+
+    task: str = "style"
+    max_length: int = bounded(20, at_least=2)
+    data: StyleDataSettings = StyleDataSettings()
+    model: RewriterSettings = RewriterSettings()
+    critic: CriticSettings = CriticSettings()
+
+
+class StyleTransfer(StyleTask):
+    """Every sentence of a split is rewritten into the style that it does not have."""
+
+    metrics: Sequence[str] = ("Accuracy", "Source-BLEU", "G-score")
+    main_metric = "G-score"
+
+    def __init__(self, settings: StyleSettings, stored: Path | None = None) -> None:
+        self._settings, self._data = settings, load_styles(settings.data)
+        self.data_name, self.notice = self._data.name, self._data.notice
+        splits, min_count = self._data.splits, settings.data.min_count
+        self.vocabulary = Vocabulary.of_training_text(splits["train"].sentences, min_count)
+        self._ids = {
+            name: encode_sentences(split.sentences, self.vocabulary)
+            for name, split in splits.items()
+        }
+        self.fingerprint = self._ids["train"].digest(splits["train"].styles)
+        words = len(self.vocabulary)
+        critic = settings.critic.build(words, settings.max_length)
+        self.model = StyleGru(vocabulary_size=words, critic=critic, **asdict(settings.model))
+
+    def stream(self, phase: PhaseSettings, seed: int, *, by_input: bool) -> Stream:
+        count = len(self._ids["train"].lengths)
+        # Shuffled first, as the styles lie one after the other.
+        rows = np.random.default_rng(0).permutation(count)[: usable_inputs(phase, count)]
+
+        def batch(step: int) -> Batch:
+            ids = shuffled_batch(len(rows), phase.batch_size, seed, step)
+            inputs = self._restyling("train", rows[ids], self._settings.max_length)
+            tokens, mask, _ = inputs
+            return Batch(
+                ids, inputs, Sequences(tokens[:, None], mask[:, None]), Sequences(tokens, mask)
+            )
+
+        return Stream(len(rows), batch)
+
+    def lexicon(self) -> Lexicon:
+        vectors = load_vectors(self.vocabulary.words, self._settings.vectors.path).table
+        mass = np.ones(len(vectors), np.float32)
+        if self._settings.transport.masses == "idf":
+            train = self._ids["train"]
+            rows = np.arange(len(train.lengths))
+            table = ngram_table(*train.padded(rows, self._settings.max_length), rows)
+            mass = np.pad(table.word_idf, (0, len(mass) - len(table.word_idf)), "maximum")
+        return Lexicon(jnp.asarray(vectors), jnp.asarray(mass))
+
+    def word_counts(self) -> np.ndarray:
+        return np.bincount(self._ids["train"].values, minlength=len(self.vocabulary))
+
+    def groups(self, split: str) -> list[Group]:
+        return [Group(np.arange(len(self._ids[split].lengths)), self._width(split))]
+
+    def inputs(self, split: str, rows: np.ndarray) -> Restyling:
+        return self._restyling(split, rows, self._width(split))
+
+    def text(self, tokens: np.ndarray) -> str:
+        return " ".join(self.vocabulary.decode(tokens))
+
+    def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
+        sources, _, rewrites = self._data.splits[split]
+        outputs = [
+            Output(
+                " ".join(source),
+                self.text(row),
+                list(map(" ".join, rewrites[n] if rewrites else ())),
+            )
+            for n, (source, row) in enumerate(zip(sources, tokens, strict=True))
+        ]
+        return self._scores(split, list(map(self.vocabulary.decode, tokens))), outputs
+
+    def baselines(self, split: str) -> dict[str, dict[str, float]]:
+        return {"copy the input": self._scores(split, self._data.splits[split].sentences)}
+
+    @cached_property
+    def _judge(self) -> StyleJudge:
+        train = self._data.splits["train"]
+        return StyleJudge(train.sentences, train.styles)
+
+    def _scores(self, split: str, outputs: Sentences) -> dict[str, float]:
+        sources, styles, rewrites = self._data.splits[split]
+        accuracy = float(np.mean(self._judge.styles(outputs) != styles))
+        kept = bleu(outputs, [[source] for source in sources])[-1]
+        scores = dict(zip(self.metrics, (accuracy, kept, (accuracy * kept) ** 0.5), strict=True))
+        if rewrites:
+            scores["Human-BLEU"] = bleu(outputs, rewrites)[-1]
+        return {name: 100 * value for name, value in scores.items()}
+
+    def _width(self, split: str) -> int:
+        """No sentence is cut when it is scored."""
+        return max(self._settings.max_length, int(self._ids[split].lengths.max()))
+
+    def _restyling(self, split: str, rows: np.ndarray, length: int) -> Restyling:
+        wanted: np.ndarray = 1 - self._data.splits[split].styles[rows]
+        return Restyling(*self._ids[split].padded(rows, length), wanted)  # type: ignore[arg-type]

@@ -1,0 +1,75 @@
+"""The synthetic benchmark of Yu et al. (2017): learn the language of a fixed random LSTM."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nwsil import marks
+from nwsil.data.batches import Ragged
+from nwsil.data.oracle_weights import OracleSettings, load_oracle
+from nwsil.data.vocabulary import MARK_WORDS, Vocabulary
+from nwsil.evaluation.oracle import oracle_nll, oracle_text
+from nwsil.sampling.policy import Policy
+from nwsil.schema import bounded
+from nwsil.tasks.unconditional import Unconditional, UnconditionalSettings
+from nwsil.training.task import Output
+
+
+@dataclass(frozen=True)
+class SyntheticSettings(UnconditionalSettings):
+    task: str = "synthetic"
+    max_length: int = bounded(20, at_least=2)
+    temperatures: str = "0.8,0.9,1.0,1.1"
+    data: OracleSettings = OracleSettings()
+
+
+class Synthetic(Unconditional):
+    """The oracle's word `n` has the id `n + marks.FIRST_WORD`, and no mark is ever written."""
+
+    metrics: Sequence[str] = ("Oracle-NLL", "Distinct", "NLL")
+    trade_offs = (("Oracle-NLL", "NLL"),)
+    end = None
+
+    def __init__(self, settings: SyntheticSettings, stored: Path | None = None) -> None:
+        source, length = settings.data, settings.max_length
+        self._oracle, self.data_name, self.notice = load_oracle(source)
+        counts = {
+            "train": source.sentences,
+            "val": settings.val_samples,
+            "test": settings.test_samples,
+        }
+        keys = jax.random.split(jax.random.key(source.seed), len(counts))
+        text = {
+            name: Ragged.of(oracle_text(self._oracle, key, count, length) + marks.FIRST_WORD)
+            for key, (name, count) in zip(keys, counts.items(), strict=True)
+        }
+        words = map(str, range(len(self._oracle.embedding)))
+        super().__init__(settings, Vocabulary((*MARK_WORDS, *words)), text)
+        # Not of the text: rounding on another machine may change a word here and there.
+        self.fingerprint = hashlib.sha256(
+            b"".join(map(np.ndarray.tobytes, self._oracle))
+        ).hexdigest()
+
+    def policy(self, *, temperature: float = 1.0, allow_unknown: bool = False) -> Policy:
+        return Policy(jnp.arange(len(self.vocabulary)) >= marks.FIRST_WORD, temperature)
+
+    def corpus_table(self) -> None:
+        return None
+
+    def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
+        return self._scores(np.stack(tokens)), self.outputs(tokens)
+
+    def baselines(self, split: str) -> dict[str, dict[str, float]]:
+        scores = self._scores(self.sentences[split].values.reshape(-1, self.settings.max_length))
+        return {"the oracle": scores | {"NLL": scores["Oracle-NLL"]}}
+
+    def _scores(self, tokens: np.ndarray) -> dict[str, float]:
+        return {
+            "Oracle-NLL": float(oracle_nll(self._oracle, tokens - marks.FIRST_WORD).mean()),
+            "Distinct": 100 * len(np.unique(tokens, axis=0)) / len(tokens),
+        }

@@ -1,0 +1,134 @@
+"""RL for style transfer, with or without self-imitation from a pool of successful transfers."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from nwsil.arrays import PyTree, Sequences, first_columns, join
+from nwsil.models.style_gru import Restyling
+from nwsil.objectives.policy_gradient import merge_copies
+from nwsil.training import devices
+from nwsil.training.autoencoder import StyleTask, style_margins
+from nwsil.training.critic_settings import TransferSettings
+from nwsil.training.imitator import Choice, Imitator
+from nwsil.training.judge import Judge, RewardTables
+from nwsil.training.network import Network
+from nwsil.training.objective import Objective, Report, tally
+from nwsil.training.pool_imitation import PoolMemory
+from nwsil.training.rollouts import copy_keys, describe, roll_out, sample_advantages
+from nwsil.training.settings import BLEU_ALONE, RunSettings
+from nwsil.training.task import Batch
+
+
+class Transfer(Objective):
+    """The policy gradient of `p(right style) * BLEU(output, source)`, per sample.
+
+    To imitate, an input gives way to the source of a stored transfer, so that the stored output is
+    compared with samples for the same sentence. The classifier is fixed, so no score goes stale.
+    """
+
+    by_input = True
+
+    def __init__(self, task: StyleTask, run: RunSettings, phase: TransferSettings) -> None:
+        self.task, self.phase, self.max_length = task, phase, run.max_length
+        self.solver, imitates = run.transport.word_solver(), "sil" in phase.objective
+        self.imitator = (
+            Imitator(phase.objective, phase.imitation, BLEU_ALONE, 1) if imitates else None
+        )
+        nested = self.imitator and self.imitator.nested
+        self.constants = RewardTables(None, task.lexicon() if nested else None)
+
+    def initial_memory(self, inputs: int, parameters: PyTree) -> PoolMemory | None:
+        if not self.imitator:
+            return None
+        size, schedule = self.phase.imitation.pool_size, self.imitator.schedule(self.phase.steps)
+        return PoolMemory.empty(size, self.max_length, self.max_length + 1, schedule)
+
+    def loss(
+        self,
+        network: Network,
+        constants: RewardTables,
+        memory: PoolMemory | None,
+        batch: Batch,
+        keys: Array,
+    ) -> tuple[Array, Report]:
+        phase, (sample_keys, pool_keys) = self.phase, copy_keys(keys, 2).T
+        inputs, stored = self._recall(memory, batch.inputs, pool_keys)
+        policy = self.task.policy(temperature=phase.temperature, allow_unknown=phase.allow_unknown)
+        encoded = network.encode(inputs)
+        rollouts = roll_out(
+            network,
+            encoded,
+            policy,
+            sample_keys,
+            samples=phase.samples,
+            max_length=self.max_length,
+            with_greedy=phase.baseline == "greedy",
+        )
+        choice = self.choose(
+            network.frozen(), constants, memory, inputs, stored, rollouts.sequences
+        )
+        weights = jax.vmap(merge_copies)(choice.sentences, choice.weights)
+        loss = network.weighted_nll(encoded, choice.sentences, weights, policy)
+        samples = first_columns(rollouts, phase.samples)
+        return loss, Report(
+            samples.log_prob.size, choice.metrics | describe(samples), choice.lessons
+        )
+
+    def choose(
+        self,
+        network: Network,
+        tables: RewardTables,
+        memory: PoolMemory | None,
+        inputs: Restyling,
+        stored: Sequences,
+        rollouts: Sequences,
+    ) -> Choice:
+        count, sources = self.phase.samples, Sequences(inputs.tokens[:, None], inputs.mask[:, None])
+        judge = Judge(tables, self.solver, join(stored, rollouts), sources)
+        margins = style_margins(network, judge.sentences, inputs.style)
+        right_style = jax.nn.sigmoid(margins / self.phase.style_temperature)
+        rewards, own = right_style * judge.bleu, (slice(None), slice(1, 1 + count))
+        advantages, metrics = sample_advantages(rewards[:, 1:], count, self.phase.baseline)
+        transferred, samples = right_style[own] > 0.5, first_columns(rollouts, count)
+        metrics |= {"transferred": tally(transferred), "source_bleu": tally(judge.bleu[own])}
+        if not (self.imitator and memory):
+            return Choice(samples, advantages, metrics)
+
+        scores = rewards
+        if self.imitator.nested and self.imitator.direct:
+            # Alone, the nested reward against the source would favour a copy over any transfer.
+            scores = right_style * judge.nested_wasserstein
+        choice = self.imitator.choose(memory.schedule, judge, advantages, scores, rewards)
+        metrics |= choice.metrics | judge.metrics | memory.describe()
+        lessons = samples, jnp.where(transferred, rewards[own], -jnp.inf), inputs
+        return choice._replace(metrics=metrics, lessons=lessons)
+
+    def remember(
+        self, memory: PoolMemory | None, lessons: PyTree, parameters: PyTree
+    ) -> PoolMemory | None:
+        if not memory:
+            return None
+        samples, scores, inputs = lessons
+        rows = jnp.repeat(jnp.column_stack([inputs.tokens, inputs.style]), scores.shape[1], 0)
+        tokens, mask = (leaf.reshape(-1, self.max_length) for leaf in samples)
+        pool = memory.pool.add(tokens, mask, scores.ravel(), inputs=rows)
+        return PoolMemory(pool, memory.schedule.advance())
+
+    def _recall(
+        self, memory: PoolMemory | None, inputs: Restyling, keys: Array
+    ) -> tuple[Restyling, Sequences]:
+        """The inputs of this update, and for each a stored output or an absent one."""
+        if not (self.imitator and memory):
+            nothing = jnp.zeros_like(inputs.tokens[:, None])
+            return inputs, Sequences(nothing, nothing > 0)
+        slots = jax.vmap(partial(memory.pool.draw, count=1))(keys)
+        stored, rows = memory.pool.read(slots), memory.pool.inputs[slots[:, 0]]
+        every_second = devices.batch_positions(len(keys)) % 2 == 0
+        replayed = memory.schedule.imitates if self.imitator.alternates else every_second
+        replayed &= stored.present[:, 0]
+        tokens = jnp.where(replayed[:, None], rows[:, :-1], inputs.tokens)
+        inputs = Restyling(tokens, tokens > 0, jnp.where(replayed, rows[:, -1], inputs.style))
+        return inputs, stored._replace(mask=stored.mask & replayed[:, None, None])

@@ -1,0 +1,16 @@
+import numpy as np
+
+from nwsil.data.styles import StyleDataSettings, load_styles
+from nwsil.evaluation.style_judge import StyleJudge
+
+
+def test_it_reads_pairs_of_words_and_is_not_swayed_by_the_larger_style():
+    sentences = [["not", "bad"], ["good"]] + [["not", "good"], ["bad"]] * 20
+    judge = StyleJudge(sentences, np.array([1, 1] + [0] * 40))
+    assert judge.styles(sentences[:4]).tolist() == [1, 1, 0, 0]
+
+
+def test_it_knows_the_style_of_unseen_yelp_sentences(real_data):
+    train, val, _ = load_styles(StyleDataSettings(dir=str(real_data / "yelp"))).splits.values()
+    judge = StyleJudge(train.sentences[::4], train.styles[::4])
+    assert np.mean(judge.styles(val.sentences) == val.styles) > 0.94

@@ -1,0 +1,90 @@
+"""Style transfer: a whole run, and the weights of its updates."""
+
+import json
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from nwsil import bleu_reward, marks, wasserstein_reward
+from nwsil.arrays import Sequences
+from nwsil.main import main
+from nwsil.training import devices
+from nwsil.training.network import Network
+from tests.training import tiny
+
+
+def test_a_run_learns_to_swap_the_sentiment_and_keeps_only_transfers(tmp_path):
+    phases = {"rebuild": "autoencoder", "wsil": "wsil-d"}
+    fields = {"rebuild__steps": 400, "rebuild__batch_size": 16, "rebuild__beta": 0.5}
+    fields |= {"rebuild__word_noise": 0.2, "rebuild__critic__learning_rate": 0.01}
+    fields |= {"wsil__learning_rate": 1e-4, "wsil__imitation__pool_size": 30, "max_length": 12}
+    assert (
+        main([tiny.config_file(tmp_path, "style", phases, **fields), f"--workdir={tmp_path}"]) == 0
+    )
+    results = tiny.results(tmp_path)
+    copied, learnt = (
+        results["baselines"]["copy the input"]["test"],
+        results["phases"]["wsil"]["test"],
+    )
+    assert (copied["Accuracy"], copied["Source-BLEU"]) == (0, pytest.approx(100))
+    assert learnt["Accuracy"] > 85
+    assert learnt["Source-BLEU"] > 40
+
+    state = tiny.stored_arrays(tmp_path / "wsil")["state"]
+    words = json.loads((tmp_path / "vocabulary.json").read_text())["words"]
+    positive = {"good", "wonderful", "exciting", "excellent", "lovely", "delightful"}
+    for (*source, style), output in zip(
+        state["memory-pool-inputs"], state["memory-pool-tokens"], strict=True
+    ):
+        has_positive = [any(words[n] in positive for n in row) for row in (source, output)]
+        assert has_positive == [not style, bool(style)]
+
+
+@pytest.mark.parametrize(("objective", "form"), [("wsil-d", "alternate"), ("sil-d", "summed")])
+def test_a_stored_transfer_is_compared_with_samples_for_its_own_source(
+    objective, form, monkeypatch
+):
+    monkeypatch.setattr(devices, "count", lambda: 1)
+    fields = {"p__imitation__form": form, "p__imitation__first_rate": 1.0, "p__samples": 2}
+    phase, parameters = tiny.phase("style", objective, p__baseline="leave_one_out", **fields)
+    method, network = phase.objective, Network(phase.model, parameters)
+    fresh, old = (phase.stream.batch(step).inputs for step in range(2))
+    memory = method.initial_memory(1, parameters)
+    kept = Sequences(old.tokens[:1, None], old.mask[:1, None])
+    lessons = kept, jnp.ones((1, 1)), jax.tree.map(lambda leaf: leaf[:1], old)
+    memory = method.remember(memory, lessons, parameters)
+    memory = memory._replace(schedule=memory.schedule._replace(credit=jnp.float32(1)))
+    rollouts = Sequences(*(np.stack([x, x[::-1]], 1) for x in (fresh.tokens, fresh.mask)))
+
+    @jax.jit
+    def update(keys):
+        inputs, stored = method._recall(memory, fresh, keys)
+        return inputs, method.choose(network, method.constants, memory, inputs, stored, rollouts)
+
+    found = jax.vmap(update, axis_name="devices")(jax.random.split(jax.random.key(0), (1, 4)))
+    inputs, choice = jax.tree.map(lambda leaf: leaf[0], found)
+    replayed = np.array([True, form == "alternate"] * 2)
+    np.testing.assert_array_equal(
+        inputs.tokens, np.where(replayed[:, None], old.tokens[0], fresh.tokens)
+    )
+
+    def score(tokens):
+        source, mask = old.tokens[0], tokens > 0
+        right = jax.nn.sigmoid(network.criticise(Sequences(tokens, mask)) * (2 * old.style[0] - 1))
+        if objective == "sil-d":
+            return right * bleu_reward(tokens, source[None], mask, source[None] > 0, smooth=True)
+        vectors = method.constants.lexicon.vectors
+        return right * wasserstein_reward(
+            vectors[tokens], vectors[source], tokens > marks.END, source > marks.END
+        )
+
+    stored_score, *scores = jax.jit(jax.vmap(score))(
+        np.vstack([old.tokens[:1], rollouts.tokens[0]])
+    )
+    is_stored = (choice.sentences.tokens[0] == old.tokens[0]).all(1)
+    assert stored_score > np.mean(scores)
+    np.testing.assert_allclose(
+        choice.weights[0] @ is_stored, stored_score - np.mean(scores), atol=3e-3
+    )
