@@ -34,7 +34,9 @@ def get_config(variant: str = "") -> ConfigDict:
     )
     config.transfer.critic.every = 0
     config.wsil.update(
-        steps=1000,
+        steps=800,
+        style_temperature=2.0,
+        anchor_weight=0.03,
         learning_rate=5e-4,
         final_rate_share=0.1,
         baseline="leave_one_out",

@@ -112,7 +112,7 @@ def check_config(config: ConfigDict) -> Experiment:
             f"config.phases is {run.phases!r}. List, each once and with commas between, "
             f"some of: {', '.join(sections)}."
         )
-    phases = {name: sections[name] for name in names if run.label(sections[name])}
+    phases = {name: phase for name in names if (phase := run.adapted(sections[name]))}
     if not phases:
         raise InputError(
             f"config.method leaves out all of config.phases, {run.phases}. Change one."

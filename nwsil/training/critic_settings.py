@@ -1,6 +1,6 @@
 """The settings of phases that have a discriminator or a classifier beside the generator."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from nwsil.schema import bounded
@@ -26,9 +26,20 @@ class MethodSettings(RunSettings):
     def leaks(self) -> bool:
         return self.method not in get_args(LstmMethod)
 
-    def label(self, phase: PhaseSettings) -> str | None:
+    def adapted(self, phase: PhaseSettings) -> PhaseSettings | None:
+        assert isinstance(phase, PretrainingSettings | AdversarialSettings)
+        if self.method == "mle" and isinstance(phase, AdversarialSettings):
+            return None
+        factors = phase.leak if self.leaks else LeakFactors()
+        return replace(
+            phase,
+            learning_rate=factors.rate_factor * phase.learning_rate,
+            weight_decay=factors.decay_factor * phase.weight_decay,
+        )
+
+    def label(self, phase: PhaseSettings) -> str:
         if isinstance(phase, AdversarialSettings):
-            return None if self.method == "mle" else self.method
+            return self.method
         return "leakgan-mle" if self.leaks else "mle"
 
 
@@ -38,12 +49,21 @@ class PoolSettings(ImitationSettings):
 
 
 @dataclass(frozen=True)
+class LeakFactors:
+    """LeakGAN's generator wants other values than the LSTM, yet one override picks either."""
+
+    rate_factor: float = bounded(1.0, above=0)
+    decay_factor: float = bounded(1.0, at_least=0)
+
+
+@dataclass(frozen=True)
 class PretrainingSettings(PhaseSettings):
+    leak: LeakFactors = LeakFactors()
     critic: CriticTraining = CriticTraining()
 
 
 @dataclass(frozen=True)
-class LeakSettings:
+class LeakSettings(LeakFactors):
     intrinsic_share: float = bounded(0.5, at_least=0, at_most=1)
     rank_sharpness: float = bounded(12.0, above=0)
     mle_every: int = bounded(15, at_least=1)
@@ -79,5 +99,6 @@ class AutoencoderSettings(PhaseSettings):
 
 @dataclass(frozen=True)
 class TransferSettings(PolicySettings):
+    anchor_weight: float = bounded(0.0, at_least=0)
     style_temperature: float = bounded(1.0, above=0)
     imitation: PoolSettings = PoolSettings()

@@ -90,8 +90,12 @@ class RunSettings:
     def sweep_temperatures(self) -> list[float]:
         return []
 
-    def label(self, phase: "PhaseSettings") -> str | None:
-        """What the results call a phase's method, or None if this run leaves the phase out."""
+    def adapted(self, phase: "PhaseSettings") -> "PhaseSettings | None":
+        """A phase as this run takes it, or None if it leaves the phase out."""
+        return phase
+
+    def label(self, phase: "PhaseSettings") -> str:
+        """What the results call a phase's method."""
         return phase.label
 
 

@@ -1,6 +1,7 @@
 """RL for style transfer, with or without self-imitation from a pool of successful transfers."""
 
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +10,13 @@ from jax import Array
 from nwsil.arrays import PyTree, Sequences, first_columns, join
 from nwsil.models.style_gru import Restyling
 from nwsil.objectives.policy_gradient import merge_copies
+from nwsil.sampling.prefixes import followed_log_probs
 from nwsil.training import devices
 from nwsil.training.autoencoder import StyleTask, style_margins
 from nwsil.training.critic_settings import TransferSettings
 from nwsil.training.imitator import Choice, Imitator
 from nwsil.training.judge import Judge, RewardTables
-from nwsil.training.network import Network
+from nwsil.training.network import Network, split_critic
 from nwsil.training.objective import Objective, Report, tally
 from nwsil.training.pool_imitation import PoolMemory
 from nwsil.training.rollouts import copy_keys, describe, roll_out, sample_advantages
@@ -22,8 +24,18 @@ from nwsil.training.settings import BLEU_ALONE, RunSettings
 from nwsil.training.task import Batch
 
 
+class Memory(NamedTuple):
+    """`anchor` is the generator as the phase found it. What a method does not use is None."""
+
+    anchor: PyTree
+    imitation: PoolMemory | None
+
+
 class Transfer(Objective):
     """The policy gradient of `p(right style) * BLEU(output, source)`, per sample.
+
+    That reward alone is highest for a copy that starts with "worst worst". So a sentence also pays
+    for the surprise of the policy that the phase started from.
 
     To imitate, an input gives way to the source of a stored transfer, so that the stored output is
     compared with samples for the same sentence. The classifier is fixed, so no score goes stale.
@@ -40,22 +52,25 @@ class Transfer(Objective):
         nested = self.imitator and self.imitator.nested
         self.constants = RewardTables(None, task.lexicon() if nested else None)
 
-    def initial_memory(self, inputs: int, parameters: PyTree) -> PoolMemory | None:
+    def initial_memory(self, inputs: int, parameters: PyTree) -> Memory:
+        anchor = split_critic(parameters)[0] if self.phase.anchor_weight else None
         if not self.imitator:
-            return None
+            return Memory(anchor, None)
         size, schedule = self.phase.imitation.pool_size, self.imitator.schedule(self.phase.steps)
-        return PoolMemory.empty(size, self.max_length, self.max_length + 1, schedule)
+        return Memory(
+            anchor, PoolMemory.empty(size, self.max_length, self.max_length + 1, schedule)
+        )
 
     def loss(
         self,
         network: Network,
         constants: RewardTables,
-        memory: PoolMemory | None,
+        memory: Memory,
         batch: Batch,
         keys: Array,
     ) -> tuple[Array, Report]:
         phase, (sample_keys, pool_keys) = self.phase, copy_keys(keys, 2).T
-        inputs, stored = self._recall(memory, batch.inputs, pool_keys)
+        inputs, stored = self._recall(memory.imitation, batch.inputs, pool_keys)
         policy = self.task.policy(temperature=phase.temperature, allow_unknown=phase.allow_unknown)
         encoded = network.encode(inputs)
         rollouts = roll_out(
@@ -81,7 +96,7 @@ class Transfer(Objective):
         self,
         network: Network,
         tables: RewardTables,
-        memory: PoolMemory | None,
+        memory: Memory,
         inputs: Restyling,
         stored: Sequences,
         rollouts: Sequences,
@@ -91,31 +106,47 @@ class Transfer(Objective):
         margins = style_margins(network, judge.sentences, inputs.style)
         right_style = jax.nn.sigmoid(margins / self.phase.style_temperature)
         rewards, own = right_style * judge.bleu, (slice(None), slice(1, 1 + count))
-        advantages, metrics = sample_advantages(rewards[:, 1:], count, self.phase.baseline)
+        surprise = jnp.zeros_like(rewards)
+        if memory.anchor:
+            surprise = self._surprise(
+                network._replace(parameters=memory.anchor), inputs, judge.sentences
+            )
+        penalty = self.phase.anchor_weight * surprise
+        advantages, metrics = sample_advantages(
+            (rewards - penalty)[:, 1:], count, self.phase.baseline
+        )
         transferred, samples = right_style[own] > 0.5, first_columns(rollouts, count)
         metrics |= {"transferred": tally(transferred), "source_bleu": tally(judge.bleu[own])}
-        if not (self.imitator and memory):
+        metrics |= {"anchor_surprise": tally(surprise[own])} if memory.anchor else {}
+        if not (self.imitator and memory.imitation):
             return Choice(samples, advantages, metrics)
 
         scores = rewards
         if self.imitator.nested and self.imitator.direct:
             # Alone, the nested reward against the source would favour a copy over any transfer.
             scores = right_style * judge.nested_wasserstein
-        choice = self.imitator.choose(memory.schedule, judge, advantages, scores, rewards)
-        metrics |= choice.metrics | judge.metrics | memory.describe()
+        choice = self.imitator.choose(
+            memory.imitation.schedule, judge, advantages, scores - penalty, rewards
+        )
+        metrics |= choice.metrics | judge.metrics | memory.imitation.describe()
         lessons = samples, jnp.where(transferred, rewards[own], -jnp.inf), inputs
         return choice._replace(metrics=metrics, lessons=lessons)
 
-    def remember(
-        self, memory: PoolMemory | None, lessons: PyTree, parameters: PyTree
-    ) -> PoolMemory | None:
-        if not memory:
-            return None
-        samples, scores, inputs = lessons
+    def remember(self, memory: Memory, lessons: PyTree, parameters: PyTree) -> Memory:
+        if not memory.imitation:
+            return memory
+        (pool, schedule), (samples, scores, inputs) = memory.imitation, lessons
         rows = jnp.repeat(jnp.column_stack([inputs.tokens, inputs.style]), scores.shape[1], 0)
         tokens, mask = (leaf.reshape(-1, self.max_length) for leaf in samples)
-        pool = memory.pool.add(tokens, mask, scores.ravel(), inputs=rows)
-        return PoolMemory(pool, memory.schedule.advance())
+        pool = pool.add(tokens, mask, scores.ravel(), inputs=rows)
+        return memory._replace(imitation=PoolMemory(pool, schedule.advance()))
+
+    def _surprise(self, anchor: Network, inputs: Restyling, sentences: Sequences) -> Array:
+        """`[inputs, count]` nats that the phase's first policy gives each sentence."""
+        state = anchor.start(anchor.encode(inputs), self.max_length, sentences.mask.shape[1])
+        flat = jax.tree.map(lambda leaf: leaf.reshape(-1, self.max_length), sentences)
+        policy = self.task.policy(allow_unknown=True)
+        return -followed_log_probs(anchor.step, state, policy, flat).reshape(len(inputs.style), -1)
 
     def _recall(
         self, memory: PoolMemory | None, inputs: Restyling, keys: Array

@@ -12,6 +12,7 @@ from nwsil.arrays import Sequences
 from nwsil.main import main
 from nwsil.training import devices
 from nwsil.training.network import Network
+from nwsil.training.pool_imitation import PoolMemory
 from tests.training import tiny
 
 
@@ -36,7 +37,7 @@ def test_a_run_learns_to_swap_the_sentiment_and_keeps_only_transfers(tmp_path):
     words = json.loads((tmp_path / "vocabulary.json").read_text())["words"]
     positive = {"good", "wonderful", "exciting", "excellent", "lovely", "delightful"}
     for (*source, style), output in zip(
-        state["memory-pool-inputs"], state["memory-pool-tokens"], strict=True
+        state["memory-imitation-pool-inputs"], state["memory-imitation-pool-tokens"], strict=True
     ):
         has_positive = [any(words[n] in positive for n in row) for row in (source, output)]
         assert has_positive == [not style, bool(style)]
@@ -55,12 +56,13 @@ def test_a_stored_transfer_is_compared_with_samples_for_its_own_source(
     kept = Sequences(old.tokens[:1, None], old.mask[:1, None])
     lessons = kept, jnp.ones((1, 1)), jax.tree.map(lambda leaf: leaf[:1], old)
     memory = method.remember(memory, lessons, parameters)
-    memory = memory._replace(schedule=memory.schedule._replace(credit=jnp.float32(1)))
+    pool, schedule = memory.imitation
+    memory = memory._replace(imitation=PoolMemory(pool, schedule._replace(credit=jnp.float32(1))))
     rollouts = Sequences(*(np.stack([x, x[::-1]], 1) for x in (fresh.tokens, fresh.mask)))
 
     @jax.jit
     def update(keys):
-        inputs, stored = method._recall(memory, fresh, keys)
+        inputs, stored = method._recall(memory.imitation, fresh, keys)
         return inputs, method.choose(network, method.constants, memory, inputs, stored, rollouts)
 
     found = jax.vmap(update, axis_name="devices")(jax.random.split(jax.random.key(0), (1, 4)))
