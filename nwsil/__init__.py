@@ -1,4 +1,4 @@
-"""Losses, rewards and decoders that know about meaning, as pure JAX functions.
+"""Losses, rewards and decoders that know about meaning, and the tools around them.
 
 Only the names here are public. Each loads on first use, so `import nwsil` costs nothing.
 """
@@ -34,6 +34,13 @@ _MODULES = {
     "replay.pool": ["ReplayPool"],
     "replay.schedule": ["ImitationSchedule"],
     "evaluation.set_bleu": ["set_bleu", "self_bleu"],
+    "evaluation.scoring": ["score", "Scores", "Scorer"],
+    "reports.explanation": ["explain", "Explanation"],
+    "data.tokenizer": ["tokenize"],
+    "data.vectors": ["word_vectors"],
+    "inference.trained": ["load", "Trained"],
+    "models.generator": ["Generator"],
+    "errors": ["InputError"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

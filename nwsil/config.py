@@ -2,8 +2,6 @@
 
 import dataclasses
 import operator
-import os
-import re
 import runpy
 import traceback
 from collections.abc import Callable, Mapping
@@ -13,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
+from nwsil.config_files import find_config, split_name
 from nwsil.errors import InputError
 from nwsil.schema import build, flatten, unknown_field
 from nwsil.tasks.captioning import Captioning, CaptioningSettings
@@ -75,8 +74,7 @@ def apply_variant(config: ConfigDict, variant: str, **variants: Mapping[str, Any
 def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
     """Runs `get_config` of `FILE` or `FILE:variant`, and applies `{"dotted.field": "text"}`."""
     path, variant = split_name(name)
-    if not os.path.isfile(path):
-        raise InputError(f"The config file {path} does not exist. Try configs/coco_wsil.py.")
+    path = find_config(path)
     try:
         get_config = runpy.run_path(path).get("get_config")
         config = get_config and (get_config(variant) if variant else get_config())
@@ -91,14 +89,12 @@ def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
     return config
 
 
-def split_name(name: str) -> tuple[str, str]:
-    """`FILE:variant` as its two parts. The colon of a Windows drive separates nothing."""
-    match = re.fullmatch(r"(.+\.py):(.*)", name)
-    return (match[1], match[2]) if match else (name, "")
-
-
 def check_config(config: ConfigDict) -> Experiment:
-    values = config.to_dict()
+    return check_values(config.to_dict())
+
+
+def check_values(values: dict[str, Any]) -> Experiment:
+    values = dict(values)
     settings = _settings_of(values.get("task"))
     sections = {
         name: phase_settings(name, values.pop(name), settings.objectives)

@@ -6,34 +6,34 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nwsil.commands.terminal import exit_status, show
+from nwsil.config_files import split_name
 from nwsil.errors import InputError
 
 _FIELD = "--config."
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None, name: str = "python -m nwsil.main") -> int:
     """Returns the exit status: 2 for bad input, 1 for a run that failed."""
     parser = argparse.ArgumentParser(
-        prog="python -m nwsil.main",
+        prog=name,
         usage="%(prog)s --config=FILE[:VARIANT] [--workdir=DIR] [--config.FIELD=VALUE ...]",
         description="Trains a text generator and scores it. The same workdir resumes.",
         epilog="--config.FIELD=VALUE overrides any field, as in --config.wsil.steps=500.",
         allow_abbrev=False,
     )
-    parser.add_argument("--config", required=True, help="such as configs/coco_wsil.py:quick")
+    parser.add_argument(
+        "--config", required=True, help="a file, or a shipped one such as coco_wsil:quick"
+    )
     parser.add_argument("--workdir", help="where the run is kept (default: runs/CONFIG)")
     parser.add_argument("--print-config", action="store_true", help="show every field and exit")
     options, rest = parser.parse_known_args(arguments)
-    try:
-        return exit_status(lambda: _train(options, _overrides(rest)))
-    except KeyboardInterrupt:
-        print("\nStopped. The same command resumes from the last checkpoint.", file=sys.stderr)
-        return 130
+    stopped = "Stopped. The same command resumes from the last checkpoint."
+    return exit_status(lambda: _train(options, _overrides(rest)), stopped)
 
 
 def _train(options: argparse.Namespace, overrides: dict[str, str]) -> None:
     # Imported late, so that --help and a mistyped flag answer at once.
-    from nwsil.config import check_config, load_config, split_name
+    from nwsil.config import check_config, load_config
 
     config = load_config(options.config, overrides)
     experiment = check_config(config)

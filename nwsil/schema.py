@@ -8,6 +8,7 @@ import typing
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeVar
 
+from nwsil import plugins
 from nwsil.errors import InputError
 
 T = TypeVar("T")
@@ -24,6 +25,11 @@ _KINDS = {bool: "True or False", int: "a whole number", float: "a finite number"
 def bounded(default: Any, **bounds: float) -> Any:
     """A dataclass field with any of the bounds `at_least`, `above`, `at_most` and `below`."""
     return dataclasses.field(default=default, metadata=bounds)
+
+
+def or_own(default: Any) -> Any:
+    """A field of choices, which may also name the user's own code."""
+    return dataclasses.field(default=default, metadata={"own": True})
 
 
 def build(kind: type[T], values: Any, prefix: str = "") -> T:
@@ -65,8 +71,9 @@ def _checked(hint: Any, bounds: Mapping[str, float], value: Any, name: str) -> A
     if dataclasses.is_dataclass(hint):
         return build(typing.cast(type, hint), value, f"{name}.")
     if typing.get_origin(hint) is Literal:
-        if value not in typing.get_args(hint):
-            choices = ", ".join(typing.get_args(hint))
+        own = "own" in bounds
+        if value not in typing.get_args(hint) and not (own and plugins.is_plugin(value)):
+            choices = ", ".join(typing.get_args(hint)) + own * f"; or your own, as {plugins.FORM}"
             raise InputError(f"config.{name} is {value!r}. Choose one of: {choices}.")
         return value
     if hint is float and type(value) is int:

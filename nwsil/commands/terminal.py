@@ -2,20 +2,26 @@
 
 import contextlib
 import logging
+import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from nwsil.errors import DivergedError, InputError
 
 
-def exit_status(work: Callable[[], None]) -> int:
+def exit_status(work: Callable[[], None], stopped: str = "Stopped.") -> int:
     """Does the work. Bad input gets one message and the status 2, and other failures 1."""
     try:
         with _messages_shown():
             work()
+    except BrokenPipeError:  # As after `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, DivergedError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print(f"\n{stopped}", file=sys.stderr)
+        return 130
     return 0
 
 
@@ -37,3 +43,18 @@ def show(text: str) -> None:
     """Prints even where the terminal's encoding lacks some of the letters."""
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def emit(text: str) -> None:
+    """Prints data, which is UTF-8 in a file or a pipe whatever the locale."""
+    if sys.stdout.isatty() or not hasattr(sys.stdout, "buffer"):
+        return show(text.removesuffix("\n"))
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode("utf-8"))
+    sys.stdout.buffer.flush()
+
+
+def check_spared(inputs: Sequence[os.PathLike], *outputs: str | None) -> None:
+    for output in filter(None, outputs):
+        if os.path.realpath(os.path.expanduser(output)) in map(os.path.realpath, inputs):
+            raise InputError(f"Writing {output} would replace an input. Choose another file.")

@@ -33,7 +33,7 @@ def read_caption_lines(folder: Path) -> dict[str, CaptionSplit]:
     paths = {split: _only_file(folder, split) for split in SPLITS}
     images = {
         split: [
-            _image(record, f"{path}, line {number}")
+            parse_image(record, f"{path}, line {number}")
             for number, record in read_numbered_json_lines(path)
         ]
         for split, path in paths.items()
@@ -72,15 +72,19 @@ def _only_file(folder: Path, split: str) -> Path:
     return paths[0]
 
 
-def _image(record: Any, where: str) -> CaptionedImage:
+def parse_image(record: Any, where: str) -> CaptionedImage:
     image_id = id_field(record, "id", where)
     captions = parse_captions(field(record, "captions", where), image_id, where)
     objects = None
     if record.get("objects") is not None:
-        objects = [_object(entry, where) for entry in list_field(record, "objects", where)]
+        objects = parse_objects(record, where)
     elif misspelt := [key for key in record if key != "objects" and _resembles_objects(key)]:
         raise InputError(f'{where}: write "objects", not "{misspelt[0]}".')
     return CaptionedImage(image_id, captions, objects, where)
+
+
+def parse_objects(record: Any, where: str) -> list[LabelledBox]:
+    return [_object(entry, where) for entry in list_field(record, "objects", where)]
 
 
 def _resembles_objects(key: str) -> bool:
@@ -104,4 +108,4 @@ def _object(entry: Any, where: str) -> LabelledBox:
             f"{where}: the box of {label!r} is {reprlib.repr(box)}. Write four numbers, "
             "[centre x, centre y, width, height], as fractions of the image, not pixels."
         )
-    return LabelledBox(label, (x, y, width, height))
+    return LabelledBox(label, (float(x), float(y), float(width), float(height)))

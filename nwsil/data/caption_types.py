@@ -48,6 +48,7 @@ class CaptionData:
     labels: tuple[str, ...]  # the object labels of the training split, sorted
     is_demo: bool
     notice: str  # a sentence to print beside any score, or ""
+    features: Sequence[np.ndarray] = ()  # `[parts, dim]` for each of `ids`, if the data has its own
 
     @property
     def ids(self) -> list[str]:
@@ -93,7 +94,8 @@ def training_labels(splits: Mapping[str, CaptionSplit]) -> tuple[str, ...]:
 
 def parse_id(value: Any, where: str) -> str:
     """An id as text, so that 7, 7.0 and "7" name the same image."""
-    if type(value) is int or (type(value) is float and value.is_integer()):
+    whole = type(value) is int or isinstance(value, np.integer)
+    if whole or (type(value) is float and value.is_integer()):
         return str(int(value))
     if isinstance(value, str) and value.strip():
         return value.strip()
@@ -120,13 +122,17 @@ def parse_captions(values: Any, image_id: str, where: str, noun: str = "image") 
                 f"{where}: a caption of {noun} {image_id} is {reprlib.repr(value)}. "
                 "Write each caption as one string."
             )
-    captions = [value for value in values if value and _WORD_CHARACTER.search(value)]
+    captions = [value for value in values if value and has_word(value)]
     if not captions:
         raise InputError(
             f"{where}: {noun} {image_id} has no captions, or only blank ones. "
             f"Add a caption or remove the {noun}."
         )
     return captions
+
+
+def has_word(text: str) -> bool:
+    return bool(_WORD_CHARACTER.search(text))
 
 
 def field(record: Any, name: str, where: str) -> Any:

@@ -5,6 +5,7 @@ import hashlib
 import logging
 import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,6 +50,17 @@ def read_charades(folder: Path) -> tuple[dict[str, CaptionSplit], dict[str, list
     return checked_splits(videos, str(folder), "video"), actions
 
 
+def parse_actions(row: Mapping[str, str], where: str) -> list[Action]:
+    """The actions of a row with the columns `id`, `actions` and `length`."""
+    length = _number(row["length"])
+    if not 0 < length < math.inf:
+        raise InputError(
+            f"{where}: video {row['id']} has no frames, as its length is {row['length']!r}. "
+            "Give its length in seconds, or remove it."
+        )
+    return [_action(text, length, where) for text in row["actions"].split(";") if text.strip()]
+
+
 def _read(folder: Path, name: str) -> list[_Video]:
     if not (path := find_file(folder, name)):
         raise InputError(f"{folder} has no {name} (it holds {listing(folder)}). Add it.")
@@ -60,15 +72,7 @@ def _read(folder: Path, name: str) -> list[_Video]:
         described = row["descriptions"].strip("{}")
         texts = described.split(";") if described else row.get("script")
         captions = parse_captions(texts, video_id, where, "video")
-        length = _number(row["length"])
-        if not 0 < length < math.inf:
-            raise InputError(
-                f"{where}: video {video_id} has no frames, as its length is {row['length']!r}. "
-                "Give its length in seconds, or remove it."
-            )
-        listed = [
-            _action(text, length, where) for text in row["actions"].split(";") if text.strip()
-        ]
+        listed = parse_actions(row, where)
         actions = [action for action in listed if action.start < action.end]
         dropped += len(listed) - len(actions)
         videos.append(

@@ -35,16 +35,6 @@ _DAMAGE = (
 )
 
 
-def read_features(path: Path, ids: Sequence[str]) -> np.ndarray:
-    """float32 `[len(ids), dim]`: the mean of each image's regions."""
-    features = np.empty((len(ids), 0), np.float32)
-    for row, regions in enumerate(stream_regions(path, ids)):
-        if row == 0:
-            features = np.empty((len(ids), regions.shape[1]), np.float32)
-        features[row] = regions.mean(axis=0, dtype=np.float64)
-    return features
-
-
 def stream_regions(path: Path, ids: Sequence[str], noun: str = "image") -> Iterator[np.ndarray]:
     """Each input's float32 `[regions, dim]`, from a folder with a file for each or one file.
 
@@ -52,7 +42,15 @@ def stream_regions(path: Path, ids: Sequence[str], noun: str = "image") -> Itera
     """
     if not os.path.exists(path):
         raise InputError(f"The features {path} do not exist. Correct data.features.")
-    arrays, width = (_from_folder if path.is_dir() else _from_file)(path, ids, noun), 0
+    arrays = (_from_folder if path.is_dir() else _from_file)(path, ids, noun)
+    yield from checked_regions(arrays, ids, noun)
+
+
+def checked_regions(
+    arrays: Iterable[tuple[Any, object]], ids: Sequence[str], noun: str
+) -> Iterator[np.ndarray]:
+    """`arrays` come with their sources, for messages."""
+    width = 0
     for image_id, (array, source) in zip(ids, arrays, strict=True):
         where = f"{source}: the features of {noun} {image_id}"
         regions = _checked(array, where, _PARTS[noun])
@@ -65,6 +63,27 @@ def stream_regions(path: Path, ids: Sequence[str], noun: str = "image") -> Itera
         yield regions
 
 
+def feature_ids(path: Path) -> list[str]:
+    """The ids that a folder or a file has features for."""
+    with _reading(path):
+        if path.is_dir():
+            return [file.stem for file in _array_files(path)]
+        if not zipfile.is_zipfile(path):
+            return _sibling_ids(path)
+        with path.open("rb") as stream, NpzFile(stream, allow_pickle=False) as archive:
+            return _listed_ids(archive, path) or archive.files
+
+
+def bare_id(name: str) -> str:
+    """
+    >>> bare_id("COCO_val2014_000000000042.jpg"), bare_id("garden.png")
+    ('42', 'garden')
+    """
+    name = _IMAGE_SUFFIX.sub("", name)
+    match = _COCO_NAME.fullmatch(name)
+    return match[1] if match else name
+
+
 def read_archive(path: Path, what: str) -> dict[str, np.ndarray]:
     """Every array of an .npz file. `what` names its content in messages."""
     with (
@@ -75,9 +94,13 @@ def read_archive(path: Path, what: str) -> dict[str, np.ndarray]:
         return {name: np.asarray(array) for name, array in zipped.items()}
 
 
+def _array_files(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.iterdir() if file.suffix.lower() in (".npy", ".npz"))
+
+
 def _from_folder(folder: Path, ids: Sequence[str], noun: str) -> _Arrays:
     with _reading(folder):
-        files = sorted(file for file in folder.iterdir() if file.suffix.lower() in (".npy", ".npz"))
+        files = _array_files(folder)
     positions = _locate(ids, [file.stem for file in files], folder, noun)
     for image_id, position in zip(ids, positions, strict=True):
         file = files[position]
@@ -101,8 +124,7 @@ def _from_file(path: Path, ids: Sequence[str], noun: str) -> _Arrays:
             yield from _from_table(table, _sibling_ids(path), ids, path, noun)
             return
         with NpzFile(stream, allow_pickle=False) as archive:
-            if "ids" in archive and "features" in archive:
-                names = [_as_id(one, path) for one in np.ravel(archive["ids"]).tolist()]
+            if names := _listed_ids(archive, path):
                 yield from _from_table(archive["features"], names, ids, path, noun)
                 return
             keys = archive.files
@@ -133,14 +155,19 @@ def _sibling_ids(path: Path) -> list[str]:
     return names
 
 
+def _listed_ids(archive: NpzFile, path: Path) -> list[str]:
+    listed = "ids" in archive and "features" in archive
+    return [_as_id(one, path) for one in np.ravel(archive["ids"]).tolist()] if listed else []
+
+
 def _as_id(value: Any, path: Path) -> str:
     return parse_id(value.decode() if isinstance(value, bytes) else value, str(path))
 
 
 def _locate(ids: Sequence[str], names: Sequence[str], source: Path, noun: str) -> list[int]:
     """The position of each id among `names`: as it is, or else as COCO names its images."""
-    exact, loose = _positions(names), _positions(map(_bare_id, names))
-    matches = [exact.get(image_id) or loose.get(_bare_id(image_id), []) for image_id in ids]
+    exact, loose = _positions(names), _positions(map(bare_id, names))
+    matches = [exact.get(image_id) or loose.get(bare_id(image_id), []) for image_id in ids]
     owners: dict[int, str] = {}
     for image_id, match in zip(ids, matches, strict=True):
         if not match:
@@ -167,14 +194,11 @@ def _positions(names: Iterable[str]) -> dict[str, list[int]]:
     return positions
 
 
-def _bare_id(name: str) -> str:
-    name = _IMAGE_SUFFIX.sub("", name)
-    match = _COCO_NAME.fullmatch(name)
-    return match[1] if match else name
-
-
 def _checked(array: np.ndarray, where: str, parts: str) -> np.ndarray:
-    array = np.asarray(array)
+    try:
+        array = np.asarray(array)
+    except ValueError:
+        raise InputError(f"{where} have rows of unequal length. Give one array.") from None
     shape = array.shape
     if array.dtype.kind not in "biuf":
         raise InputError(f"{where} have the type {array.dtype}. Save them as real numbers.")

@@ -1,20 +1,37 @@
 """One fixed vector per image: tags made from its objects, or the user's own features."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from nwsil.data.caption_types import CaptionData, LabelledBox
-from nwsil.data.feature_files import read_features
+from nwsil.data.feature_files import stream_regions
 from nwsil.data.files import expand_home
 from nwsil.errors import InputError
 
 
 def image_features(data: CaptionData, path: str = "") -> dict[str, np.ndarray]:
-    """float32 `[images, dim]` for each split: the features at `path`, or tags if it is empty."""
+    """float32 `[images, dim]` for each split: the user's own features, or else tags."""
+    if arrays := own_features(data, path):
+        return data.by_split(pooled(arrays, len(data.ids)))
+    return {name: tags(split_objects(data, name), data.labels) for name in data.splits}
+
+
+def own_features(data: CaptionData, path: str, noun: str = "image") -> Iterator[np.ndarray] | None:
+    """`[parts, dim]` for each of `data.ids`: those at `path`, else the data's own, if any."""
     if path:
-        return data.by_split(read_features(expand_home(path), data.ids))
-    return {name: _tags(split_objects(data, name), data.labels) for name in data.splits}
+        return stream_regions(expand_home(path), data.ids, noun)
+    return iter(data.features) if data.features else None
+
+
+def pooled(arrays: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """float32 `[count, dim]`: the mean of each array's rows."""
+    features = np.empty((count, 0), np.float32)
+    for row, parts in enumerate(arrays):
+        if row == 0:
+            features = np.empty((count, parts.shape[1]), np.float32)
+        features[row] = parts.mean(axis=0, dtype=np.float64)
+    return features
 
 
 def split_objects(data: CaptionData, name: str) -> list[list[LabelledBox]]:
@@ -27,7 +44,7 @@ def split_objects(data: CaptionData, name: str) -> list[list[LabelledBox]]:
     return objects
 
 
-def _tags(objects: Sequence[Sequence[LabelledBox]], labels: Sequence[str]) -> np.ndarray:
+def tags(objects: Sequence[Sequence[LabelledBox]], labels: Sequence[str]) -> np.ndarray:
     """Three blocks with a column per label: presence, log(1 + count), and root of the area."""
     columns = {label: column for column, label in enumerate(labels)}
     cells, areas = [], []
@@ -36,10 +53,10 @@ def _tags(objects: Sequence[Sequence[LabelledBox]], labels: Sequence[str]) -> np
             if label in columns:  # a label unseen in training can mean nothing to the model
                 cells.append(row * len(labels) + columns[label])
                 areas.append(width * height)
-    tags = np.zeros((len(objects), 3, len(labels)), np.float32)
+    blocks = np.zeros((len(objects), 3, len(labels)), np.float32)
     used, inverse, counts = np.unique(np.array(cells, int), return_inverse=True, return_counts=True)
     rows, label_ids = np.divmod(used, len(labels))
-    tags[rows, 0, label_ids] = 1
-    tags[rows, 1, label_ids] = np.log1p(counts)
-    tags[rows, 2, label_ids] = np.sqrt(np.minimum(np.bincount(inverse, areas), 1))
-    return tags.reshape(len(objects), -1)
+    blocks[rows, 0, label_ids] = 1
+    blocks[rows, 1, label_ids] = np.log1p(counts)
+    blocks[rows, 2, label_ids] = np.sqrt(np.minimum(np.bincount(inverse, areas), 1))
+    return blocks.reshape(len(objects), -1)

@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import re
+import sys
 import uuid
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,8 @@ from nwsil.errors import InputError
 
 PathLike = str | os.PathLike[str]
 ObjectHook = Callable[[dict[str, Any]], Any]
+
+STANDARD_INPUT = Path("standard input")  # Known by its identity, and named so in messages.
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _OTHER_ARCHIVES = (b"PK\x03\x04", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
@@ -50,7 +53,15 @@ def read_json(path: PathLike, *, object_hook: ObjectHook | None = None) -> Any:
     _check_text(text, path, 1)
     if not text or text.isspace():
         raise InputError(f"{path} is empty. Copy or write it again.")
-    return _parse_json(text, path, None, object_hook)
+    return parse_json(text, path, hook=object_hook)
+
+
+def check_version(path: PathLike, version: object, newest: int, kind: str = "format") -> None:
+    if isinstance(version, int) and version > newest:
+        raise InputError(
+            f"{path} has {kind} version {version}, and this nwsil reads up to {newest}. "
+            "Upgrade nwsil."
+        )
 
 
 def read_json_lines(path: PathLike) -> Iterator[Any]:
@@ -62,7 +73,7 @@ def read_numbered_json_lines(path: PathLike) -> Iterator[tuple[int, Any]]:
     """As `read_json_lines`, with each value's line number for the caller's own messages."""
     for number, line in enumerate(read_lines(path), 1):
         if line.strip():
-            yield number, _parse_json(line, path, number, None)
+            yield number, parse_json(line, path, number)
 
 
 def read_table(path: PathLike, columns: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
@@ -95,9 +106,20 @@ def read_table(path: PathLike, columns: Sequence[str]) -> Iterator[tuple[int, di
         ) from None
 
 
+def write_json(path: PathLike, content: Any) -> None:
+    write_atomically(path, json_text(content))
+
+
+def json_text(content: Any) -> str:
+    """A list has an entry on each line. Any other value is indented."""
+    if not isinstance(content, list):
+        return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+    return "[\n" + ",\n".join(json.dumps(one, ensure_ascii=False) for one in content) + "\n]\n"
+
+
 def write_atomically(path: PathLike, text: str | bytes) -> None:
     """Writes so that a reader, or a crash, sees the old file or the new, never a part."""
-    target = Path(path)
+    target = expand_home(path)
     partial = target.parent / f".{uuid.uuid4().hex}.partial"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -131,7 +153,7 @@ def expand_home(path: PathLike) -> Path:
 def _open_text(path: PathLike) -> Iterator[io.TextIOWrapper]:
     try:
         with contextlib.ExitStack() as stack:
-            stream: Any = stack.enter_context(open(expand_home(path), "rb", _HEAD_BYTES))
+            stream: Any = stack.enter_context(_open_bytes(path))
             if stream.peek(2).startswith(_GZIP_MAGIC):
                 stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), _HEAD_BYTES)
             head = stream.peek(_HEAD_BYTES)
@@ -153,6 +175,12 @@ def _open_text(path: PathLike) -> Iterator[io.TextIOWrapper]:
         raise InputError(
             f"Cannot read {path}: {error.strerror}. Check the path and its permissions."
         ) from None
+
+
+def _open_bytes(path: PathLike) -> io.BufferedReader:
+    if path is STANDARD_INPUT:
+        return io.BufferedReader(io.BytesIO(sys.stdin.buffer.read()), _HEAD_BYTES)  # type: ignore[type-var]
+    return open(expand_home(path), "rb", _HEAD_BYTES)
 
 
 def _encoding(head: bytes) -> str:
@@ -183,7 +211,10 @@ def _check_text(text: str, path: PathLike, first_line: int) -> None:
         )
 
 
-def _parse_json(text: str, path: PathLike, line: int | None, hook: ObjectHook | None) -> Any:
+def parse_json(
+    text: str, path: PathLike, line: int | None = None, hook: ObjectHook | None = None
+) -> Any:
+    """The value of a file's text, or of its line number `line`."""
     where = f"{path}, line {line}" if line else f"{path}"
     try:
         # Not strict: a tab or line break typed inside a string has only one meaning.

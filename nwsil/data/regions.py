@@ -10,9 +10,8 @@ import numpy as np
 
 from nwsil.data.batches import Ragged
 from nwsil.data.caption_types import CaptionData, LabelledBox
-from nwsil.data.feature_files import stream_regions
-from nwsil.data.features import split_objects
-from nwsil.data.files import cache_dir, expand_home
+from nwsil.data.features import own_features, split_objects
+from nwsil.data.files import cache_dir
 from nwsil.errors import InputError
 
 _WHOLE_IMAGE = (0.5, 0.5, 1.0, 1.0)
@@ -33,16 +32,14 @@ class Regions(NamedTuple):
 
 def image_regions(data: CaptionData, path: str, limit: int) -> dict[str, Regions]:
     """At most `limit` regions for each image of each split."""
-    if not path:
-        return {name: _boxes(split_objects(data, name), data.labels, limit) for name in data.splits}
-    return spooled(
-        data, (regions[:limit] for regions in stream_regions(expand_home(path), data.ids))
-    )
+    if arrays := own_features(data, path):
+        return spooled(data, (regions[:limit] for regions in arrays))
+    return {name: of_boxes(split_objects(data, name), data.labels, limit) for name in data.splits}
 
 
 def spooled(data: CaptionData, arrays: Iterable[np.ndarray]) -> dict[str, Regions]:
     """Each split's regions, from a float32 `[regions, dim]` array for each of `data.ids`."""
-    everything, regions, first = _mapped(arrays), {}, 0
+    everything, regions, first = mapped(arrays), {}, 0
     for name, split in data.splits.items():
         offsets = everything.images.offsets[first : first + len(split) + 1]
         regions[name] = everything._replace(images=Ragged(everything.images.values, offsets))
@@ -50,7 +47,9 @@ def spooled(data: CaptionData, arrays: Iterable[np.ndarray]) -> dict[str, Region
     return regions
 
 
-def _boxes(objects: Sequence[Sequence[LabelledBox]], labels: Sequence[str], limit: int) -> Regions:
+def of_boxes(
+    objects: Sequence[Sequence[LabelledBox]], labels: Sequence[str], limit: int
+) -> Regions:
     """Label 0 is the whole image, so that an image without objects has a region too."""
     numbers = {label: number for number, label in enumerate(labels, 1)}
     rows, counts = [], []
@@ -71,7 +70,7 @@ def _boxes(objects: Sequence[Sequence[LabelledBox]], labels: Sequence[str], limi
     return Regions(Ragged.ranges(counts), table[:, 0].astype(np.int32), features)
 
 
-def _mapped(arrays: Iterable[np.ndarray]) -> Regions:
+def mapped(arrays: Iterable[np.ndarray]) -> Regions:
     """Checks every image now, into a mapped scratch file: COCO's bottom-up features take 36 GB."""
     counts, width = [], 0
     try:

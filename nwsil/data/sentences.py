@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from nwsil.data.batches import Ragged
 from nwsil.data.demo import demo_captions
 from nwsil.data.files import expand_home, read_lines
 from nwsil.data.location import SPLIT_NAMES, data_folder, demo_notice, find_file, listing, name_of
+from nwsil.data.own import own_name, own_sentences
 from nwsil.data.vocabulary import Vocabulary
 from nwsil.errors import InputError
 from nwsil.schema import bounded
@@ -49,6 +50,7 @@ class CorpusSettings(LineSettings):
     name: str = "texygen-coco"
     dir: str = ""
     file: str = ""
+    loader: str = ""
 
 
 class Corpus(NamedTuple):
@@ -59,6 +61,9 @@ class Corpus(NamedTuple):
 
 def load_corpus(settings: CorpusSettings) -> Corpus:
     """A file, or a folder's `train.txt`. Splits without a file are cut from the training text."""
+    if loader := settings.loader:
+        lines = {split: own_sentences(loader, split) for split in SPLIT_NAMES}
+        return Corpus(own_name(loader), "", given_splits(lines, settings, loader))
     if settings.file:
         paths: dict[str, Path | None] = {"train": expand_home(settings.file)}
         name = name_of(expand_home(settings.file))
@@ -101,6 +106,14 @@ def read_sentences(path: Path, settings: LineSettings) -> Sentences:
     if sentences := list(filter(None, read_words(path, settings))):
         return sentences
     raise InputError(f"{path} has no sentences. Write one on each line.")
+
+
+def given_splits(
+    lines: Mapping[str, Iterable[str]], settings: LineSettings, source: str
+) -> dict[str, Sentences]:
+    """An empty validation or test split is cut from the training text."""
+    words = {split: list(filter(None, map(settings.words, own))) for split, own in lines.items()}
+    return with_all_splits({s: own for s, own in words.items() if own or s == "train"}, source)
 
 
 def with_all_splits(splits: dict[str, Sentences], source: str) -> dict[str, Sentences]:

@@ -9,10 +9,12 @@ import numpy as np
 
 from nwsil.data.demo_reviews import demo_reviews
 from nwsil.data.location import SPLIT_NAMES, data_folder, demo_notice, find_file, listing, name_of
+from nwsil.data.own import own_name, own_pairs
 from nwsil.data.sentences import (
     LineSettings,
     Sentences,
     find_split,
+    given_splits,
     read_sentences,
     read_words,
     with_all_splits,
@@ -27,6 +29,7 @@ _DEMO_NOTICE = "These scores are on the built-in demo set of generated reviews."
 class StyleDataSettings(LineSettings):
     name: str = "yelp"
     dir: str = ""
+    loader: str = ""
     styles: str = "0,1"
     min_count: int = bounded(5, at_least=1)
     max_eval_sentences: int = bounded(0, at_least=0)
@@ -60,7 +63,9 @@ class _Style(NamedTuple):
 
 
 def load_styles(settings: StyleDataSettings) -> StyleData:
-    if folder := data_folder(settings.dir, settings.name):
+    if settings.loader:
+        name, notice, styles = own_name(settings.loader), "", _own_styles(settings)
+    elif folder := data_folder(settings.dir, settings.name):
         name, notice = name_of(folder), ""
         styles = [_read_style(folder, suffix, settings) for suffix in settings.suffixes]
         if bool(styles[0].rewrites) != bool(styles[1].rewrites):
@@ -82,6 +87,25 @@ def load_styles(settings: StyleDataSettings) -> StyleData:
     if limit and any(len(one.splits[split]) > limit for one in styles for split in ("val", "test")):
         notice += f" Only the first {limit} sentences of each style and split are scored."
     return StyleData(name, notice.strip(), splits)
+
+
+def _own_styles(settings: StyleDataSettings) -> list[_Style]:
+    loader = settings.loader
+    lines: dict[str, dict[str, list[str]]] = {
+        style: {split: [] for split in SPLIT_NAMES} for style in settings.suffixes
+    }
+    for split in SPLIT_NAMES:
+        for sentence, style in own_pairs(loader, split, "(sentence, style)"):
+            if style not in lines:
+                raise InputError(
+                    f"{loader} gives the style {style!r}, but config.data.styles is "
+                    f"{settings.styles}. Name the two styles there."
+                )
+            lines[style][split].append(sentence)
+    return [
+        _Style(given_splits(own, settings, f"The style {style} of {loader}"), [])
+        for style, own in lines.items()
+    ]
 
 
 def _read_style(folder: Path, suffix: str, settings: LineSettings) -> _Style:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nwsil import marks
-from nwsil.data.files import read_json, write_atomically
+from nwsil.data.files import check_version, read_json, write_atomically
 from nwsil.data.vocabulary import MARK_WORDS, Vocabulary
 from nwsil.data.word_splitting import JOINER, clean, join_words, split_words
 from nwsil.errors import InputError
@@ -151,11 +151,7 @@ def load_codec(folder: Path, side: str) -> Codec | None:
         return None
     vocabulary, fields = Vocabulary.load(path), read_json(path)
     version, units, lowercase = map(fields.get, ("codec_version", "units", "lowercase"))
-    if isinstance(version, int) and version > _CODEC_VERSION:
-        raise InputError(
-            f"{path} has codec version {version}, and this nwsil reads up to {_CODEC_VERSION}. "
-            "Upgrade nwsil."
-        )
+    check_version(path, version, _CODEC_VERSION, "codec")
     if version != _CODEC_VERSION or units not in ("words", "pieces") or type(lowercase) is not bool:
         raise InputError(f"{path} is not the vocabulary of a translation run. {_RESTORE}")
     if units == "words":

@@ -17,6 +17,7 @@ from nwsil.data.codec_training import SIDES, has_text, train_piece_codecs, train
 from nwsil.data.demo_translation import demo_corpus
 from nwsil.data.files import read_json, write_atomically
 from nwsil.data.location import data_folder, demo_notice, names_demo
+from nwsil.data.own import own_corpus
 from nwsil.data.parallel_text import Corpus, read_parallel_folder
 from nwsil.data.text_codecs import Codec, load_codec
 from nwsil.data.tfds import read_tfds_translation
@@ -37,6 +38,7 @@ class TranslationDataSettings:
     name: str = "multi30k"  # the set's folder under $NWSIL_DATA, when `dir` is empty
     dir: str = ""  # holds {train,val,test}.{source,target}[.gz]; "demo" is the built-in set
     tfds: str = ""  # a TFDS translation set; `dir` is then TFDS's data_dir
+    loader: str = ""
     source: str = "de"
     target: str = "en"
     units: Literal["words", "pieces"] = "pieces"
@@ -126,6 +128,8 @@ def load_translation_data(
 def _find_corpus(settings: TranslationDataSettings) -> Corpus:
     """Data that the user named is never replaced by other data."""
     languages = settings.source, settings.target
+    if settings.loader:
+        return own_corpus(settings.loader)
     if names_demo(settings.dir):
         return demo_corpus(*languages)
     if settings.tfds:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nwsil.data.files import read_lines
+from nwsil.data.files import PathLike, read_lines
 from nwsil.data.vocabulary import MARK_WORDS
 from nwsil.errors import InputError
 
@@ -23,6 +23,20 @@ _FORMAT = "vectors.path must be a fastText (.vec) or GloVe text file: a word, th
 class WordVectors(NamedTuple):
     table: np.ndarray  # float32 [words, dim]: unit rows, and zero rows where not found
     found: np.ndarray  # bool [words]
+
+
+def word_vectors(words: Sequence[str], path: PathLike = "") -> np.ndarray:
+    """`[words, dim]` unit vectors: the default ones, or those of a fastText or GloVe text file.
+
+    A word that the file lacks gets zeros.
+
+    >>> sofa, couch, zebra = word_vectors(["sofa", "couch", "zebra"])
+    >>> bool(sofa @ couch > zebra @ couch)
+    True
+    """
+    if isinstance(words, str):
+        raise InputError("Give a list of words, such as nwsil.tokenize(sentence), not a string.")
+    return load_vectors(words, str(path)).table
 
 
 def load_vectors(words: Sequence[str], path: str = "") -> WordVectors:

@@ -9,10 +9,10 @@ import numpy as np
 from nwsil.data import charades, msrvtt
 from nwsil.data.caption_types import CaptionData
 from nwsil.data.demo import demo_captions
-from nwsil.data.feature_files import stream_regions
-from nwsil.data.files import expand_home
+from nwsil.data.features import own_features
 from nwsil.data.frames import Action, action_tags
 from nwsil.data.location import data_folder, demo_notice, listing, name_of
+from nwsil.data.own import own_captions
 from nwsil.errors import InputError
 from nwsil.schema import bounded
 
@@ -27,6 +27,7 @@ _DEMO_NOTICE = "These scores are on the built-in demo set of generated scenes, n
 class VideoDataSettings:
     name: str = "charades"
     dir: str = ""
+    loader: str = ""
     features: str = ""
     max_frames: int = bounded(16, at_least=1)
     shuffle_features: bool = False
@@ -37,9 +38,8 @@ class VideoDataSettings:
 def load_videos(settings: VideoDataSettings) -> tuple[CaptionData, Iterator[np.ndarray]]:
     """The captions, and a float32 `[frames, dim]` array for each of their `ids`."""
     data, actions = _read(settings)
-    if settings.features:
-        data = data if data.is_demo else dataclasses.replace(data, notice="")
-        return data, stream_regions(expand_home(settings.features), data.ids, "video")
+    if frames := own_features(data, settings.features, "video"):
+        return dataclasses.replace(data, labels=(), notice=data.notice * data.is_demo), frames
     labels = sorted(
         {one.label for name in data.splits["train"].ids for one in actions.get(name, ())}
     )
@@ -49,10 +49,13 @@ def load_videos(settings: VideoDataSettings) -> tuple[CaptionData, Iterator[np.n
             "Set config.data.features to your own features of each video's frames."
         )
     columns = {label: column for column, label in enumerate(labels)}
-    return data, (action_tags(actions[name], columns, settings.max_frames) for name in data.ids)
+    tags = (action_tags(actions[name], columns, settings.max_frames) for name in data.ids)
+    return dataclasses.replace(data, labels=tuple(labels)), tags
 
 
 def _read(settings: VideoDataSettings) -> tuple[CaptionData, dict[str, list[Action]]]:
+    if settings.loader:
+        return own_captions(settings.loader, "video"), {}
     if not (folder := data_folder(settings.dir, settings.name)):
         return _demo(demo_notice(_DEMO_NOTICE, settings.dir))
     if charades.has_charades(folder):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nwsil import marks
-from nwsil.data.files import PathLike, read_json, write_atomically
+from nwsil.data.files import PathLike, check_version, read_json, write_atomically
 from nwsil.errors import InputError
 
 MARK_WORDS = ("<pad>", "<start>", "<end>", "<unk>")
@@ -86,11 +86,7 @@ class Vocabulary:
         content = read_json(path)
         fields = content if isinstance(content, dict) else {}
         version, words = fields.get("format_version"), fields.get("words")
-        if isinstance(version, int) and version > _FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {version}, and this nwsil reads up to "
-                f"{_FORMAT_VERSION}. Upgrade nwsil."
-            )
+        check_version(path, version, _FORMAT_VERSION)
         if version != _FORMAT_VERSION or not _is_word_list(words):
             raise InputError(
                 f"{path} is not a vocabulary as nwsil saves it. Restore it, or use a new workdir."

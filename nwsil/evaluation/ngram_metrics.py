@@ -1,13 +1,13 @@
 """BLEU, CIDEr-D and ROUGE-L on tokenised text: unscaled, and equal to the COCO tools' values."""
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from nwsil.errors import InputError
+from nwsil.evaluation.idf import IdfTable
 
 Hypotheses = Sequence[Sequence[str]]
 References = Sequence[Sequence[Sequence[str]]]
@@ -20,7 +20,7 @@ _ABOVE, _BELOW = 1e-15, 1e-9
 
 
 class _Counts(NamedTuple):
-    """An entry for each distinct n-gram of each sentence, for one order."""
+    """An entry for each distinct n-gram of each sentence."""
 
     sentence: np.ndarray
     gram: np.ndarray
@@ -28,55 +28,97 @@ class _Counts(NamedTuple):
     key: np.ndarray  # the same for the same n-gram in the same item
 
 
-def bleu(hypotheses: Hypotheses, references: References) -> list[float]:
-    """Corpus BLEU-1 to BLEU-4 (Papineni et al., 2002), with the closest reference length.
+class _Order(NamedTuple):
+    """The n-grams of one length. `our_entries` and `their_entries` pair up those that match."""
 
-    >>> [round(x, 3) for x in bleu([["a", "red", "cat"]], [[["a", "red", "dog"]]])[:2]]
+    ours: _Counts
+    theirs: _Counts
+    our_entries: np.ndarray
+    their_entries: np.ndarray
+    places: np.ndarray  # where each distinct n-gram occurs once in the text
+
+
+class Ngrams:
+    """The n-grams of each item's hypothesis and references, counted once for every metric."""
+
+    def __init__(self, hypotheses: Hypotheses, references: References) -> None:
+        _check(hypotheses, references)
+        sentences = [*hypotheses, *itertools.chain(*references)]
+        self._words = list(itertools.chain.from_iterable(sentences))
+        self._items, self._group_sizes = len(hypotheses), _lengths(references)
+        self._item_of = np.repeat(np.arange(self._items), self._group_sizes)
+        lengths = _lengths(sentences)
+        self._our_lengths, self._their_lengths = np.split(lengths, [self._items])
+        self._orders = list(_count(self._words, lengths, self._items, self._item_of))
+
+    def bleu_statistics(self) -> np.ndarray:
+        """`[items, 10]`: matches and n-grams of each order, the length, and the closest one."""
+        matches, totals = [], []
+        for ours, theirs, our_entries, their_entries, _ in self._orders:
+            allowed = np.zeros_like(ours.times)
+            np.maximum.at(allowed, our_entries, theirs.times[their_entries])
+            matches.append(np.bincount(ours.sentence, np.minimum(ours.times, allowed), self._items))
+            totals.append(np.bincount(ours.sentence, ours.times, self._items))
+        gaps = np.abs(self._their_lengths - self._our_lengths[self._item_of])
+        ranked = self._their_lengths[np.lexsort((self._their_lengths, gaps, self._item_of))]
+        closest = ranked[np.cumsum(self._group_sizes) - self._group_sizes]
+        return np.column_stack([*matches, *totals, self._our_lengths, closest]).astype(np.int64)
+
+    def cider_d(self, table: IdfTable | None = None) -> np.ndarray:
+        """CIDEr-D of each item (Vedantam et al., 2015), from 0 to 10.
+
+        Without `table`, document frequencies come from the references, so one item scores 0.
+        """
+        items, item_of = self._items, self._item_of
+        similarity = np.zeros(len(item_of))
+        for order, (ours, theirs, our_entries, their_entries, _) in enumerate(self._orders, 1):
+            if table:
+                idf = table.weights(self._spellings(order))
+            else:
+                idf = np.log(items / np.maximum(self._frequencies(order), 1))
+            our_weights, their_weights = (side.times * idf[side.gram] for side in (ours, theirs))
+            matched = their_weights[their_entries]
+            clipped = np.minimum(our_weights[our_entries], matched) * matched
+            overlap = np.bincount(theirs.sentence[their_entries], clipped, len(item_of))
+            norms = np.sqrt(
+                np.bincount(ours.sentence, our_weights**2, items)[item_of]
+                * np.bincount(theirs.sentence, their_weights**2, len(item_of))
+            )
+            similarity += overlap / np.where(norms > 0, norms, 1)
+        gap = self._our_lengths[item_of] - self._their_lengths
+        similarity *= np.exp(-(gap**2) / (2 * _CIDER_SIGMA**2))
+        return 10 / _MAX_ORDER * np.bincount(item_of, similarity, items) / self._group_sizes
+
+    def idf_table(self, max_order: int = _MAX_ORDER) -> IdfTable:
+        """Of the references. It leaves out what occurs once, which weighs the same as unseen."""
+        counts = itertools.chain.from_iterable(
+            zip(self._spellings(order), self._frequencies(order).tolist(), strict=True)
+            for order in range(1, max_order + 1)
+        )
+        return IdfTable(self._items, {gram: count for gram, count in counts if count > 1})
+
+    def _frequencies(self, order: int) -> np.ndarray:
+        _, theirs, _, _, places = self._orders[order - 1]
+        keys = np.sort(theirs.key)
+        once_per_item = keys[np.diff(keys, prepend=-1) > 0]
+        return np.bincount(once_per_item % (len(self._words) + 1), minlength=len(places))
+
+    def _spellings(self, order: int) -> list[str]:
+        places = self._orders[order - 1].places.tolist()
+        return [" ".join(self._words[place : place + order]) for place in places]
+
+
+def bleu_of(statistics: np.ndarray) -> np.ndarray:
+    """`[..., 4]` BLEU-1 to BLEU-4 (Papineni et al., 2002), of one item's statistics or their sum.
+
+    >>> ngrams = Ngrams([["a", "red", "cat"]], [[["a", "red", "dog"]]])
+    >>> bleu_of(ngrams.bleu_statistics().sum(0))[:2].round(3).tolist()
     [0.667, 0.577]
     """
-    _check(hypotheses, references)
-    closest = sum(
-        min((abs(len(reference) - len(words)), len(reference)) for reference in group)[1]
-        for words, group in zip(hypotheses, references, strict=True)
-    )
-    ratio = (sum(map(len, hypotheses)) + _ABOVE) / (closest + _BELOW)
-    brevity = math.exp(min(0.0, 1 - 1 / ratio))
-    scores, product = [], 1.0
-    for order, (ours, theirs) in enumerate(_count_ngrams(hypotheses, references), 1):
-        our_entries, their_entries = _shared(ours, theirs)
-        allowed = np.zeros_like(ours.times)
-        np.maximum.at(allowed, our_entries, theirs.times[their_entries])
-        correct = int(np.minimum(ours.times, allowed).sum())
-        product *= (correct + _ABOVE) / (int(ours.times.sum()) + _BELOW)
-        scores.append(brevity * product ** (1 / order))
-    return scores
-
-
-def cider_d(hypotheses: Hypotheses, references: References) -> np.ndarray:
-    """CIDEr-D of each item (Vedantam et al., 2015), from 0 to 10.
-
-    Document frequencies come from `references`, so a corpus of one item scores 0.
-    """
-    _check(hypotheses, references)
-    items, item_of = len(hypotheses), _item_of_reference(references)
-    similarity = np.zeros(len(item_of))
-    for ours, theirs in _count_ngrams(hypotheses, references):
-        _, once_per_item = np.unique(theirs.key, return_index=True)
-        frequency = np.bincount(theirs.gram[once_per_item], minlength=ours.gram.max(initial=0) + 1)
-        idf = np.log(items / np.maximum(frequency, 1))
-        our_weights, their_weights = ours.times * idf[ours.gram], theirs.times * idf[theirs.gram]
-        our_entries, their_entries = _shared(ours, theirs)
-        matched = their_weights[their_entries]
-        clipped = np.minimum(our_weights[our_entries], matched) * matched
-        overlap = np.bincount(theirs.sentence[their_entries], clipped, len(item_of))
-        norms = np.sqrt(
-            np.bincount(ours.sentence, our_weights**2, items)[item_of]
-            * np.bincount(theirs.sentence, their_weights**2, len(item_of))
-        )
-        similarity += overlap / np.where(norms > 0, norms, 1)
-    gap = _lengths(hypotheses)[item_of] - _lengths(list(itertools.chain(*references)))
-    similarity *= np.exp(-(gap**2) / (2 * _CIDER_SIGMA**2))
-    return 10 / _MAX_ORDER * np.bincount(item_of, similarity, items) / _lengths(references)
+    matches, totals, length, closest = np.split(statistics, [4, 8, 9], axis=-1)
+    brevity = np.exp(np.minimum(0, 1 - (closest + _BELOW) / (length + _ABOVE)))
+    products = np.cumprod((matches + _ABOVE) / (totals + _BELOW), axis=-1)
+    return brevity * products ** (1 / np.arange(1, _MAX_ORDER + 1))
 
 
 def rouge_l(hypotheses: Hypotheses, references: References) -> np.ndarray:
@@ -111,17 +153,14 @@ def _common_subsequence_lengths(words: Sequence[str], others: Hypotheses) -> lis
     return lengths
 
 
-def _count_ngrams(
-    hypotheses: Hypotheses, references: References
-) -> Iterator[tuple[_Counts, _Counts]]:
-    """The counts of the hypotheses and of the references, for each order in turn."""
-    sentences = [*hypotheses, *itertools.chain(*references)]
-    words = list(itertools.chain.from_iterable(sentences))
+def _count(
+    words: list[str], lengths: np.ndarray, items: int, item_of_reference: np.ndarray
+) -> Iterator[_Order]:
+    """`words` are those of the hypotheses and then of the references, in sentences of `lengths`."""
     ids = {word: index for index, word in enumerate(dict.fromkeys(words))}
     tokens = np.fromiter(map(ids.__getitem__, words), np.int64, len(words))
-    items, base, lengths = len(hypotheses), len(words) + 1, _lengths(sentences)
-    item_of = np.concatenate([np.arange(items), _item_of_reference(references)])
-    sentence_of = np.repeat(np.arange(len(sentences)), lengths)
+    item_of, base = np.concatenate([np.arange(items), item_of_reference]), len(words) + 1
+    sentence_of = np.repeat(np.arange(len(lengths)), lengths)
     ends = np.cumsum(lengths)[sentence_of]
     starts, grams = np.arange(len(words)), tokens
     for order in range(1, _MAX_ORDER + 1):
@@ -132,24 +171,16 @@ def _count_ngrams(
             _, grams = np.unique(
                 grams[fits] * base + tokens[starts + order - 1], return_inverse=True
             )
+        places = np.zeros(grams.max(initial=-1) + 1, np.int64)
+        places[grams] = starts
         entries, times = np.unique(sentence_of[starts] * base + grams, return_counts=True)
         sentence, gram = np.divmod(entries, base)
         key, cut = item_of[sentence] * base + gram, np.searchsorted(sentence, items)
-        yield (
-            _Counts(sentence[:cut], gram[:cut], times[:cut], key[:cut]),
-            _Counts(sentence[cut:] - items, gram[cut:], times[cut:], key[cut:]),
-        )
-
-
-def _shared(ours: _Counts, theirs: _Counts) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of entries with the same item and n-gram. Our keys are sorted and distinct."""
-    positions = np.searchsorted(ours.key, theirs.key)
-    their_entries = np.flatnonzero(np.append(ours.key, -1)[positions] == theirs.key)
-    return positions[their_entries], their_entries
-
-
-def _item_of_reference(references: References) -> np.ndarray:
-    return np.repeat(np.arange(len(references)), _lengths(references))
+        ours = _Counts(sentence[:cut], gram[:cut], times[:cut], key[:cut])
+        theirs = _Counts(sentence[cut:] - items, gram[cut:], times[cut:], key[cut:])
+        positions = np.searchsorted(ours.key, theirs.key)  # Our keys are sorted and distinct.
+        their_entries = np.flatnonzero(np.append(ours.key, -1)[positions] == theirs.key)
+        yield _Order(ours, theirs, positions[their_entries], their_entries, places)
 
 
 def _lengths(sequences: Sequence[Sequence[object]]) -> np.ndarray:

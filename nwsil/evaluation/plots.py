@@ -1,4 +1,4 @@
-"""Line charts, as PNG files."""
+"""Line charts, as PNG or SVG files."""
 
 import io
 import itertools
@@ -9,6 +9,7 @@ from typing import NamedTuple
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255")
 _MARKERS = "os^vDP"
+_MOST_MARKERS = 25
 _REFERENCE_COLOURS = ("#000000", "#777777", "#AAAAAA")
 
 
@@ -28,7 +29,7 @@ class Panel(NamedTuple):
     lines: Sequence[Line]
 
 
-def chart(title: str, panels: Sequence[Panel]) -> bytes:
+def chart(title: str, panels: Sequence[Panel], kind: str = "png") -> bytes:
     """The panels two abreast, with one legend. Lines of one label look the same in all."""
     import matplotlib
     from matplotlib.figure import Figure
@@ -47,6 +48,7 @@ def chart(title: str, panels: Sequence[Panel]) -> bytes:
             axes = figure.add_subplot(rows, columns, number)
             for line in panel.lines:
                 (shape, colour), size = styles[line.label], 3.5 if len(line.xs) > 1 else 7
+                size *= len(line.xs) <= _MOST_MARKERS
                 drawn = axes.plot(line.xs, line.ys, shape, color=colour, markersize=size, lw=1.3)
                 handles[line.label] = drawn[0]
                 for note, *point in zip(line.notes, line.xs, line.ys, strict=False):
@@ -54,7 +56,8 @@ def chart(title: str, panels: Sequence[Panel]) -> bytes:
             axes.set(xlabel=panel.x_label, ylabel=panel.y_label)
             axes.grid(alpha=0.25)
         figure.legend(list(handles.values()), list(handles), loc="outside right center")
-        figure.suptitle(title)
+        if title:
+            figure.suptitle(title)
         picture = io.BytesIO()
-        figure.savefig(picture, format="png", dpi=110, metadata={"Software": None})
+        figure.savefig(picture, format=kind, dpi=110)
     return picture.getvalue()

@@ -1,29 +1,47 @@
 """Translation scores by sacrebleu, on detokenised text."""
 
 import importlib.util
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+SACRE_METRICS = ("sacreBLEU", "chrF")
 
 
-def sacre_scores(
+def sacre_statistics(
     hypotheses: list[str], references: list[str], *, language: str, lowercase: bool
-) -> tuple[dict[str, float], str]:
-    """Corpus BLEU and chrF from 0 to 100, and the signature that says how BLEU was computed.
+) -> tuple[dict[str, np.ndarray], str]:
+    """Each sentence's counts for BLEU and chrF, and the signature that says how BLEU counts.
 
     `language` is the code of the target language, which chooses BLEU's tokenizer.
     """
-    from sacrebleu.metrics import BLEU, CHRF
-
     if len(hypotheses) != len(references) or not references:
         raise ValueError(
             f"Need one hypothesis for each reference, and at least one: got {len(hypotheses)} "
             f"and {len(references)}."
         )
-    # `force` silences a warning on tokenised text, which the data's notice gives once instead.
-    bleu = BLEU(lowercase=lowercase, tokenize=_tokenizer(language), force=True)
-    scores = {
-        "sacreBLEU": bleu.corpus_score(hypotheses, [references]).score,
-        "chrF": CHRF(lowercase=lowercase).corpus_score(hypotheses, [references]).score,
+    metrics = _metrics(_tokenizer(language), lowercase)
+    # sacrebleu's own significance tests split its scoring at these two methods.
+    statistics = {
+        name: np.array(metric._extract_corpus_statistics(hypotheses, [references]))
+        for name, metric in metrics.items()
     }
-    return scores, str(bleu.get_signature())
+    return statistics, str(metrics["sacreBLEU"].get_signature())
+
+
+def sacre_score(name: str, sums: np.ndarray) -> float:
+    """From 0 to 100."""
+    return _metrics("13a", False)[name]._compute_score_from_stats(sums.astype(int).tolist()).score
+
+
+@cache
+def _metrics(tokenizer: str, lowercase: bool) -> dict[str, Any]:
+    from sacrebleu.metrics import BLEU, CHRF
+
+    # `force` silences a warning on tokenised text, which the data's notice gives once instead.
+    bleu = BLEU(lowercase=lowercase, tokenize=tokenizer, force=True)
+    return dict(zip(SACRE_METRICS, (bleu, CHRF(lowercase=lowercase)), strict=True))
 
 
 def _tokenizer(language: str) -> str:

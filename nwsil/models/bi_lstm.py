@@ -22,6 +22,8 @@ class BiLstm(RecurrentGenerator, kw_only=True):
     word (Luong et al., 2015).
     """
 
+    attends = True
+
     source_tokens: int = 0
     attention_size: int = 128
     layers: int = 1

@@ -37,9 +37,6 @@ class RecurrentGenerator(Generator, kw_only=True):
             spread = nn.initializers.normal(output_size**-0.5)
             self.output_kernel = self.param("output_kernel", spread, (words, output_size))
 
-    def start(self, encoded: PyTree, max_length: int) -> PyTree:
-        return encoded
-
     def step(self, state: PyTree, tokens: Array) -> tuple[PyTree, Array]:
         context, carry = state
         words = embed(self.words.embedding, tokens)

@@ -15,6 +15,8 @@ from nwsil.models.source import Source, SourceEmbedding
 class TopDown(RecurrentGenerator, kw_only=True):
     """An attention LSTM chooses among the regions, and a language LSTM reads its choice."""
 
+    attends = True
+
     source_tokens: int = 0
     attention_size: int = 128
 

@@ -24,6 +24,8 @@ _Attend = Callable[[Array], Array]
 class Transformer(Generator, kw_only=True):
     """`embedding_size` is the model's width, and `hidden_size` that of its feed-forward layers."""
 
+    attends = True
+
     source_tokens: int = 0
     embedding_size: int = 128
     hidden_size: int = 256

@@ -6,9 +6,12 @@ from typing import Literal
 
 from nwsil.data.captions import load_caption_data
 from nwsil.data.features import image_features
-from nwsil.data.regions import image_regions
+from nwsil.data.files import expand_home
+from nwsil.data.input_format import Extractor, InputFormat
+from nwsil.data.own import own_captions
+from nwsil.data.regions import Regions, image_regions
 from nwsil.data.tfds import read_tfds_captions
-from nwsil.schema import bounded
+from nwsil.schema import bounded, or_own
 from nwsil.tasks.describing import Described, Describing
 from nwsil.tasks.models import ModelSettings
 from nwsil.training.phases import WITH_REFERENCES
@@ -19,6 +22,7 @@ from nwsil.training.settings import RunSettings
 class DataSettings:
     dir: str = ""
     tfds: str = ""
+    loader: str = ""
     features: str = ""
     max_regions: int = bounded(36, at_least=1)
     min_count: int = bounded(5, at_least=1)
@@ -27,7 +31,7 @@ class DataSettings:
 
 @dataclass(frozen=True)
 class CaptionerSettings(ModelSettings):
-    kind: Literal["tag_lstm", "top_down", "transformer"] = "tag_lstm"
+    kind: Literal["tag_lstm", "top_down", "transformer"] = or_own("tag_lstm")
 
 
 @dataclass(frozen=True)
@@ -44,16 +48,23 @@ class Captioning(Describing):
 
     def __init__(self, settings: CaptioningSettings, stored: Path | None = None) -> None:
         source = settings.data
-        data = (
-            read_tfds_captions(source.tfds, source.dir)
-            if source.tfds
-            else load_caption_data(source.dir)
-        )
+        if source.loader:
+            data = own_captions(source.loader)
+        elif source.tfds:
+            data = read_tfds_captions(source.tfds, source.dir)
+        else:
+            data = load_caption_data(source.dir)
         features = (
-            image_features(data, source.features)
-            if settings.model.kind == "tag_lstm"
-            else image_regions(data, source.features, source.max_regions)
+            image_regions(data, source.features, source.max_regions)
+            if settings.model.attends
+            else image_features(data, source.features)
         )
+        form = InputFormat(data.labels)
+        if source.features or data.features:
+            train = features["train"]
+            width = (train.features if isinstance(train, Regions) else train).shape[1]
+            extractor = Extractor.beside(expand_home(source.features)) if source.features else None
+            form = InputFormat(data.labels, width, extractor)
         notice = data.notice if data.is_demo or not source.features else ""
-        described = Described(data, features, notice, source.min_count, source.max_eval_images)
-        super().__init__(settings, settings.model, described)
+        limits = source.min_count, source.max_eval_images
+        super().__init__(settings, settings.model, Described(data, features, form, notice, *limits))

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -14,20 +15,21 @@ from nwsil import marks
 from nwsil.arrays import PyTree, Sequences
 from nwsil.data.batches import Ragged, shuffled_batch
 from nwsil.data.caption_types import CaptionData
+from nwsil.data.input_format import InputFormat
 from nwsil.data.regions import Regions
 from nwsil.data.tokenizer import tokenize
 from nwsil.data.vectors import load_vectors
 from nwsil.data.vocabulary import Vocabulary
 from nwsil.errors import InputError
+from nwsil.evaluation.caption_metrics import NGRAM_METRICS, caption_statistics
 from nwsil.evaluation.endings import DANGLING_WORDS, cut_off_share
-from nwsil.evaluation.ngram_metrics import bleu, cider_d, rouge_l
-from nwsil.evaluation.wasserstein import wasserstein_scores
+from nwsil.evaluation.statistics import corpus_scores
 from nwsil.models.source import Source
 from nwsil.rewards.ngrams import NgramTable, ngram_table
 from nwsil.rewards.word_transport import Lexicon
 from nwsil.tasks.models import ModelSettings
 from nwsil.training.settings import PhaseSettings, RunSettings
-from nwsil.training.task import Batch, Group, Output, ReferenceTask, Stream
+from nwsil.training.task import Batch, Group, Output, ReferenceTask, Stream, outputs_of
 
 
 class Described(NamedTuple):
@@ -35,6 +37,7 @@ class Described(NamedTuple):
 
     data: CaptionData
     features: Mapping[str, np.ndarray | Regions]
+    form: InputFormat
     notice: str
     min_count: int
     max_scored: int
@@ -46,12 +49,16 @@ class Describing(ReferenceTask):
 
     main_metric = "CIDEr"
     metrics: Sequence[str] = (
-        *(f"BLEU-{order}" for order in range(1, 5)),
-        *("ROUGE-L", "CIDEr", "Wasserstein", "Wasserstein-IDF", "Distinct", "Cut-off"),
+        *NGRAM_METRICS,
+        "Wasserstein",
+        "Wasserstein-IDF",
+        "Distinct",
+        "Cut-off",
     )
 
     def __init__(self, settings: RunSettings, model: ModelSettings, described: Described) -> None:
         self._settings, self._described, self._data = settings, described, described.data
+        self._model_settings, self.model_kind = model, model.kind
         regions = (one for one in described.features.values() if isinstance(one, Regions))
         self._most_regions = max((one.images.lengths.max() for one in regions), default=0)
         self._words = {
@@ -83,6 +90,10 @@ class Describing(ReferenceTask):
             digest.update(array.tobytes())
         self.fingerprint = digest.hexdigest()
 
+    def save(self, folder: Path) -> None:
+        self._described.form.save(folder)
+        self._model_settings.save(folder)
+
     def stream(self, phase: PhaseSettings, seed: int, *, by_input: bool) -> Stream:
         eligible = self._images.lengths >= phase.min_references
         if not eligible.any():
@@ -110,7 +121,11 @@ class Describing(ReferenceTask):
                 Sequences(self.vocabulary.own_ids(tokens), mask),
             )
 
-        return Stream(int(eligible.sum()), batch)
+        def example(number: int) -> tuple[str, Sequence[str]]:
+            row = int(np.flatnonzero(eligible)[number])
+            return self._name("train", row), self._data.splits["train"].captions[row]
+
+        return Stream(int(eligible.sum()), batch, example=example)
 
     def ngram_table(self) -> NgramTable:
         return self._ngram_table
@@ -140,24 +155,25 @@ class Describing(ReferenceTask):
             return Source(*features.padded(rows, self._most_regions))
         return features[rows]
 
-    def text(self, tokens: np.ndarray) -> str:
-        return " ".join(self.vocabulary.decode(tokens))
-
     def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
-        captions = [self.vocabulary.decode(row) for row in tokens]
-        references, images = self._words[split][: len(captions)], self._data.splits[split]
-        transport = wasserstein_scores(
-            captions, references, lambda words: self._vectors[self._all_words.encode(words)]
+        captions, images = list(map(self.vocabulary.decode, tokens)), self._data.splits[split]
+        statistics = caption_statistics(
+            self.metrics,
+            [[words] for words in captions],
+            self._words[split][: len(captions)],
+            lambda words: self._vectors[self._all_words.encode(words)],
         )
-        per_image = rouge_l(captions, references), cider_d(captions, references), *transport
-        values = (
-            *bleu(captions, references),
-            *(np.mean(scores) for scores in per_image),
-            len(set(map(tuple, captions))) / len(captions),
-            cut_off_share(captions),
-        )
-        outputs = list(map(Output, images.ids, map(" ".join, captions), images.captions))
-        return {name: 100 * float(x) for name, x in zip(self.metrics, values, strict=True)}, outputs
+        scores = corpus_scores(statistics)
+        scores["Distinct"] = 100 * len(set(map(tuple, captions))) / len(captions)
+        scores["Cut-off"] = 100 * cut_off_share(captions)
+        texts = list(map(" ".join, captions))
+        names = (self._name(split, row) for row in range(len(texts)))
+        return scores, outputs_of(names, texts, images.captions, statistics, images.ids)
+
+    def _name(self, split: str, row: int) -> str:
+        images = self._data.splits[split]
+        labels = dict.fromkeys(box.label for box in (images.objects[row] if images.objects else ()))
+        return f"{self._described.noun} {images.ids[row]}" + bool(labels) * f": {', '.join(labels)}"
 
     @cached_property
     def _ngram_table(self) -> NgramTable:

@@ -1,8 +1,12 @@
 """The models that a config can name."""
 
 import dataclasses
+import inspect
 from dataclasses import dataclass
+from pathlib import Path
 
+from nwsil import plugins
+from nwsil.data.files import write_atomically
 from nwsil.errors import InputError
 from nwsil.models.bi_lstm import BiLstm
 from nwsil.models.generator import Generator
@@ -11,6 +15,7 @@ from nwsil.models.top_down import TopDown
 from nwsil.models.transformer import Transformer
 from nwsil.schema import bounded
 
+OWN_MODEL_FILE = "model.py"
 _MODELS: dict[str, type[Generator]] = {
     "tag_lstm": TagLstm,
     "top_down": TopDown,
@@ -41,9 +46,27 @@ class ModelSettings:
                 f"({self.embedding_size}). Change one of them."
             )
 
+    @property
+    def attends(self) -> bool:
+        return self._model().attends
+
     def build(self, *, vocabulary_size: int, source_tokens: int) -> Generator:
-        model = _MODELS[self.kind]
+        model = self._model()
         values = dataclasses.asdict(self)
         values.update(vocabulary_size=vocabulary_size, source_tokens=source_tokens)
         fields = {field.name for field in dataclasses.fields(model)}
-        return model(**{name: value for name, value in values.items() if name in fields})
+        with plugins.users_code(self.kind, "config.model.kind"):
+            return model(**{name: value for name, value in values.items() if name in fields})
+
+    def save(self, folder: Path) -> None:
+        """Copies the file of a user's own model, so that the run's folder is enough to use it."""
+        if path := plugins.file_of(self.kind):
+            write_atomically(folder / OWN_MODEL_FILE, path.read_bytes())
+
+    def _model(self) -> type[Generator]:
+        if self.kind in _MODELS:
+            return _MODELS[self.kind]
+        model = plugins.load_plugin(self.kind, "model.kind")
+        if not (inspect.isclass(model) and issubclass(model, Generator)):
+            raise InputError(f"config.model.kind: {self.kind} must subclass nwsil.Generator.")
+        return model

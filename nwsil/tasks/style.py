@@ -14,7 +14,8 @@ from nwsil.data.sentences import Sentences, encode_sentences
 from nwsil.data.styles import StyleDataSettings, load_styles
 from nwsil.data.vectors import load_vectors
 from nwsil.data.vocabulary import Vocabulary
-from nwsil.evaluation.ngram_metrics import bleu
+from nwsil.evaluation.ngram_metrics import Ngrams
+from nwsil.evaluation.statistics import Statistics, corpus_scores
 from nwsil.evaluation.style_judge import StyleJudge
 from nwsil.models.style_gru import Restyling, StyleGru
 from nwsil.rewards.ngrams import ngram_table
@@ -24,7 +25,7 @@ from nwsil.tasks.critics import CriticSettings
 from nwsil.training.autoencoder import StyleTask
 from nwsil.training.phases import BETWEEN_STYLES
 from nwsil.training.settings import PhaseSettings, RunSettings
-from nwsil.training.task import Batch, Group, Output, Stream, usable_inputs
+from nwsil.training.task import Batch, Group, Output, Stream, outputs_of, usable_inputs
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class StyleSettings(RunSettings):
     model: RewriterSettings = RewriterSettings()
     critic: CriticSettings = CriticSettings()
 
+    def build_model(self, words: int) -> StyleGru:
+        critic = self.critic.build(words, self.max_length)
+        return StyleGru(vocabulary_size=words, critic=critic, **asdict(self.model))
+
 
 class StyleTransfer(StyleTask):
     """Every sentence of a split is rewritten into the style that it does not have."""
@@ -62,9 +67,7 @@ class StyleTransfer(StyleTask):
             for name, split in splits.items()
         }
         self.fingerprint = self._ids["train"].digest(splits["train"].styles)
-        words = len(self.vocabulary)
-        critic = settings.critic.build(words, settings.max_length)
-        self.model = StyleGru(vocabulary_size=words, critic=critic, **asdict(settings.model))
+        self.model = settings.build_model(len(self.vocabulary))
 
     def stream(self, phase: PhaseSettings, seed: int, *, by_input: bool) -> Stream:
         count = len(self._ids["train"].lengths)
@@ -100,37 +103,31 @@ class StyleTransfer(StyleTask):
     def inputs(self, split: str, rows: np.ndarray) -> Restyling:
         return self._restyling(split, rows, self._width(split))
 
-    def text(self, tokens: np.ndarray) -> str:
-        return " ".join(self.vocabulary.decode(tokens))
-
     def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
         sources, _, rewrites = self._data.splits[split]
-        outputs = [
-            Output(
-                " ".join(source),
-                self.text(row),
-                list(map(" ".join, rewrites[n] if rewrites else ())),
-            )
-            for n, (source, row) in enumerate(zip(sources, tokens, strict=True))
-        ]
-        return self._scores(split, list(map(self.vocabulary.decode, tokens))), outputs
+        scores, statistics = self._scores(split, list(map(self.vocabulary.decode, tokens)))
+        references = [list(map(" ".join, own)) for own in rewrites] or [[]] * len(sources)
+        texts = list(map(self.text, tokens))
+        return scores, outputs_of(map(" ".join, sources), texts, references, statistics)
 
     def baselines(self, split: str) -> dict[str, dict[str, float]]:
-        return {"copy the input": self._scores(split, self._data.splits[split].sentences)}
+        return {"copy the input": self._scores(split, self._data.splits[split].sentences)[0]}
 
     @cached_property
     def _judge(self) -> StyleJudge:
         train = self._data.splits["train"]
         return StyleJudge(train.sentences, train.styles)
 
-    def _scores(self, split: str, outputs: Sentences) -> dict[str, float]:
+    def _scores(self, split: str, outputs: Sentences) -> tuple[dict[str, float], Statistics]:
         sources, styles, rewrites = self._data.splits[split]
-        accuracy = float(np.mean(self._judge.styles(outputs) != styles))
-        kept = bleu(outputs, [[source] for source in sources])[-1]
-        scores = dict(zip(self.metrics, (accuracy, kept, (accuracy * kept) ** 0.5), strict=True))
+        statistics = {
+            "Accuracy": 100.0 * (self._judge.styles(outputs) != styles),
+            "Source-BLEU": Ngrams(outputs, [[source] for source in sources]).bleu_statistics(),
+        }
         if rewrites:
-            scores["Human-BLEU"] = bleu(outputs, rewrites)[-1]
-        return {name: 100 * value for name, value in scores.items()}
+            statistics["Human-BLEU"] = Ngrams(outputs, rewrites).bleu_statistics()
+        scores = corpus_scores(statistics)
+        return scores | {"G-score": (scores["Accuracy"] * scores["Source-BLEU"]) ** 0.5}, statistics
 
     def _width(self, split: str) -> int:
         """No sentence is cut when it is scored."""

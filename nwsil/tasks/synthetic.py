@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from nwsil import marks
@@ -14,7 +13,6 @@ from nwsil.data.batches import Ragged
 from nwsil.data.oracle_weights import OracleSettings, load_oracle
 from nwsil.data.vocabulary import MARK_WORDS, Vocabulary
 from nwsil.evaluation.oracle import oracle_nll, oracle_text
-from nwsil.sampling.policy import Policy
 from nwsil.schema import bounded
 from nwsil.tasks.unconditional import Unconditional, UnconditionalSettings
 from nwsil.training.task import Output
@@ -54,9 +52,6 @@ class Synthetic(Unconditional):
         self.fingerprint = hashlib.sha256(
             b"".join(map(np.ndarray.tobytes, self._oracle))
         ).hexdigest()
-
-    def policy(self, *, temperature: float = 1.0, allow_unknown: bool = False) -> Policy:
-        return Policy(jnp.arange(len(self.vocabulary)) >= marks.FIRST_WORD, temperature)
 
     def corpus_table(self) -> None:
         return None

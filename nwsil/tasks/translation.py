@@ -13,18 +13,28 @@ import numpy as np
 
 from nwsil import marks
 from nwsil.arrays import Sequences
+from nwsil.data.batches import Ragged
 from nwsil.data.buckets import LengthBuckets
 from nwsil.data.translation import TranslationDataSettings, load_translation_data
 from nwsil.data.vectors import load_vectors, whole_word_share
-from nwsil.evaluation.sacre import sacre_scores
+from nwsil.evaluation.sacre import SACRE_METRICS, sacre_statistics
+from nwsil.evaluation.statistics import corpus_scores
 from nwsil.models.source import Source
 from nwsil.rewards.ngrams import NgramTable, ngram_table
 from nwsil.rewards.word_transport import Lexicon
-from nwsil.schema import bounded
+from nwsil.schema import bounded, or_own
 from nwsil.tasks.models import ModelSettings
 from nwsil.training.phases import WITH_REFERENCES
 from nwsil.training.settings import PhaseSettings, RunSettings
-from nwsil.training.task import Batch, Group, Output, ReferenceTask, Stream, usable_inputs
+from nwsil.training.task import (
+    Batch,
+    Group,
+    Output,
+    ReferenceTask,
+    Stream,
+    outputs_of,
+    usable_inputs,
+)
 
 _NGRAM_SENTENCES = 200_000  # Enough for document frequencies, and the table stays small.
 _SHORTEST_GROUP = 32
@@ -32,7 +42,7 @@ _SHORTEST_GROUP = 32
 
 @dataclass(frozen=True)
 class TranslatorSettings(ModelSettings):
-    kind: Literal["bi_lstm", "transformer"] = "bi_lstm"
+    kind: Literal["bi_lstm", "transformer"] = or_own("bi_lstm")
 
 
 @dataclass(frozen=True)
@@ -49,21 +59,21 @@ class TranslationSettings(RunSettings):
 class Translation(ReferenceTask):
     """The `Task` of translating sentences, each of which has one reference."""
 
-    metrics: Sequence[str] = ("sacreBLEU", "chrF")
+    metrics: Sequence[str] = SACRE_METRICS
     main_metric = "sacreBLEU"
 
     def __init__(self, settings: TranslationSettings, stored: Path | None = None) -> None:
-        self._settings = settings
+        self._settings, self.model_kind = settings, settings.model.kind
         self._data = data = load_translation_data(settings.data, settings.max_length, stored)
         self.data_name, self.fingerprint = data.name, data.fingerprint
         self.vocabulary = data.target.vocabulary
         self.model = settings.model.build(
             vocabulary_size=len(self.vocabulary), source_tokens=len(data.source.vocabulary)
         )
-        self._scores = partial(
-            sacre_scores, language=settings.data.target, lowercase=settings.data.lowercase
+        self._statistics = partial(
+            sacre_statistics, language=settings.data.target, lowercase=settings.data.lowercase
         )
-        self.signature = self._scores([""], [""])[1]
+        self.signature = self._statistics([""], [""])[1]
         limit = settings.data.max_eval_sentences
         reached = any(len(split.sources) == limit for split in data.held_out.values())
         cut = f"Only the first {limit} sentences of each split are scored." if reached else ""
@@ -72,6 +82,7 @@ class Translation(ReferenceTask):
     def save(self, folder: Path) -> None:
         self._data.source.save(folder, "source")
         self._data.target.save(folder, "target")
+        self._settings.model.save(folder)
 
     def stream(self, phase: PhaseSettings, seed: int, *, by_input: bool) -> Stream:
         sources, targets = self._data.train_source, self._data.train_target
@@ -94,7 +105,14 @@ class Translation(ReferenceTask):
                 np.full(len(rows), buckets.limits.index(limit), np.int32),
             )
 
-        return Stream(len(lengths), batch, [partial(_cropped, limit) for limit in buckets.limits])
+        def example(row: int) -> tuple[str, Sequence[str]]:
+            source, target = (
+                x.values[slice(*x.offsets[row : row + 2])] for x in (sources, targets)
+            )
+            return self._data.source.decode(source), [self.text(target)]
+
+        crops = [partial(_cropped, limit) for limit in buckets.limits]
+        return Stream(len(lengths), batch, crops, example)
 
     def ngram_table(self) -> NgramTable:
         return self._ngram_table
@@ -116,17 +134,10 @@ class Translation(ReferenceTask):
         return np.zeros(len(self.vocabulary), bool)
 
     def groups(self, split: str) -> list[Group]:
-        """By source length, so that a sentence's room does not depend on the others."""
-        widths = _width(self._data.held_out[split].source_ids.lengths)
-        return [
-            Group(np.flatnonzero(widths == width), max(self._settings.max_length, 2 * int(width)))
-            for width in np.unique(widths)
-        ]
+        return source_groups(self._data.held_out[split].source_ids, self._settings.max_length)
 
     def inputs(self, split: str, rows: np.ndarray) -> Source:
-        sources = self._data.held_out[split].source_ids
-        tokens, mask = sources.padded(rows, _width(sources.lengths[rows]).max())
-        return Source(mask, tokens)
+        return padded_sources(self._data.held_out[split].source_ids, rows)
 
     def text(self, tokens: np.ndarray) -> str:
         return self._data.target.decode(tokens)
@@ -134,8 +145,9 @@ class Translation(ReferenceTask):
     def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
         sources, references, _ = self._data.held_out[split]
         texts = list(map(self.text, tokens))
-        outputs = list(map(Output, sources, texts, ([one] for one in references)))
-        return self._scores(texts, references)[0], outputs
+        statistics, _ = self._statistics(texts, references)
+        outputs = outputs_of(sources, texts, ([one] for one in references), statistics)
+        return corpus_scores(statistics), outputs
 
     @cached_property
     def _vectors(self) -> np.ndarray:
@@ -159,6 +171,20 @@ class Translation(ReferenceTask):
         targets = self._data.train_target
         rows = np.arange(0, len(targets.lengths), -(-len(targets.lengths) // _NGRAM_SENTENCES))
         return ngram_table(*targets.padded(rows, targets.lengths.max()), rows)
+
+
+def source_groups(sources: Ragged, max_length: int) -> list[Group]:
+    """By source length, so that a sentence's room does not depend on the others."""
+    widths = _width(sources.lengths)
+    return [
+        Group(np.flatnonzero(widths == width), max(max_length, 2 * int(width)))
+        for width in np.unique(widths)
+    ]
+
+
+def padded_sources(sources: Ragged, rows: np.ndarray) -> Source:
+    tokens, mask = sources.padded(rows, _width(sources.lengths[rows]).max())
+    return Source(mask, tokens)
 
 
 def _cropped(limit: int, batch: Batch) -> Batch:

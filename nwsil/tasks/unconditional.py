@@ -18,7 +18,7 @@ from nwsil.training.critic_settings import AdversarialSettings, MethodSettings
 from nwsil.training.discrimination import FreeTask
 from nwsil.training.phases import WITHOUT_INPUTS
 from nwsil.training.settings import DecodeSettings, PhaseSettings
-from nwsil.training.task import Batch, Group, Output, Stream, usable_inputs
+from nwsil.training.task import Batch, Group, Output, Stream, outputs_of, usable_inputs
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,13 @@ class UnconditionalSettings(MethodSettings):
     def sweep_temperatures(self) -> list[float]:
         return sorted({float(text) for text in self.temperatures.split(",") if text.strip()})
 
+    def build_model(self, words: int) -> LeakGan | PlainLstm:
+        sizes = asdict(self.model)
+        if not self.leaks:
+            del sizes["goal_size"], sizes["horizon"]
+        critic = self.critic.build(words, self.max_length)
+        return (LeakGan if self.leaks else PlainLstm)(vocabulary_size=words, critic=critic, **sizes)
+
 
 class Unconditional(FreeTask):
     """The `Task` of writing text like a corpus. A split's rows are its samples."""
@@ -76,12 +83,7 @@ class Unconditional(FreeTask):
     ) -> None:
         """`text` holds each split's sentences in the ids of `vocabulary`."""
         self.settings, self.vocabulary, self.sentences = settings, vocabulary, text
-        sizes, words = asdict(settings.model), len(vocabulary)
-        if not settings.leaks:
-            del sizes["goal_size"], sizes["horizon"]
-        critic = settings.critic.build(words, settings.max_length)
-        model = LeakGan if settings.leaks else PlainLstm
-        self.model = model(vocabulary_size=words, critic=critic, **sizes)
+        self.model = settings.build_model(len(vocabulary))
 
     def stream(self, phase: PhaseSettings, seed: int, *, by_input: bool) -> Stream:
         train = self.sentences["train"]
@@ -111,8 +113,6 @@ class Unconditional(FreeTask):
         present = rows < len(text.lengths)
         return Sequences(*text.padded(rows * present, self.settings.max_length, present))
 
-    def text(self, tokens: np.ndarray) -> str:
-        return " ".join(self.vocabulary.decode(tokens))
-
     def outputs(self, tokens: list[np.ndarray]) -> list[Output]:
-        return [Output(f"sample {n}", self.text(row), ()) for n, row in enumerate(tokens, 1)]
+        names = (f"sample {number}" for number in range(1, len(tokens) + 1))
+        return outputs_of(names, list(map(self.text, tokens)), [()] * len(tokens), {})

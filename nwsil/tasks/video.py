@@ -1,5 +1,6 @@
 """Video captioning from fixed features of the frames."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +9,12 @@ from typing import Literal
 import numpy as np
 
 from nwsil.data.batches import Ragged
+from nwsil.data.features import pooled
 from nwsil.data.frames import at_most, with_times
+from nwsil.data.input_format import InputFormat
 from nwsil.data.regions import Regions, spooled
 from nwsil.data.videos import VideoDataSettings, load_videos
-from nwsil.schema import bounded
+from nwsil.schema import bounded, or_own
 from nwsil.tasks.describing import Described, Describing
 from nwsil.tasks.models import ModelSettings
 from nwsil.training.phases import WITH_REFERENCES
@@ -22,7 +25,7 @@ _SHUFFLED_NOTICE = "This is a control: each video has the features of another."
 
 @dataclass(frozen=True)
 class VideoModelSettings(ModelSettings):
-    kind: Literal["mean_pool", "attention", "transformer"] = "mean_pool"
+    kind: Literal["mean_pool", "attention", "transformer"] = or_own("mean_pool")
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,13 @@ class VideoCaptioning(Describing):
         source = settings.data
         data, videos = load_videos(source)
         features: Mapping[str, np.ndarray | Regions]
-        if settings.model.kind == "mean_pool":
-            features = data.by_split(np.stack([frames.mean(0) for frames in videos]))
-        else:
+        first = next(videos)
+        form = InputFormat(data.labels, 0 if data.labels else first.shape[1])
+        videos = itertools.chain([first], videos)
+        if settings.model.attends:
             features = spooled(data, (with_times(at_most(v, source.max_frames)) for v in videos))
+        else:
+            features = data.by_split(pooled(videos, len(data.ids)))
         notice = data.notice
         if source.shuffle_features:
             rng = np.random.default_rng(settings.seed)
@@ -53,7 +59,7 @@ class VideoCaptioning(Describing):
             notice = f"{_SHUFFLED_NOTICE} {notice}"
         limits = source.min_count, source.max_eval_videos
         super().__init__(
-            settings, settings.model, Described(data, features, notice, *limits, "video")
+            settings, settings.model, Described(data, features, form, notice, *limits, "video")
         )
 
 

@@ -1,7 +1,7 @@
 """SeqGAN and LeakGAN, with or without self-imitation from a pool."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,8 @@ from nwsil.training.network import Network, split_critic
 from nwsil.training.objective import Report, tally
 from nwsil.training.pool_imitation import PoolImitation, PoolMemory
 from nwsil.training.rollouts import copy_keys
-from nwsil.training.task import Batch
+from nwsil.training.stored import pool_contents
+from nwsil.training.task import Batch, Stream
 
 
 class Memory(NamedTuple):
@@ -115,6 +116,9 @@ class Adversarial(Discriminated):
             counts = ~self._by_likelihood(memory.updates)
             imitation = self.imitation.remember(imitation, lessons, counts)
         return Memory(memory.updates + 1, trailing, imitation)
+
+    def stored(self, memory: Memory, stream: Stream) -> dict[str, Any] | None:
+        return pool_contents(memory.imitation.pool, self.task) if memory.imitation else None
 
     def _by_likelihood(self, updates: Array) -> Array:
         """Whether an update is one of LeakGAN's interleaved MLE updates."""

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nwsil.arrays import PyTree
-from nwsil.data.files import read_json, read_json_lines, write_atomically
+from nwsil.data.files import read_json, read_json_lines, write_atomically, write_json
 from nwsil.data.location import name_of
 from nwsil.errors import InputError
 from nwsil.evaluation.plots import Line, Panel, chart
 from nwsil.evaluation.scales import lower_is_better
-from nwsil.training import workdir
 from nwsil.training.evaluator import Evaluator
 
 _SWEEP = "sweep.json"
@@ -37,7 +36,7 @@ def sweep(
     """Scores samples at each temperature, into `folder`."""
     if temperatures:
         points = [{"temperature": t} | evaluate([parameters], split, t)[0] for t in temperatures]
-        workdir.write_json(folder / _SWEEP, {"label": label, "split": split, "points": points})
+        write_json(folder / _SWEEP, {"label": label, "split": split, "points": points})
 
 
 def draw(runs: Sequence[Path], folder: Path) -> list[Path]:

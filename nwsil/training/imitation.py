@@ -1,7 +1,7 @@
 """Self-imitation on top of the policy gradient, from a buffer for each input."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
@@ -10,11 +10,12 @@ from nwsil.errors import InputError
 from nwsil.replay.per_input import ReplayBuffer
 from nwsil.replay.schedule import ImitationSchedule
 from nwsil.training.imitator import Choice, Imitator
-from nwsil.training.judge import Judge, RewardTables
+from nwsil.training.judge import RewardTables
 from nwsil.training.objective import LARGEST_MEMORY, tally
 from nwsil.training.reinforce import Reinforce
 from nwsil.training.rollouts import sample_advantages
-from nwsil.training.task import Batch
+from nwsil.training.stored import buffer_contents
+from nwsil.training.task import Batch, Stream
 
 
 class Memory(NamedTuple):
@@ -59,7 +60,7 @@ class SelfImitation(Reinforce):
     ) -> Choice:
         phase, imitator, size = self.phase, self.imitator, self.imitator.size
         stored = memory.buffer.read(jnp.asarray(batch.ids))
-        judge = Judge(tables, self.solver, join(stored, rollouts), batch.references)
+        judge = self.judge(tables, join(stored, rollouts), batch.references)
         # Stored sentences need the task's reward only as their score, or for the gate.
         skip = size if imitator.nested and not phase.imitation.gated else 0
         rewards = judge.mix(phase.reward, skip)
@@ -78,3 +79,6 @@ class SelfImitation(Reinforce):
 
     def remember(self, memory: Memory, lessons: PyTree, parameters: PyTree) -> Memory:
         return Memory(memory.buffer.add(*lessons), memory.schedule.advance())
+
+    def stored(self, memory: Memory, stream: Stream) -> dict[str, Any]:
+        return buffer_contents(memory.buffer, self.task, stream)

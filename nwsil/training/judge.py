@@ -1,15 +1,18 @@
 """The rewards of a batch of sentences, by name."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from nwsil import marks
 from nwsil.arrays import Sequences, divide, take_rows
+from nwsil.errors import InputError
+from nwsil.plugins import load_plugin, users_code
 from nwsil.rewards.bleu import bleu_reward
 from nwsil.rewards.cider import cider_reward
 from nwsil.rewards.ngrams import NgramTable
@@ -18,6 +21,9 @@ from nwsil.training.objective import Metrics, tally
 from nwsil.training.settings import RewardSettings
 from nwsil.transport.nested import match_sets
 from nwsil.transport.problem import Solver
+
+Reward = Callable[[Array, Array, Array, Array], Array]
+"""One number for a sentence's tokens, its references, and the masks of the two."""
 
 
 class RewardTables(NamedTuple):
@@ -31,18 +37,23 @@ class Judge:
     """Rewards `[inputs, count]` of sentences against their input's references.
 
     It lives only while a step is traced, so that rewards which need the same transport problems
-    share them. Each field of `RewardSettings` names a property here.
+    share them. Each weight of `RewardSettings` names a property here.
     """
 
     def __init__(
-        self, tables: RewardTables, solver: Solver, sentences: Sequences, references: Sequences
+        self,
+        tables: RewardTables,
+        solver: Solver,
+        sentences: Sequences,
+        references: Sequences,
+        own_reward: Reward | None = None,
     ) -> None:
-        self.tables, self.solver = tables, solver
+        self.tables, self.solver, self._own_reward = tables, solver, own_reward
         self.sentences, self.references = sentences, references
         self.metrics: Metrics = {}
 
     def against(self, sentences: Sequences, references: Sequences) -> "Judge":
-        return Judge(self.tables, self.solver, sentences, references)
+        return Judge(self.tables, self.solver, sentences, references, self._own_reward)
 
     def mix(self, weights: RewardSettings, skip: int = 0) -> Array:
         """The weighted sum for all but each input's first `skip` sentences."""
@@ -50,10 +61,10 @@ class Judge:
         alone = self.against(take_rows(self.sentences, rest), self.references)
 
         def reward(name: str) -> Array:
-            # N-gram rewards share nothing between sentences, so the skipped ones cost nothing.
-            return getattr(alone, name) if name in ("cider", "bleu") else getattr(self, name)[rest]
+            # Only transport is shared between sentences. Elsewhere the skipped ones cost nothing.
+            return getattr(self, name)[rest] if "wasserstein" in name else getattr(alone, name)
 
-        terms = (weight * reward(name) for name, weight in vars(weights).items() if weight)
+        terms = (weight * reward(name) for name, weight in weights.weights.items())
         return reduce(operator.add, terms)
 
     @cached_property
@@ -64,6 +75,11 @@ class Judge:
     @cached_property
     def bleu(self) -> Array:
         return self._each(partial(bleu_reward, smooth=True))
+
+    @cached_property
+    def own(self) -> Array:
+        assert self._own_reward is not None
+        return self._each(self._own_reward)
 
     @cached_property
     def wasserstein(self) -> Array:
@@ -92,11 +108,24 @@ class Judge:
         self.metrics["nested_residual"] = tally(errors, xs.any(-1) & ys.any(-1))
         return shares
 
-    def _each(self, reward: Callable[..., Array]) -> Array:
+    def _each(self, reward: Reward) -> Array:
         (tokens, mask), (references, references_mask) = self.sentences, self.references
         return jax.vmap(jax.vmap(reward, (0, None, 0, None)))(
             tokens, references, mask, references_mask
         )
+
+
+def load_reward(name: str, words: Sequence[str], length: int) -> Reward:
+    """The user's reward, tried on shapes alone so that a fault shows before any training."""
+    make = load_plugin(name, "reward.function")
+    shapes = [(length,), (2, length + 1)]
+    arguments = [jax.ShapeDtypeStruct(x, kind) for kind in (jnp.int32, bool) for x in shapes]
+    with users_code(name, "config.reward.function"):
+        reward = make(words)
+        result = jax.eval_shape(reward, *arguments)
+    if getattr(result, "shape", None) != ():
+        raise InputError(f"The reward of {name} gives {result}. It must give one number.")
+    return lambda *sentences: jnp.asarray(reward(*sentences), jnp.float32)
 
 
 def _words(sentences: Sequences) -> Sequences:

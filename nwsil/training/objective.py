@@ -1,7 +1,7 @@
 """What the compiled step asks of an objective."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from nwsil.arrays import PyTree
 from nwsil.training.network import Network
 from nwsil.training.settings import CriticTraining
-from nwsil.training.task import Batch
+from nwsil.training.task import Batch, Stream
 
 LARGEST_MEMORY = 4e9  # Bytes. Every device holds a copy.
 
@@ -69,6 +69,10 @@ class Objective:
     def remember(self, memory: PyTree, lessons: PyTree, parameters: PyTree) -> PyTree:
         """The memory after a step, given the lessons of all devices and the new parameters."""
         return memory
+
+    def stored(self, memory: PyTree, stream: Stream) -> dict[str, Any] | None:
+        """A sample of the replay buffer, if there is one, as text."""
+        return None
 
     def warnings(self, means: Mapping[str, float]) -> dict[str, str]:
         """What is going wrong, by name, given a line of the log."""

@@ -8,9 +8,8 @@ from jax import Array
 
 from nwsil.arrays import PyTree, Sequences, first_columns
 from nwsil.objectives.policy_gradient import merge_copies
-from nwsil.sampling.policy import Policy
 from nwsil.training.imitator import Choice
-from nwsil.training.judge import Judge, RewardTables
+from nwsil.training.judge import Judge, RewardTables, load_reward
 from nwsil.training.network import Network
 from nwsil.training.objective import Objective, Report
 from nwsil.training.rollouts import describe, roll_out, sample_advantages
@@ -32,8 +31,10 @@ class Reinforce(Objective):
     by_input = True
 
     def __init__(self, task: ReferenceTask, run: RunSettings, phase: ReinforceSettings) -> None:
-        self.phase, self.max_length = phase, run.max_length
-        self.vocabulary_size, self.solver = len(task.vocabulary), run.transport.word_solver()
+        self.task, self.phase, self.max_length = task, phase, run.max_length
+        name, words = phase.reward.function, task.vocabulary.words
+        self._own_reward = load_reward(name, words, run.max_length) if name else None
+        self._solver = run.transport.word_solver()
         tables = RewardTables(
             task.ngram_table() if phase.reward.cider else None,
             task.lexicon() if self.uses_transport else None,
@@ -52,9 +53,7 @@ class Reinforce(Objective):
         self, network: Network, constants: Constants, memory: PyTree, batch: Batch, keys: Array
     ) -> tuple[Array, Report]:
         phase = self.phase
-        policy = Policy.over_words(
-            self.vocabulary_size, temperature=phase.temperature, allow_unknown=phase.allow_unknown
-        )
+        policy = self.task.policy(temperature=phase.temperature, allow_unknown=phase.allow_unknown)
         encoded = network.encode(batch.inputs)
         rollouts = roll_out(
             network,
@@ -73,9 +72,12 @@ class Reinforce(Objective):
         metrics = choice.metrics | describe(samples, constants.dangling_words)
         return loss, Report(samples.log_prob.size, metrics, choice.lessons)
 
+    def judge(self, tables: RewardTables, sentences: Sequences, references: Sequences) -> Judge:
+        return Judge(tables, self._solver, sentences, references, self._own_reward)
+
     def choose(
         self, tables: RewardTables, memory: PyTree, batch: Batch, rollouts: Sequences
     ) -> Choice:
-        phase, judge = self.phase, Judge(tables, self.solver, rollouts, batch.references)
+        phase, judge = self.phase, self.judge(tables, rollouts, batch.references)
         weights, metrics = sample_advantages(judge.mix(phase.reward), phase.samples, phase.baseline)
         return Choice(first_columns(rollouts, phase.samples), weights, metrics | judge.metrics)

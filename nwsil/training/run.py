@@ -11,12 +11,15 @@ import jax
 import numpy as np
 
 from nwsil.arrays import PyTree
+from nwsil.data.files import write_json
 from nwsil.data.location import name_of
 from nwsil.errors import InputError
+from nwsil.plugins import users_code
 from nwsil.training import charts, checkpoints, devices, workdir
 from nwsil.training.evaluator import Evaluator
 from nwsil.training.loop import train_phase
 from nwsil.training.network import initial_parameters
+from nwsil.training.record import FORMAT_VERSION
 from nwsil.training.settings import PhaseSettings, RunSettings
 from nwsil.training.step import Phase
 from nwsil.training.task import Output, Task
@@ -35,12 +38,17 @@ def run_phases(
     # A run that has its own checkpoint no longer needs the one that it started from.
     first = next(iter(settings))
     borrows = run.init_from and not checkpoints.exists(folder / first / "checkpoints")
-    borrowed = _stored_parameters(task, run, "init_from", run.init_from) if borrows else None
-    others = [_stored_parameters(task, run, "decode.ensemble", name) for name in run.decode.members]
+    start = workdir.trained_phase("config.init_from", run.init_from) if borrows else None
+    initialise = jax.jit(partial(random_parameters, task, run))
+    with users_code(task.model_kind, "The model"):
+        shapes = initialise.eval_shape()
+    borrowed = _stored_parameters(task, shapes, start) if start else None
+    members = [workdir.trained_phase("config.decode.ensemble", x) for x in run.decode.members]
+    others = [_stored_parameters(task, shapes, member) for member in members]
     phases = [Phase(name, task, run, phase_settings) for name, phase_settings in settings.items()]
-    workdir.claim(folder, task, config, list(settings))
+    workdir.claim(folder, task, config, list(settings), start)
 
-    parameters = borrowed or jax.jit(partial(random_parameters, task, run))()
+    parameters = borrowed or initialise()
     _logger.info(
         "Data: %s. %s tokens in the vocabulary, %s parameters, %d device(s). Workdir: %s",
         task.data_name,
@@ -56,7 +64,7 @@ def run_phases(
     )
     if borrowed:
         sweep(borrowed, f"{name_of(Path(run.init_from))} (init_from)", folder)
-    results: dict[str, Any] = {"format_version": workdir.FORMAT_VERSION, "data": task.data_name}
+    results: dict[str, Any] = {"format_version": FORMAT_VERSION, "data": task.data_name}
     results |= {"notice": task.notice, "signature": task.signature, "seed": run.seed}
     results |= {"decode": config["decode"], "phases": {}}
     for split in splits:
@@ -80,8 +88,10 @@ def run_phases(
             scores[split], decoded = evaluator(run.decode)([parameters, *others], split)
             outputs[phase.name] = decoded
             records = list(map(_record, decoded))
-            workdir.write_json(folder / phase.name / f"{split}_outputs.json", records)
-        workdir.write_json(folder / "results.json", results)
+            write_json(folder / phase.name / f"{split}_outputs.json", records)
+        if stored := phase.objective.stored(last.state.memory, phase.stream):
+            write_json(folder / phase.name / "buffer.json", stored)
+        write_json(folder / "results.json", results)
         sweep(parameters, scores["objective"], folder / phase.name)
     if task.trade_offs:
         _logger.info("Charts: %s", ", ".join(map(str, charts.draw([folder], folder))))
@@ -91,6 +101,8 @@ def run_phases(
 def random_parameters(task: Task, run: RunSettings) -> PyTree:
     inputs = task.inputs("val", np.zeros(1, int))
     parameters = initial_parameters(task.model, jax.random.key(run.seed), inputs)
+    if "output_bias" not in parameters:
+        return parameters
     # Starting at the words' frequencies spares the hidden units from saturating to learn them.
     counts = task.word_counts() + 1.0
     return parameters | {"output_bias": np.log(counts / counts.sum(), dtype=np.float32)}
@@ -109,11 +121,12 @@ def _check(name: str, phase: PhaseSettings, task: Task) -> None:
         )
 
 
-def _stored_parameters(task: Task, run: RunSettings, field: str, name: str) -> PyTree:
-    source = workdir.source_checkpoints(field, name, task)
-    return checkpoints.restore_best(source, jax.eval_shape(partial(random_parameters, task, run)))
+def _stored_parameters(task: Task, shapes: PyTree, source: workdir.TrainedPhase) -> PyTree:
+    workdir.check_vocabulary(source.run, task.vocabulary, "Use the same data and data settings.")
+    return checkpoints.restore_best(source.checkpoints, shapes)
 
 
 def _record(output: Output) -> dict[str, Any]:
     n_best = [{"text": text, "log_prob": log_prob} for text, log_prob in output.n_best]
-    return {"input": output.input, "text": output.text} | ({"n_best": n_best} if n_best else {})
+    record = output._asdict() | {"n_best": n_best}
+    return {name: value for name, value in record.items() if value or isinstance(value, str)}

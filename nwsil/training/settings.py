@@ -132,10 +132,18 @@ class RewardSettings:
     bleu: float = bounded(0.0, at_least=0)
     wasserstein: float = bounded(0.0, at_least=0)
     nested_wasserstein: float = bounded(0.0, at_least=0)
+    own: float = bounded(0.0, at_least=0)
+    function: str = ""
 
     def __post_init__(self) -> None:
-        if not any(vars(self).values()):
+        if bool(self.own) != bool(self.function):
+            raise InputError("{}function names your reward, and {}own is its weight. Set both.")
+        if not self.weights:
             raise InputError("Every reward weighs 0. Give one a weight, such as {}cider=1.")
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {name: x for name, x in vars(self).items() if x and name != "function"}
 
 
 BLEU_ALONE = RewardSettings(cider=0.0, bleu=1.0)

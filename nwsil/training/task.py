@@ -1,9 +1,11 @@
 """What the trainer asks of a task."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -11,6 +13,7 @@ from nwsil import marks
 from nwsil.arrays import PyTree, Sequences
 from nwsil.data.vocabulary import Vocabulary
 from nwsil.errors import InputError
+from nwsil.evaluation.statistics import Statistics, by_item
 from nwsil.models.generator import Generator
 from nwsil.rewards.ngrams import NgramTable
 from nwsil.rewards.word_transport import Lexicon
@@ -41,11 +44,13 @@ class Stream(NamedTuple):
     """A phase's data: the number of distinct inputs, and the batch of any step.
 
     All batches have one shape. Inside the step, each of `crops` cuts one down to a length bucket.
+    `example` gives one of a batch's `ids` as people read it, with its references.
     """
 
     inputs: int
     batch: Callable[[int], Batch]
     crops: Sequence[Callable[[Batch], Batch]] = ()
+    example: Callable[[int], tuple[str, Sequence[str]]] = lambda number: (str(number), ())
 
 
 class Group(NamedTuple):
@@ -56,15 +61,47 @@ class Group(NamedTuple):
 
 
 class Output(NamedTuple):
-    """A decoded sentence as people read it. `input` is an image's id, or a source sentence."""
+    """A decoded sentence as people read it, with its share of the split's `Statistics`."""
 
+    id: str
     input: str
     text: str
     references: Sequence[str]
+    statistics: Mapping[str, Any]
     n_best: Sequence[tuple[str, float]] = ()
 
 
-class Task(Protocol):
+def outputs_of(
+    inputs: Iterable[str],
+    texts: Sequence[str],
+    references: Iterable[Sequence[str]],
+    statistics: Statistics,
+    ids: Iterable[str] | None = None,
+) -> list[Output]:
+    """Without `ids`, the outputs are numbered as lines are."""
+    ids = ids or map(str, itertools.count(1))
+    each = by_item(statistics) or [{}] * len(texts)
+    return list(map(Output, ids, inputs, texts, references, each))
+
+
+class Writer(Protocol):
+    """A model, and how its tokens become text. It needs no data."""
+
+    vocabulary: Vocabulary
+    model: Generator
+    end: int | None = marks.END  # None if all sentences have `max_length` tokens, and no marks.
+
+    def policy(self, *, temperature: float = 1.0, allow_unknown: bool = False) -> Policy:
+        size = len(self.vocabulary)
+        if self.end is None:
+            return Policy(jnp.arange(size) >= marks.FIRST_WORD, temperature)
+        return Policy.over_words(size, temperature=temperature, allow_unknown=allow_unknown)
+
+    def text(self, tokens: np.ndarray) -> str:
+        return " ".join(self.vocabulary.decode(tokens))
+
+
+class Task(Writer, Protocol):
     """Data, model and evaluation. Splits are "val" and "test"."""
 
     data_name: str
@@ -73,9 +110,7 @@ class Task(Protocol):
     fingerprint: str  # Changes when the training data does.
     metrics: Sequence[str]
     main_metric: str
-    vocabulary: Vocabulary
-    model: Generator
-    end: int | None = marks.END  # None if all sentences have `max_length` tokens.
+    model_kind: str = ""  # As the config names it, if it may be the user's own.
     trade_offs: Sequence[tuple[str, str]] = ()  # Metrics of quality and of diversity, to plot.
 
     def save(self, folder: Path) -> None:
@@ -92,10 +127,6 @@ class Task(Protocol):
     def word_counts(self) -> np.ndarray:
         """`[vocabulary]` frequencies in the training references."""
 
-    def policy(self, *, temperature: float = 1.0, allow_unknown: bool = False) -> Policy:
-        size = len(self.vocabulary)
-        return Policy.over_words(size, temperature=temperature, allow_unknown=allow_unknown)
-
     def held_out_text(self, split: str, rows: np.ndarray) -> Sequences | None:
         """A sentence for each row, some of them absent, if the task reports their "NLL"."""
         return None
@@ -104,8 +135,6 @@ class Task(Protocol):
         """Every row of the split once, shortest first."""
 
     def inputs(self, split: str, rows: np.ndarray) -> PyTree: ...
-
-    def text(self, tokens: np.ndarray) -> str: ...
 
     def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
         """The `metrics` of one decoded sentence for each input, and those sentences as text."""

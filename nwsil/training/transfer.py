@@ -1,7 +1,7 @@
 """RL for style transfer, with or without self-imitation from a pool of successful transfers."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,8 @@ from nwsil.training.objective import Objective, Report, tally
 from nwsil.training.pool_imitation import PoolMemory
 from nwsil.training.rollouts import copy_keys, describe, roll_out, sample_advantages
 from nwsil.training.settings import BLEU_ALONE, RunSettings
-from nwsil.training.task import Batch
+from nwsil.training.stored import pool_contents
+from nwsil.training.task import Batch, Stream
 
 
 class Memory(NamedTuple):
@@ -140,6 +141,11 @@ class Transfer(Objective):
         tokens, mask = (leaf.reshape(-1, self.max_length) for leaf in samples)
         pool = pool.add(tokens, mask, scores.ravel(), inputs=rows)
         return memory._replace(imitation=PoolMemory(pool, schedule.advance()))
+
+    def stored(self, memory: Memory, stream: Stream) -> dict[str, Any] | None:
+        if not memory.imitation:
+            return None
+        return pool_contents(memory.imitation.pool, self.task, lambda row: self.task.text(row[:-1]))
 
     def _surprise(self, anchor: Network, inputs: Restyling, sentences: Sequences) -> Array:
         """`[inputs, count]` nats that the phase's first policy gives each sentence."""

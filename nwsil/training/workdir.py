@@ -1,33 +1,31 @@
-"""The run folder: what it records about its run, and whether another run may use it."""
+"""The run folder: whether a run may use it, and what one run may take from another."""
 
-import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from nwsil.data.files import expand_home, read_json, write_atomically
+from nwsil.data.files import expand_home, write_json
 from nwsil.data.vocabulary import Vocabulary
 from nwsil.errors import InputError
 from nwsil.schema import flatten
 from nwsil.training import checkpoints
+from nwsil.training.record import (
+    FORMAT_VERSION,
+    FREE_FIELDS,
+    FREE_SECTION,
+    find_run,
+    read_record,
+    recipe,
+)
 from nwsil.training.task import Task
 
-FORMAT_VERSION = 1
-# These change no result. Data that has moved is recognised by its fingerprint.
-_FREE_FIELDS = {
-    "log_every",
-    "checkpoint_every",
-    "score_test",
-    "data.dir",
-    "data.file",
-    "phases",
-    "temperatures",
-}
-# Validation never follows `decode`, so a finished run can be decoded again in any other way.
-_FREE_SECTION = "decode"
 
+class TrainedPhase(NamedTuple):
+    run: Path
+    name: str
 
-def write_json(path: Path, content: Any) -> None:
-    write_atomically(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+    @property
+    def checkpoints(self) -> Path:
+        return self.run / self.name / "checkpoints"
 
 
 def check(folder: Path, task: Task, config: dict[str, Any], phases: list[str]) -> None:
@@ -43,57 +41,67 @@ def check(folder: Path, task: Task, config: dict[str, Any], phases: list[str]) -
         raise InputError(f"{folder} holds results but no run.json. Choose another --workdir.")
 
 
-def claim(folder: Path, task: Task, config: dict[str, Any], phases: list[str]) -> None:
+def claim(
+    folder: Path, task: Task, config: dict[str, Any], phases: list[str], start: TrainedPhase | None
+) -> None:
+    """`start` is the phase that `init_from` names, unless this run has left it behind."""
+    origin = recipe(read_record(start.run), start.name) if start else ""
+    if config["init_from"] and not start:
+        origin = read_record(folder)["origin"]
     task.vocabulary.save(folder / "vocabulary.json")
     task.save(folder)
     record: dict[str, Any] = {"format_version": FORMAT_VERSION, "data": task.data_name}
-    record |= {"fingerprint": task.fingerprint, "phases": phases, "config": config}
-    write_json(folder / "run.json", record)
+    record |= {"fingerprint": task.fingerprint, "origin": origin}
+    write_json(folder / "run.json", record | {"phases": phases, "config": config})
 
 
 def trained_run(folder: Path, init_from: str) -> Path | None:
     """The run whose parameters this one goes on from, and so whose tokenizers it must use."""
-    if (folder / "run.json").exists() and _started(folder, _read_record(folder)):
+    if (folder / "run.json").exists() and _started(folder, read_record(folder)):
         return folder
-    return _run_of("init_from", expand_home(init_from)) if init_from else None
+    return trained_phase("config.init_from", init_from).run if init_from else None
 
 
-def source_checkpoints(field: str, name: str, task: Task) -> Path:
-    """The checkpoints that a field names: a phase's folder, or a run's for its last phase."""
+def trained_phase(what: str, name: str | Path) -> TrainedPhase:
+    """The phase that `what` names: by its own folder, or as the last one of a run's folder."""
     named = expand_home(name)
-    run = _run_of(field, named)
-    record = _read_record(run)
-    _check_vocabulary(run, task, f"config.{field} needs the same data and data settings.")
-    phases = _started(run, record) if run == named else [named.resolve().name]
-    if not phases or not checkpoints.exists(run / phases[-1] / "checkpoints"):
-        raise InputError(f"config.{field} names {named}, which has no checkpoint yet.")
-    return run / phases[-1] / "checkpoints"
-
-
-def _run_of(field: str, named: Path) -> Path:
-    run = named if (named / "run.json").exists() else named.resolve().parent
-    if not named.is_dir() or not (run / "run.json").exists():
+    if not (found := find_run(named)):
         raise InputError(
-            f"config.{field} names {named}, which is neither a run's folder nor one of its phases. "
+            f"{what} names {named}, which is neither a run's folder nor one of its phases. "
             "Name one, such as runs/coco_wsil/mle."
         )
-    return run
+    run, phase = found
+    phases = [one for one in _started(run, read_record(run)) if phase in (one, None)]
+    if not phases:
+        raise InputError(f"{what} names {named}, which has no checkpoint yet.")
+    return TrainedPhase(run, phases[-1])
+
+
+def check_vocabulary(folder: Path, vocabulary: Vocabulary, cure: str) -> None:
+    stored = Vocabulary.load(folder / "vocabulary.json")
+    if stored != vocabulary:
+        raise InputError(
+            f"{folder} was trained with another vocabulary ({len(stored)} tokens there, "
+            f"{len(vocabulary)} here). {cure}"
+        )
 
 
 def _check_resumable(folder: Path, task: Task, config: dict[str, Any], phases: list[str]) -> None:
-    record, cure = _read_record(folder), "Choose another --workdir."
+    record, cure = read_record(folder), "Choose another --workdir."
     started = _started(folder, record)
     if not started:
         return
-    free = {*record["phases"], *phases, _FREE_SECTION} - {*started}
+    free = {*record["phases"], *phases, FREE_SECTION} - {*started}
     before, now = flatten(record["config"]), flatten(config)
     changes = [
         f"config.{name} was {before[name]!r} and is now {now[name]!r}"
-        for name in sorted((before.keys() & now.keys()) - _FREE_FIELDS)
+        for name in sorted((before.keys() & now.keys()) - FREE_FIELDS)
         if before[name] != now[name] and name.split(".")[0] not in free
     ]
     causes = "; ".join([f"Its data is {record['data']}", *changes])
-    _check_vocabulary(folder, task, f"{causes}. {cure}")
+    check_vocabulary(folder, task.vocabulary, f"{causes}. {cure}")
+    if changes:
+        raise InputError(f"{folder} has other settings: {'; '.join(changes)}. {cure}")
     if record["fingerprint"] != task.fingerprint:
         raise InputError(f"{folder} was trained on other data ({record['data']}). {cure}")
     if phases[: len(started)] != started:
@@ -101,33 +109,7 @@ def _check_resumable(folder: Path, task: Task, config: dict[str, Any], phases: l
             f"{folder} has run the phases {','.join(started)}, so config.phases must start "
             f"with them. {cure}"
         )
-    if changes:
-        raise InputError(f"{folder} has other settings: {'; '.join(changes)}. {cure}")
 
 
 def _started(folder: Path, record: dict[str, Any]) -> list[str]:
     return [name for name in record["phases"] if checkpoints.exists(folder / name / "checkpoints")]
-
-
-def _check_vocabulary(folder: Path, task: Task, cure: str) -> None:
-    stored = Vocabulary.load(folder / "vocabulary.json")
-    if stored != task.vocabulary:
-        raise InputError(
-            f"{folder} was trained with another vocabulary ({len(stored)} tokens there, "
-            f"{len(task.vocabulary)} here). {cure}"
-        )
-
-
-def _read_record(folder: Path) -> dict[str, Any]:
-    path = folder / "run.json"
-    record = read_json(path)
-    version = record.get("format_version") if isinstance(record, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this nwsil reads up to {FORMAT_VERSION}. "
-            "Upgrade nwsil."
-        )
-    kinds = {"data": str, "fingerprint": str, "phases": list, "config": dict}
-    if version != FORMAT_VERSION or any(type(record.get(k)) is not v for k, v in kinds.items()):
-        raise InputError(f"{path} is not as nwsil wrote it. Restore it, or use another folder.")
-    return record

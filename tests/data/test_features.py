@@ -6,12 +6,16 @@ import numpy as np
 import pytest
 
 from nwsil.data.caption_types import CaptionData, CaptionSplit, LabelledBox
-from nwsil.data.feature_files import read_features
-from nwsil.data.features import image_features
+from nwsil.data.feature_files import stream_regions
+from nwsil.data.features import image_features, pooled
 from nwsil.errors import InputError
 from tests.data.samples import refusal
 
 LAYOUTS = ["npy files", "npz files", "npz by id", "npz table", "npy table"]
+
+
+def read_features(path, ids):
+    return pooled(stream_regions(path, ids), len(ids))
 
 
 def caption_data(objects=None):

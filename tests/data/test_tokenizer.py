@@ -1,13 +1,10 @@
 import random
-import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
-from pycocoevalcap.tokenizer import ptbtokenizer
 
 from nwsil.data.files import read_json_lines
 from nwsil.data.tokenizer import tokenize
+from tests.coco_tools import stanford
 
 CASES = {
     "  Two   Goats on a\nhill . ": "two goats on a hill",
@@ -22,25 +19,6 @@ CASES = {
     "Salt & pepper at six o'clock...": "salt & pepper at six o'clock",
     "A goat -- asleep": "a goat asleep",
 }
-
-
-def stanford(captions):
-    """As pycocoevalcap's PTBTokenizer, which cannot run if its own folder is read-only."""
-    if not shutil.which("java"):
-        pytest.skip("needs Java")
-    jar = Path(ptbtokenizer.__file__).with_name(ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
-    program = ["java", "-cp", jar, "edu.stanford.nlp.process.PTBTokenizer"]
-    output = subprocess.run(
-        [*program, "-preserveLines", "-lowerCase"],
-        input="".join(" ".join(caption.splitlines()) + "\n" for caption in captions),
-        capture_output=True,
-        encoding="utf-8",
-        check=True,
-    ).stdout
-    return [
-        [word for word in line.split() if word not in ptbtokenizer.PUNCTUATIONS]
-        for line in output.splitlines()
-    ]
 
 
 @pytest.mark.parametrize(("caption", "expected"), CASES.items())

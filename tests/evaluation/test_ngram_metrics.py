@@ -9,7 +9,25 @@ from pycocoevalcap.rouge.rouge import Rouge
 from nwsil.data.files import read_json_lines
 from nwsil.data.tokenizer import tokenize
 from nwsil.errors import InputError
-from nwsil.evaluation.ngram_metrics import bleu, cider_d, rouge_l
+from nwsil.evaluation.ngram_metrics import Ngrams, bleu_of, rouge_l
+
+
+def bleu(hypotheses, references):
+    return bleu_of(Ngrams(hypotheses, references).bleu_statistics().sum(0))
+
+
+def bleu_of_each(hypotheses, references):
+    return bleu_of(Ngrams(hypotheses, references).bleu_statistics()).T
+
+
+def cider_d(hypotheses, references):
+    return Ngrams(hypotheses, references).cider_d()
+
+
+def cider_d_by_table(hypotheses, references):
+    table = Ngrams([[]] * len(references), references).idf_table()
+    pairs = zip(hypotheses, references, strict=True)
+    return [Ngrams([words], [group]).cider_d(table)[0] for words, group in pairs]
 
 
 def assert_as_coco_tools(hypotheses, references):
@@ -18,6 +36,8 @@ def assert_as_coco_tools(hypotheses, references):
     expected = {
         bleu: Bleu(4).compute_score(truths, outputs, verbose=0)[0],
         cider_d: Cider().compute_score(truths, outputs)[1],
+        bleu_of_each: Bleu(4).compute_score(truths, outputs, verbose=0)[1],
+        cider_d_by_table: Cider().compute_score(truths, outputs)[1],
         rouge_l: Rouge().compute_score(truths, outputs)[1],
     }
     for metric, values in expected.items():

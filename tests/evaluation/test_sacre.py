@@ -1,6 +1,25 @@
 import pytest
+import sacrebleu
 
-from nwsil.evaluation.sacre import sacre_scores
+from nwsil.evaluation.sacre import sacre_statistics
+from nwsil.evaluation.statistics import corpus_scores
+
+
+def sacre_scores(*texts, **settings):
+    statistics, signature = sacre_statistics(*texts, **settings)
+    return corpus_scores(statistics), signature
+
+
+def test_sums_of_sentences_give_sacrebleus_corpus_scores():
+    outputs, references = (
+        ["the door is red.", "", "a b c d"],
+        ["The door is open.", "x", "a b c d e"],
+    )
+    expected = {
+        "sacreBLEU": sacrebleu.corpus_bleu(outputs, [references]).score,
+        "chrF": sacrebleu.corpus_chrf(outputs, [references]).score,
+    }
+    assert sacre_scores(outputs, references, language="en", lowercase=False)[0] == expected
 
 
 def test_bleu_equals_the_formula():

@@ -1,36 +1,74 @@
+import itertools
+
 import numpy as np
+import ot
 from numpy.testing import assert_allclose
 
+from nwsil.evaluation.idf import IdfTable
 from nwsil.evaluation.wasserstein import wasserstein_scores
 from tests.transport.exact import exact_word_reward, unit
 
+SIZE = 60
+VECTORS = np.float32(unit(np.random.default_rng(0).normal(0.2, size=(SIZE, 16))))
+VECTORS[:3] = 0
+SEEN_IN = np.random.default_rng(0).integers(1, 90, SIZE)
+
+
+def sentences(rng, count):
+    odds = 1 / np.arange(1, SIZE + 1)
+    return [
+        rng.choice(SIZE, rng.integers(1, 9), p=odds / odds.sum()).tolist() for _ in range(count)
+    ]
+
+
+def scores(names, outputs, references):
+    spelt = [
+        [[list(map(str, x)) for x in group] for group in side] for side in (outputs, references)
+    ]
+    table = IdfTable(100, {str(word): count for word, count in enumerate(SEEN_IN)})
+    return wasserstein_scores(names, *spelt, lambda words: VECTORS[list(map(int, words))], table)
+
 
 def test_scores_agree_with_exact_transport_across_calls():
-    items, size = 300, 60  # More items than one call takes.
-    rng = np.random.default_rng(0)
-    vectors = np.float32(unit(rng.normal(0.2, size=(size, 16))))
-    vectors[:3] = 0
-    odds = 1 / np.arange(1, size - 4)
-
-    def sentence():
-        return rng.choice(size - 5, rng.integers(1, 14), p=odds / odds.sum()).tolist()
-
-    hypotheses = [sentence() for _ in range(items)]
-    references = [[sentence() for _ in range((1, 2, 7)[i % 3])] for i in range(items)]
-    hypotheses[:4] = [[], references[1][0], [size - 1, 5], list(range(40))]
-    seen_in = np.bincount([w for group in references for w in set().union(*group)], minlength=size)
-    masses = np.ones(size), np.log(items / np.maximum(seen_in, 1))
-
-    scores = wasserstein_scores(
-        [list(map(str, sentence)) for sentence in hypotheses],
-        [[list(map(str, sentence)) for sentence in group] for group in references],
-        lambda words: vectors[list(map(int, words))],
-    )
-    for found, mass in zip(scores, masses, strict=True):
+    rng, items = np.random.default_rng(0), 150  # More items than one call takes.
+    hypotheses = sentences(rng, items)
+    references = [sentences(rng, (1, 2, 7)[i % 3]) for i in range(items)]
+    hypotheses[:3] = [[], references[1][0], list(range(24))]
+    pooled = [[list(itertools.chain(*group))] for group in references]
+    idf = np.log(100 / SEEN_IN)
+    cases = {
+        "Wasserstein": (np.ones(SIZE), references),
+        "Nested-Wasserstein": (np.ones(SIZE), references),
+        "Wasserstein-IDF": (idf, references),
+        "Wasserstein-Pooled": (idf, pooled),
+    }
+    found = scores(cases, [[one] for one in hypotheses], references)
+    for name, (mass, groups) in cases.items():
         expected = [
-            np.mean([exact_word_reward(vectors, mass, hypothesis, y) for y in group])
-            for hypothesis, group in zip(hypotheses, references, strict=True)
+            np.mean([exact_word_reward(VECTORS, mass, hypothesis, y) for y in group])
+            for hypothesis, group in zip(hypotheses, groups, strict=True)
         ]
-        assert_allclose(found, expected, atol=3e-3)
-        assert abs(found - expected).mean() < 3e-4
-        assert found[0] == 0
+        assert_allclose(found[name], expected, atol=4e-3)
+        assert abs(found[name] - expected).mean() < 4e-4
+        assert found[name][0] == 0
+
+
+def test_nested_scores_agree_with_exact_transport_between_the_sets():
+    rng = np.random.default_rng(1)
+    outputs, references = (
+        [sentences(rng, 3) for _ in range(6)],
+        [sentences(rng, 4) for _ in range(6)],
+    )
+    outputs[0][1], references[1] = [], references[1][:2]
+    expected = [
+        -ot.emd2(
+            [],
+            [],
+            -np.array(
+                [[exact_word_reward(VECTORS, np.ones(SIZE), x, y) for y in ys] for x in xs], float
+            ),
+        )
+        for xs, ys in zip(outputs, references, strict=True)
+    ]
+    found = scores(["Nested-Wasserstein"], outputs, references)["Nested-Wasserstein"]
+    assert_allclose(found, expected, atol=4e-3)

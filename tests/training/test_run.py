@@ -5,12 +5,15 @@ import os
 import shutil
 import subprocess
 import sys
+from html.parser import HTMLParser
 
 import jax
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from nwsil.__main__ import main as command
+from nwsil.data.demo import demo_captions
 from nwsil.main import main
 from nwsil.training.step import Phase
 from tests.training import tiny
@@ -165,3 +168,60 @@ def test_a_damaged_checkpoint_is_named(finished, tmp_path, capsys):
     shutil.rmtree(newest / "state")
     assert main([config, f"--workdir={tmp_path / 'run'}"]) == 2
     assert f"{newest} is damaged" in capsys.readouterr().err
+
+
+def test_compare_finds_seeds_and_counts_a_shared_phase_once(finished, tmp_path, capsys):
+    config, run = finished
+    shutil.copytree(run, tmp_path / "copy")
+    assert (
+        main([config, f"--workdir={tmp_path / 'other'}", "--config.seed=1", "--config.phases=mle"])
+        == 0
+    )
+    capsys.readouterr()
+    runs = [run, tmp_path / "copy", tmp_path / "other"]
+    assert command(["compare", *map(str, runs), "--json", "--metrics=all"]) == 0
+    mle, wsil = json.loads(capsys.readouterr().out)["systems"]
+    assert (mle["name"], wsil["name"]) == ("*/mle", "run/wsil")
+    for name, found in mle["metrics"].items():
+        assert found["seeds"] == [results(x)["phases"]["mle"]["test"][name] for x in runs[1:]]
+    low, high = wsil["metrics"]["ROUGE-L"]["interval"]
+    assert low <= results(run)["phases"]["wsil"]["test"]["ROUGE-L"] <= high
+
+    outputs = run / "wsil" / "test_outputs.json"
+    assert (
+        command(
+            [
+                "score",
+                f"--hypotheses={outputs}",
+                f"--references={outputs}",
+                "--json",
+                "--metrics=BLEU,CIDEr,Wasserstein-IDF",
+            ]
+        )
+        == 0
+    )
+    for name, value in json.loads(capsys.readouterr().out)["metrics"].items():
+        assert value == pytest.approx(wsil["metrics"][name]["mean"])
+
+
+def test_the_report_is_self_contained_and_keeps_captions_as_text(finished, tmp_path, capsys):
+    run, page = shutil.copytree(finished[1], tmp_path / "run"), tmp_path / "report.html"
+    path, hostile = run / "wsil" / "test_outputs.json", '</td><script src="x">&amp;'
+    outputs = json.loads(path.read_text())
+    path.write_text(json.dumps([outputs[0] | {"text": hostile}, *outputs[1:]]))
+    assert command(["report", str(run), f"--out={page}"]) == 0
+
+    parser, texts, tags = HTMLParser(), [], []
+    parser.handle_data, parser.handle_starttag = texts.append, lambda *tag: tags.append(tag)
+    parser.feed(page.read_text("utf-8"))
+    links = [value for _, own in tags for name, value in own if name in ("src", "href")]
+    assert [link[:18] for link in links] == ["data:image/svg+xml"]
+    stored = json.loads((run / "wsil" / "buffer.json").read_text())["sample"][0]
+    train = demo_captions().splits["train"]
+    assert stored["references"] == train.captions[train.ids.index(stored["input"].split()[1][:-1])]
+    cider = f"{results(run)['phases']['wsil']['test']['CIDEr']:.1f}"
+    assert {hostile, cider, outputs[0]["references"][0], stored["input"]} <= set(texts)
+
+    path.write_text("[1]")
+    assert command(["report", str(run), f"--out={page}"]) == 2
+    assert "not as nwsil wrote it" in capsys.readouterr().err

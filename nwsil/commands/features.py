@@ -1,0 +1,57 @@
+"""Turns images into tags or features, with a pretrained model from Hugging Face."""
+
+import argparse
+
+from nwsil.commands import options as shared
+from nwsil.commands.terminal import show
+from nwsil.data.files import expand_home
+from nwsil.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "images", nargs="+", type=expand_home, metavar="IMAGES", help="folders or files"
+    )
+    parser.add_argument(
+        "--out",
+        required=True,
+        type=expand_home,
+        help="a JSON lines file for tags, or a folder for features. The same one resumes",
+    )
+    parser.add_argument("--kind", choices=["tags", "pooled", "grid"], default="tags")
+    parser.add_argument(
+        "--model", help="(default: facebook/detr-resnet-50 for tags, else microsoft/resnet-50)"
+    )
+    parser.add_argument(
+        "--grid", type=shared.positive, default=6, metavar="N", help="cells a side (6)"
+    )
+    parser.add_argument(
+        "--threshold", type=float, metavar="P", help="an object's least chance (0.8)"
+    )
+    parser.add_argument("--captions", metavar="FILE", help="put beside the tags, to train on them")
+
+
+def run(options: argparse.Namespace) -> None:
+    from nwsil.data import extraction, feature_writing
+    from nwsil.data.alignment import reference_groups
+    from nwsil.data.images import find_images
+    from nwsil.data.input_format import Extractor
+    from nwsil.data.texts import REFERENCE_FIELDS, read_texts
+
+    images = find_images(options.images)
+    if options.kind != "tags":
+        if options.captions or options.threshold is not None:
+            raise InputError("--captions and --threshold go with --kind=tags. Leave them out.")
+        grid = options.grid if options.kind == "grid" else 1
+        extractor = Extractor(options.model or extraction.BACKBONE, grid)
+        feature_writing.write_features(images, options.out, extractor)
+    else:
+        threshold = extraction.THRESHOLD if options.threshold is None else options.threshold
+        if not 0 <= threshold < 1:
+            raise InputError(f"--threshold is {threshold}. Give a chance from 0 to below 1.")
+        captions = None
+        if options.captions:
+            captions = reference_groups([read_texts(options.captions, REFERENCE_FIELDS)])
+        model = options.model or extraction.DETECTOR
+        feature_writing.write_tags(images, options.out, model, threshold, captions)
+    show(f"{options.out}: {len(images):,} image(s)")

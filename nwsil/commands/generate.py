@@ -1,0 +1,83 @@
+"""Captions, translates, restyles or samples with a trained run."""
+
+import argparse
+import json
+import math
+import sys
+from collections.abc import Sequence
+
+from nwsil.commands import options as shared
+from nwsil.commands.terminal import check_spared, emit
+from nwsil.data.files import STANDARD_INPUT, json_text, write_atomically
+from nwsil.errors import InputError
+
+_DECODE = {
+    "beam_size": int,
+    "length_penalty": float,
+    "temperature": float,
+    "top_k": int,
+    "top_p": float,
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run's folder, or one of its phases'")
+    parser.add_argument(
+        "inputs",
+        nargs="*",
+        type=shared.source,
+        metavar="INPUT",
+        help="sentences, one a line; or images, tags or features (default: standard input)",
+    )
+    parser.add_argument("--ensemble", action="append", default=[], metavar="RUN", help="repeatable")
+    parser.add_argument("--count", type=shared.positive, help="samples, or best beams, an input")
+    parser.add_argument("--style", help="the style to write in")
+    parser.add_argument("--format", choices=["text", "jsonl", "coco"], default="text")
+    parser.add_argument("--out", metavar="FILE", help="(default: standard output)")
+    parser.add_argument("--trust-code", action="store_true", help="run the run's own model.py")
+    decoding = parser.add_argument_group("decoding (default: as the run's config says)")
+    decoding.add_argument("--method", choices=["greedy", "beam", "sample"])
+    for name, kind in _DECODE.items():
+        metavar = "N" if kind is int else "X"
+        decoding.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar)
+    decoding.add_argument("--seed", type=int, default=0, metavar="N")
+
+
+def run(options: argparse.Namespace) -> None:
+    from nwsil.inference.trained import load, read_inputs, takes_inputs
+
+    check_spared(options.inputs, options.out)
+    if options.format == "coco" and (options.count or 1) > 1:
+        raise InputError("The COCO server takes one caption for each image. Leave --count out.")
+    trained = load(options.run, *options.ensemble, trust_code=options.trust_code)
+    paths = options.inputs or [STANDARD_INPUT] * takes_inputs(trained)
+    if STANDARD_INPUT in paths and sys.stdin.isatty():
+        print("Reading standard input. End it with Ctrl-D.", file=sys.stderr)
+    ids, inputs = read_inputs(trained, paths)
+    names = ("method", *_DECODE)
+    decode = {name: value for name in names if (value := getattr(options, name)) is not None}
+    count = options.count or (1 if paths else 10)
+    found = trained.candidates(
+        inputs, count=count, style=options.style, seed=options.seed, **decode
+    )
+    if not paths:
+        ids, found = [str(n) for n in range(1, count + 1)], [[one] for one in found[0]]
+    text = _formatted(options.format, ids, found)
+    write_atomically(options.out, text) if options.out else emit(text)
+
+
+def _formatted(form: str, ids: Sequence[str], found: Sequence[list[tuple[str, float]]]) -> str:
+    if form == "text":
+        return "".join(f"{text}\n" for own in found for text, _ in own)
+    # The COCO server matches no id that is written as a string.
+    names = [int(x) if x.isdecimal() and len(x) < 16 and str(int(x)) == x else x for x in ids]
+    if form == "coco":
+        pairs = zip(names, found, strict=True)
+        return json_text([{"image_id": name, "caption": own[0][0]} for name, own in pairs])
+    lines = []
+    for name, own in zip(names, found, strict=True):
+        texts, log_probs = [x for x, _ in own], [x if math.isfinite(x) else None for _, x in own]
+        values = (texts, log_probs) if len(own) > 1 else (texts[0], log_probs[0])
+        record = {"id": name, "text": values[0], "log_prob": values[1]}
+        lines.append(json.dumps(record, ensure_ascii=False) + "\n")
+    return "".join(lines)

@@ -1,0 +1,63 @@
+"""The metrics of captions, by name, on tokenised text."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from nwsil.errors import InputError
+from nwsil.evaluation.idf import IdfTable
+from nwsil.evaluation.ngram_metrics import Ngrams, References, rouge_l
+
+BLEUS = tuple(f"BLEU-{order}" for order in range(1, 5))
+NGRAM_METRICS = (*BLEUS, "ROUGE-L", "CIDEr")
+TRANSPORT_METRICS = ("Wasserstein", "Wasserstein-IDF", "Wasserstein-Pooled", "Nested-Wasserstein")
+JAVA_METRICS = ("METEOR", "SPICE")
+IDF_METRICS = ("CIDEr", "Wasserstein-IDF", "Wasserstein-Pooled")
+DEFAULT_METRICS = (*NGRAM_METRICS, *TRANSPORT_METRICS)
+_ALIASES = {"bleu": BLEUS, "rouge": ["ROUGE-L"], "ciderd": ["CIDEr"], "default": DEFAULT_METRICS}
+
+
+def metric_names(wanted: str | Iterable[str]) -> list[str]:
+    """
+    >>> metric_names("cider, Bleu_4")
+    ['CIDEr', 'BLEU-4']
+    """
+    known = (*DEFAULT_METRICS, *JAVA_METRICS)
+    meanings = _ALIASES | {folded(name): [name] for name in known}
+    names: list[str] = []
+    for name in (wanted.split(",") if isinstance(wanted, str) else list(wanted)) or [""]:
+        if folded(name) not in meanings:
+            raise InputError(f"There is no metric {name!r}. Choose from: BLEU, {', '.join(known)}.")
+        names += meanings[folded(name)]
+    return list(dict.fromkeys(names))
+
+
+def folded(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name.lower())
+
+
+def caption_statistics(
+    names: Sequence[str],
+    outputs: References,
+    references: References,
+    vectors_of: Callable[[list[str]], np.ndarray],
+    table: IdfTable | None = None,
+) -> dict[str, np.ndarray]:
+    """`Statistics` for all but the Java metrics. Items may have several outputs, equally many."""
+    columns = list(zip(*outputs, strict=True))
+    counted = [Ngrams(column, references) for column in columns]
+    statistics = {}
+    if set(BLEUS) & set(names):
+        statistics["BLEU"] = np.sum([ngrams.bleu_statistics() for ngrams in counted], 0)
+    if "ROUGE-L" in names:
+        statistics["ROUGE-L"] = 100 * np.mean([rouge_l(one, references) for one in columns], 0)
+    if "CIDEr" in names:
+        statistics["CIDEr"] = 100 * np.mean([ngrams.cider_d(table) for ngrams in counted], 0)
+    if transport := [name for name in names if name in TRANSPORT_METRICS]:
+        from nwsil.evaluation.wasserstein import wasserstein_scores  # Only these need JAX.
+
+        table = table or counted[0].idf_table(max_order=1)
+        scores = wasserstein_scores(transport, outputs, references, vectors_of, table)
+        statistics |= {name: 100 * values for name, values in scores.items()}
+    return statistics

@@ -1,0 +1,53 @@
+"""Document frequencies of n-grams, stored so that a few items can be scored like many."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from nwsil.data.files import PathLike, check_version, read_json, write_atomically
+from nwsil.errors import InputError
+
+_FORMAT_VERSION = 1
+
+
+class IdfTable(NamedTuple):
+    """For each n-gram, its words joined by spaces, how many of `items` have it in a reference."""
+
+    items: int
+    frequencies: Mapping[str, int]
+
+    def weights(self, grams: Iterable[str]) -> np.ndarray:
+        """As in CIDEr, an unseen n-gram counts as seen once.
+
+        >>> np.exp(IdfTable(4, {"a": 4, "dog": 2}).weights(["a", "dog", "yak"])).round().tolist()
+        [1.0, 2.0, 4.0]
+        """
+        return np.log(self.items / np.array([self.frequencies.get(gram, 1) for gram in grams]))
+
+    def dumps(self) -> str:
+        content = {"format_version": _FORMAT_VERSION, **self._asdict()}
+        return json.dumps(content, indent=0, sort_keys=True) + "\n"
+
+    def save(self, path: PathLike) -> None:
+        write_atomically(path, self.dumps())
+
+    @classmethod
+    def load(cls, path: PathLike) -> "IdfTable":
+        content = read_json(path)
+        fields = content if isinstance(content, dict) else {}
+        check_version(path, fields.get("format_version"), _FORMAT_VERSION)
+        items, frequencies = fields.get("items"), fields.get("frequencies")
+        if not (
+            fields.get("format_version") == _FORMAT_VERSION
+            and type(items) is int
+            and 0 < items < 2**53
+            and isinstance(frequencies, dict)
+            and all(type(count) is int and 0 < count <= items for count in frequencies.values())
+        ):
+            raise InputError(
+                f"{path} is not an IDF table. Make one with "
+                "nwsil score --references FILE --save-idf TABLE."
+            )
+        return cls(items, frequencies)

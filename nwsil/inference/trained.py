@@ -1,0 +1,183 @@
+"""`nwsil.load`: a trained run, from its folder alone."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from nwsil import plugins
+from nwsil.arrays import PyTree
+from nwsil.config import check_values
+from nwsil.data.files import PathLike
+from nwsil.errors import InputError
+from nwsil.inference.captioners import Captioner, VideoCaptioner
+from nwsil.inference.restored import Restored
+from nwsil.inference.rewriters import Restyler, Sampler, Translator
+from nwsil.schema import build
+from nwsil.tasks.models import OWN_MODEL_FILE
+from nwsil.training import checkpoints, workdir
+from nwsil.training.decoder import Decoder
+from nwsil.training.network import initial_parameters
+from nwsil.training.record import read_record
+from nwsil.training.settings import DecodeSettings
+from nwsil.training.task import Group
+
+_KINDS: dict[str, Callable[[Any, Path], Restored]] = {
+    "captioning": Captioner,
+    "video": VideoCaptioner,
+    "translation": Translator,
+    "style": Restyler,
+    "text": Sampler,
+    "synthetic": Sampler,
+}
+
+
+class _Member(NamedTuple):
+    restored: Restored
+    decode: DecodeSettings
+    parameters: PyTree
+
+
+def load(run: PathLike, *others: PathLike, trust_code: bool = False) -> "Trained":
+    """The best parameters of a run's last phase, or of the phase whose folder is named.
+
+    Args:
+      run: a workdir, or a phase's folder in one. The training data is not needed.
+      *others: more of them, with the same vocabulary and sizes, for an ensemble.
+      trust_code: lets a run with a model of its user's own execute that model's code.
+    """
+    first, *rest = members = [_restore(name, trust_code) for name in (run, *others)]
+    for name, member in zip(others, rest, strict=True):
+        if _identity(member) != _identity(first):
+            raise InputError(
+                f"{name} and {run} differ in their task, vocabulary, inputs or model. "
+                "An ensemble needs runs that are alike in all of these."
+            )
+    return Trained(first.restored, first.decode, [member.parameters for member in members])
+
+
+class Trained:
+    """What `load` returns."""
+
+    def __init__(self, restored: Restored, decode: DecodeSettings, members: list[PyTree]) -> None:
+        self._restored, self._members = restored, members
+        self._defaults = dataclasses.asdict(decode) | {"ensemble": "", "n_best": 1}
+        self._decoder = cache(partial(Decoder, restored))
+
+    def generate(
+        self, inputs: Any = None, *, count: int = 1, style: Any = None, seed: int = 0, **decode: Any
+    ) -> list[str]:
+        """`count` consecutive sentences for each input.
+
+        Args:
+          inputs: a list of sentences, images or videos, as in docs/generating.md. None for a run
+            that writes from nothing.
+          count: how many samples, or how many of the best beams.
+          style: for style transfer, the one to write in, as `data.styles` names it.
+          seed: decides the samples.
+          **decode: any of the config's `decode` fields, such as `method="beam"` or `top_p=0.9`.
+        """
+        found = self.candidates(inputs, count=count, style=style, seed=seed, **decode)
+        return [text for own in found for text, _ in own]
+
+    def candidates(
+        self, inputs: Any = None, *, count: int = 1, style: Any = None, seed: int = 0, **decode: Any
+    ) -> list[list[tuple[str, float]]]:
+        """As `generate`, but for each input a list of `(sentence, log-probability)`."""
+        inputs, settings = self._listed(inputs), self._settings(count, decode)
+        if not 0 <= seed < 2**31:
+            raise InputError(f"The seed is {seed}. Choose one from 0 to {2**31 - 1}.")
+        style, copies = self._style(style), count // settings.n_best
+        # A blank line stays blank, so that outputs stay beside their inputs.
+        rows = [n for n, one in enumerate(inputs) if not isinstance(one, str) or one.strip()]
+        found = [[("", 0.0)] * count for _ in inputs]
+        if not rows:
+            return found
+        groups, arrays = self._restored.prepare([inputs[row] for row in rows], style)
+        groups = [Group(np.ravel(copies * g[:, None] + np.arange(copies)), n) for g, n in groups]
+        decoder = self._decoder(settings)
+        decoded = decoder(self._members, groups, lambda own: (arrays(own // copies), None), seed)
+        for place, row in enumerate(rows):
+            own = decoded[place * copies : (place + 1) * copies]
+            texts = [one for sentences, _ in own for one in decoder.texts(sentences)]
+            found[row] = texts + [("", -np.inf)] * (count - len(texts))
+        return found
+
+    def _listed(self, inputs: Any) -> Sequence[Any]:
+        if (inputs is not None) != self._restored.takes_inputs:
+            wanted = "a list of inputs" if inputs is None else "a count, and no inputs"
+            raise InputError(f"This run needs {wanted}.")
+        single = inputs is None or isinstance(inputs, str | os.PathLike | dict)
+        return [inputs] if single else list(inputs)
+
+    def _settings(self, count: int, decode: dict[str, Any]) -> DecodeSettings:
+        for method, fields in (
+            ("beam", {"beam_size"}),
+            ("sample", {"top_k", "top_p", "temperature"}),
+        ):
+            if fields & decode.keys():
+                decode = {"method": method} | decode
+        values = self._defaults | decode
+        if count < 1 or (count > 1 and values["method"] == "greedy"):
+            raise InputError(f"A count of {count} needs to be 1, or the method beam or sample.")
+        if values["method"] == "beam":
+            if self._restored.end is None:
+                raise InputError("The synthetic task has no end mark, so it has no beam search.")
+            wide = {"beam_size": max(self._defaults["beam_size"], count)}
+            values = values | wide | decode | {"n_best": count}
+        try:
+            return build(DecodeSettings, values)
+        except InputError as error:
+            message = str(error).replace("config.", "").replace("n_best", "count")
+            raise InputError(message.replace("with --print-config", "in the manual")) from None
+
+    def _style(self, style: Any) -> int:
+        styles = self._restored.styles
+        if styles and str(style) not in styles:
+            raise InputError(f"Name the style to write in: {' or '.join(styles)}.")
+        if style is not None and not styles:
+            raise InputError("This run has no styles. Leave the style out.")
+        return styles.index(str(style)) if styles else 0
+
+
+def read_inputs(trained: Trained, paths: Sequence[Path]) -> tuple[list[str], list[Any] | None]:
+    """The ids and the inputs in users' files, which a run without inputs needs none of."""
+    return trained._restored.read(paths) if paths else ([], None)
+
+
+def takes_inputs(trained: Trained) -> bool:
+    return trained._restored.takes_inputs
+
+
+def _restore(name: PathLike, trust_code: bool) -> _Member:
+    phase = workdir.trained_phase("The run", os.fspath(name))
+    config = read_record(phase.run)["config"]
+    model = config.get("model")
+    if isinstance(model, dict) and plugins.is_plugin(kind := model.get("kind", "")):
+        if plugins.file_of(kind):
+            kind = f"{phase.run / OWN_MODEL_FILE}:{kind.rpartition(':')[2]}"
+        if not trust_code:
+            raise InputError(
+                f"{phase.run} has a model of its own, so using it runs the code {kind}. If you "
+                "trust that, add --trust-code, or in Python trust_code=True."
+            )
+        config = config | {"model": model | {"kind": kind}}
+    try:
+        settings = check_values(config | {"phases": phase.name}).run
+    except InputError as error:
+        raise InputError(f"{phase.run / 'run.json'}: {error}") from None
+    restored = _KINDS[settings.task](settings, phase.run)
+    inputs = restored.prepare([restored.example()], 0).inputs(np.zeros(1, int))
+    shapes = jax.eval_shape(lambda: initial_parameters(restored.model, jax.random.key(0), inputs))
+    return _Member(restored, settings.decode, checkpoints.restore_best(phase.checkpoints, shapes))
+
+
+def _identity(member: _Member) -> tuple:
+    restored, shapes = member.restored, jax.tree.map(np.shape, member.parameters)
+    fields = [getattr(restored.model, name, None) for name in ("heads", "horizon")]
+    return type(restored), restored.vocabulary, restored.reads_like(), shapes, fields

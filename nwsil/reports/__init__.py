@@ -1,0 +1,1 @@
+"""What people read after training: comparisons, pages, pictures and rating sheets."""

@@ -1,0 +1,106 @@
+"""Systems side by side, with intervals, and with tests against the first."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nwsil.data.alignment import align
+from nwsil.data.texts import OUTPUT_FIELDS, Texts, read_texts
+from nwsil.errors import InputError
+from nwsil.evaluation.caption_metrics import folded
+from nwsil.evaluation.scales import shown
+from nwsil.evaluation.scoring import Scoring
+from nwsil.evaluation.significance import RESAMPLES, Sample, estimates
+from nwsil.evaluation.statistics import corpus_scores
+from nwsil.reports.systems import Outputs, System, outputs_of
+from nwsil.reports.tables import Table
+
+HEADLINES = (
+    *("CIDEr", "BLEU-4", "ROUGE-L", "Wasserstein-IDF", "sacreBLEU", "chrF"),
+    *("Accuracy", "Source-BLEU", "Human-BLEU", "Self-BLEU-4", "Oracle-NLL", "NLL"),
+)
+
+
+def scored_file(path: Path, references: Sequence[Texts], scoring: Scoring, subset: bool) -> Outputs:
+    if not references:
+        raise InputError(f"{path} is a file of outputs, so it needs --references.")
+    aligned = align([read_texts(path, OUTPUT_FIELDS)], references, subset)
+    statistics = scoring.statistics(aligned)
+    sample = Sample(corpus_scores(statistics), statistics)
+    return outputs_of(path, aligned, sample, scoring.signature(aligned))
+
+
+def compare(systems: Sequence[System], wanted: Sequence[str]) -> dict[str, Any]:
+    """Plain values. Without `wanted` metrics, the headlines among those that all systems have."""
+    everything = [outputs for system in systems for outputs in system.seeds]
+    first = everything[0]
+    for other in everything:
+        if other.basis != first.basis:
+            raise InputError(
+                f"{first.source} was scored on {first.basis}, but {other.source} on {other.basis}. "
+                "To score all alike, name each phase's test_outputs.json, with --references."
+            )
+    known = [m for m in first.sample.scores if all(m in x.sample.scores for x in everything)]
+    metrics = _chosen(wanted, known) or [name for name in HEADLINES if name in known] or known
+    found = estimates([[one.sample for one in system.seeds] for system in systems], metrics)
+    rows = []
+    for system, own in zip(systems, found, strict=True):
+        entries = {}
+        for name, estimate in own.items():
+            seeds = [outputs.sample.scores[name] for outputs in system.seeds]
+            entries[name] = {"mean": estimate.mean, "interval": estimate.interval(), "seeds": seeds}
+            if own is not found[0]:
+                gain = estimate.minus(found[0][name])
+                test = {"mean": gain.mean, "interval": gain.interval(), "p": gain.p_value()}
+                entries[name]["difference"] = test  # type: ignore[assignment]
+        sources = [outputs.source for outputs in system.seeds]
+        rows.append({"name": system.name, "sources": sources, "metrics": entries})
+    return {"basis": first.basis, "items": len(first.ids), "resamples": RESAMPLES, "systems": rows}
+
+
+def comparison_tables(comparison: Mapping[str, Any]) -> list[Table]:
+    first, *others = systems = comparison["systems"]
+    metrics = list(first["metrics"])
+    means = [
+        [one["name"], str(len(one["sources"])), *(cell(*x) for x in one["metrics"].items())]
+        for one in systems
+    ]
+    title = f"Means with 95% intervals, on {comparison['items']:,} items ({comparison['basis']})"
+    tables = [Table(title, [["System", "Seeds", *metrics], *means])]
+    gains = [
+        [one["name"], *(cell(name, x["difference"]) for name, x in one["metrics"].items())]
+        for one in others
+    ]
+    title = f"Differences from {first['name']}, by a paired bootstrap"
+    return tables + [Table(title, [["System", *metrics], *gains])] * bool(gains)
+
+
+def examples_table(systems: Sequence[System], count: int) -> Table:
+    """Evenly spaced items, from each system's first seed."""
+    inputs, rows = systems[0].seeds[0].inputs, [["Input", "System", "Output"]]
+    for item in np.unique(np.linspace(0, len(inputs) - 1, count, dtype=int)):
+        for number, system in enumerate(systems):
+            rows.append(["" if number else inputs[item], system.name, system.seeds[0].texts[item]])
+    return Table("Outputs", rows, labels=3)
+
+
+def cell(metric: str, entry: Mapping[str, Any]) -> str:
+    """
+    >>> cell("CIDEr", {"mean": 1.26, "interval": [-0.5, 3.0], "p": 0.1604})
+    '+1.3 [-0.5, 3.0] p=0.160'
+    """
+    text = "+" * ("p" in entry and entry["mean"] >= 0) + shown(metric, entry["mean"])
+    if entry["interval"]:
+        text += f" [{', '.join(shown(metric, end) for end in entry['interval'])}]"
+    return text if entry.get("p") is None else f"{text} p={entry['p']:.3f}"
+
+
+def _chosen(wanted: Sequence[str], known: Sequence[str]) -> list[str]:
+    meanings = {folded(name): [name] for name in known} | {"all": list(known)}
+    meanings["bleu"] = [name for name in known if name.startswith(("BLEU-", "sacreBLEU"))]
+    for name in wanted:
+        if not meanings.get(folded(name)):
+            raise InputError(f"These systems have no {name}. Choose from: all, {', '.join(known)}.")
+    return list(dict.fromkeys(metric for name in wanted for metric in meanings[folded(name)]))

@@ -1,0 +1,178 @@
+"""One self-contained HTML page about some runs."""
+
+import base64
+import html
+from collections.abc import Iterable, Iterator, Sequence
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from nwsil.evaluation.plots import Line, Panel, chart
+from nwsil.evaluation.scales import lower_is_better, shown
+from nwsil.reports.comparison import HEADLINES
+from nwsil.reports.finished import FinishedRun
+from nwsil.schema import flatten
+
+_WATCHED = {
+    "reward": "Reward",
+    "entropy": "Entropy, nats a token",
+    "length": "Words in a sample",
+    "buffer_score": "Score of the stored sentences",
+    "critic_accuracy": "The critic's accuracy",
+}
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+class Markup(str):
+    """HTML. Any other string is text, and is escaped on its way into a tag."""
+
+
+def tag(name: str, /, *children: str | Iterable[str], **attributes: object) -> Markup:
+    parts = (x for child in children for x in ([child] if isinstance(child, str) else child))
+    inner = "".join(part if isinstance(part, Markup) else html.escape(part) for part in parts)
+    settings = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{html.escape(str(value))}"'
+        for key, value in attributes.items()
+    )
+    return Markup(
+        f"<{name}{settings}>" + ("" if name in ("img", "meta") else f"{inner}</{name}>\n")
+    )
+
+
+def page(runs: Sequence[FinishedRun], examples: int) -> str:
+    title = ", ".join(run.name for run in runs)
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("title", f"nwsil: {title}"),
+        tag("style", Markup(resources.files(__package__).joinpath("page.css").read_text("utf-8"))),
+    )
+    by_data: dict[str, list[FinishedRun]] = {}
+    for run in runs:
+        by_data.setdefault(run.results["data"], []).append(run)
+    body = [tag("h1", title)]
+    for data, own in by_data.items():
+        split = "test" if all(run.has("test") for run in own) else "val"
+        notices = dict.fromkeys(run.results[x] for run in own for x in ("notice", "signature"))
+        body += [tag("h2", f"Scores on {data}"), *_scores(own)]
+        body += [tag("p", notice, class_="note") for notice in notices if notice]
+        body += [tag("h2", "Learning curves"), *_curves(own)]
+        body += [tag("h2", f"Outputs on the {split} split"), *_outputs(own, split, examples)]
+        if buffers := list(_buffers(own, examples)):
+            body += [tag("h2", "What the buffer held"), *buffers]
+    body += [tag("h2", "Settings"), *map(_settings, runs)]
+    return "<!doctype html>\n" + tag("html", head, tag("body", tag("main", body)), lang="en")
+
+
+def _phases(runs: Sequence[FinishedRun]) -> Iterator[tuple[FinishedRun, str, str]]:
+    """Each phase, with a label."""
+    for run in runs:
+        for phase in run.phases:
+            yield run, phase, f"{run.name}/{phase}" if len(runs) > 1 else phase
+
+
+def _scores(runs: Sequence[FinishedRun]) -> Iterator[Markup]:
+    entries = [(label, run.results["phases"][phase]) for run, phase, label in _phases(runs)]
+    entries += runs[0].results.get("baselines", {}).items()
+    for split in ("test", "val"):
+        if not (rows := [(label, entry) for label, entry in entries if split in entry]):
+            continue
+        metrics = list(dict.fromkeys(name for _, entry in rows for name in entry[split]))
+        trained = [entry[split] for _, entry in rows if "objective" in entry]
+        best = {
+            name: (min if lower_is_better(name) else max)(x[name] for x in trained if name in x)
+            for name in metrics
+            if any(name in x for x in trained) and len(trained) > 1
+        }
+        lines = [tag("tr", tag("th", split), tag("th", "objective"), map(_number_head, metrics))]
+        for label, entry in rows:
+            cells = (_number(name, entry[split].get(name), best.get(name)) for name in metrics)
+            lines.append(tag("tr", tag("td", label), tag("td", entry.get("objective", "")), cells))
+        yield tag("div", tag("table", lines), class_="scrolls")
+
+
+def _number_head(name: str) -> Markup:
+    return tag("th", name, class_="number")
+
+
+def _number(metric: str, value: float | None, best: float | None) -> Markup:
+    text = "" if value is None else shown(metric, value)
+    return tag("td", tag("b", text) if text and value == best else text, class_="number")
+
+
+def _curves(runs: Sequence[FinishedRun]) -> Iterator[Markup]:
+    lines: dict[tuple[str, str], list[Line]] = {}
+    for run, phase, label in _phases(runs):
+        earlier = run.record["phases"][: run.record["phases"].index(phase)]
+        before, log = sum(run.record["config"][name]["steps"] for name in earlier), run.log(phase)
+        for line in log:
+            if line["split"] == "warning":
+                yield tag("p", f"{label}, step {line['step']}: {line['message']}", class_="warning")
+        wanted = [("val", name, f"Validation {name}") for name in HEADLINES]
+        wanted += [("train", name, axis) for name, axis in ({"loss": "Loss"} | _WATCHED).items()]
+        if any("reward" in line for line in log):  # A policy gradient's loss shows no progress.
+            wanted.remove(("train", "loss", "Loss"))
+        for split, name, axis in wanted:
+            points = [line for line in log if line["split"] == split and name in line]
+            steps, values = [before + x["step"] for x in points], [float(x[name]) for x in points]
+            if points:
+                lines.setdefault((split, axis), []).append(Line(label, steps, values))
+    ordered = sorted(lines.items(), key=lambda entry: entry[0][0] != "val")
+    picture = chart("", [Panel("Step", axis, own) for (_, axis), own in ordered], "svg")
+    source = "data:image/svg+xml;base64," + base64.b64encode(picture).decode()
+    yield tag("img", src=source, alt="Curves of " + ", ".join(axis for (_, axis), _ in ordered))
+
+
+def _outputs(runs: Sequence[FinishedRun], split: str, count: int) -> Iterator[Markup]:
+    found = [
+        (label, {record["id"]: record for record in run.outputs(phase, split)})
+        for run, phase, label in _phases(runs)
+    ]
+    shared = [name for name in found[0][1] if all(name in own for _, own in found)]
+    for name in _spaced(shared, count):
+        rows = [(label, own[name]["text"], _item_score(own[name])) for label, own in found]
+        first = found[0][1][name]
+        yield _card(first["input"], rows, first.get("references", []))
+
+
+def _item_score(record: dict[str, Any]) -> str:
+    statistics = record.get("statistics", {})
+    names = [name for name in ("CIDEr", "Wasserstein-IDF") if name in statistics]
+    return " \u00b7 ".join(f"{name} {statistics[name]:.0f}" for name in names)
+
+
+def _buffers(runs: Sequence[FinishedRun], count: int) -> Iterator[Markup]:
+    for run, phase, label in _phases(runs):
+        if not (buffer := run.buffer(phase)):
+            continue
+        fill = f"{buffer['filled']:,} of {buffer['capacity']:,} slots were in use at the end"
+        yield tag("p", tag("b", label), f": {fill}. This is an even sample of them.")
+        sample = _spaced(buffer["sample"], count)
+        if sample and not any(group["input"] for group in sample):
+            stored = [one for group in sample for one in group["stored"]]
+            sample = [{"input": "From the best to the worst", "references": [], "stored": stored}]
+        for group in sample:
+            rows = [("stored", x["text"], f"score {x['score']:.3f}") for x in group["stored"]]
+            yield _card(group["input"], rows, group["references"])
+
+
+def _card(title: str, rows: Sequence[tuple[str, str, str]], references: Sequence[str]) -> Markup:
+    own = (
+        tag("tr", tag("th", label), tag("td", text), tag("td", note, class_="note number"))
+        for label, text, note in rows
+    )
+    beside = [tag("ul", (tag("li", text) for text in references))] if references else []
+    return tag("section", tag("h3", title), tag("div", tag("table", own), beside), class_="card")
+
+
+def _settings(run: FinishedRun) -> Markup:
+    fields = flatten(run.record["config"]).items()
+    rows = (tag("tr", tag("td", name), tag("td", str(value))) for name, value in fields)
+    return tag("details", tag("summary", run.name), tag("table", rows))
+
+
+def _spaced(values: Sequence[Any], count: int) -> list[Any]:
+    return [values[n] for n in np.linspace(0, len(values) - 1, min(count, len(values)), dtype=int)]

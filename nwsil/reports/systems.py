@@ -1,0 +1,161 @@
+"""Systems to set side by side: phases of runs, or files of outputs, each over its seeds."""
+
+import collections
+import itertools
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from nwsil.data.alignment import Aligned, align, examples
+from nwsil.data.files import expand_home
+from nwsil.data.texts import OUTPUT_FIELDS, read_texts
+from nwsil.errors import InputError
+from nwsil.evaluation.significance import Sample
+from nwsil.reports.finished import FinishedRun, intact
+from nwsil.training.record import recipe
+
+
+class Outputs(NamedTuple):
+    """One seed's outputs and scores, in the order of `ids`. `basis` says how they were scored."""
+
+    source: str
+    ids: list[str]
+    inputs: list[str]
+    texts: list[str]
+    sample: Sample
+    basis: str
+
+
+class System(NamedTuple):
+    name: str
+    seeds: list[Outputs]
+
+
+class _Entry(NamedTuple):
+    """Entries of one `recipe` are seeds of one system."""
+
+    recipe: str
+    seed: object
+    name: str
+    phase: str
+    outputs: Outputs
+
+
+FileReader = Callable[[Path], Outputs]
+
+
+def read_systems(arguments: Sequence[str], split: str, read_file: FileReader) -> list[System]:
+    """An argument is a run, a phase, a file, or `NAME=PATH,PATH` for the seeds of one system.
+
+    Runs that differ in their seed alone are taken together. An empty `split` is the test split if
+    all runs have scored it.
+    """
+    parsed = list(map(_parse, arguments))
+    runs = {p: FinishedRun.read(p) for _, paths in parsed for p in paths if p.is_dir()}
+    with intact(", ".join(map(str, runs))):
+        split = split or ("test" if all(run.has("test") for run in runs.values()) else "val")
+    groups = collections.defaultdict(list)
+    for name, paths in parsed:
+        for path in paths:
+            if path in runs:
+                entries = list(_phases(runs[path], split))
+            else:
+                entries = [_Entry(str(path.resolve()), None, str(path), "", read_file(path))]
+            for entry in entries if not name else entries[-1:]:
+                groups[name or entry.recipe].append(entry._replace(name=name or entry.name))
+    named = {name for name, _ in parsed}
+    systems = [_system(entries, key in named) for key, entries in groups.items()]
+    return _in_one_order(_with_distinct_names(systems))
+
+
+def plain_outputs(path: Path) -> Outputs:
+    """A file's outputs, unscored."""
+    texts = read_texts(path, OUTPUT_FIELDS)
+    while texts.lined and texts.entries and not "".join(texts.entries[-1].texts).strip():
+        texts.entries.pop()
+    stand_ins = texts._replace(
+        entries=[x._replace(texts=["x"], whole=False) for x in texts.entries]
+    )
+    if not texts.entries:
+        raise InputError(f"{path} has no outputs. Write it again.")
+    return outputs_of(path, align([texts], [stand_ins]), Sample({}, {}), "")
+
+
+def outputs_of(path: Path, aligned: Aligned, sample: Sample, basis: str) -> Outputs:
+    firsts = [own[0] for own in aligned.outputs]
+    return Outputs(str(path), aligned.ids, aligned.ids, firsts, sample, basis)
+
+
+def _parse(argument: str) -> tuple[str, list[Path]]:
+    name, equals, rest = argument.partition("=")
+    if expand_home(argument).exists() or not equals:
+        name, paths = "", [expand_home(argument)]
+    else:
+        paths = [expand_home(one) for one in rest.split(",")]
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Name a run, a phase or a file of outputs.")
+    return name, paths
+
+
+def _phases(run: FinishedRun, split: str) -> Iterator[_Entry]:
+    with intact(run.folder):
+        if not run.has(split):
+            raise InputError(f"{run.folder} has not scored the {split} split. Try --split=val.")
+        results, vectors = run.results, run.record["config"]["vectors"]["path"]
+        basis = [results["data"], split, results["signature"], os.path.basename(vectors)]
+        for phase in run.phases:
+            records = run.outputs(phase, split)
+            columns = [[str(one[name]) for one in records] for name in ("id", "input", "text")]
+            statistics = {
+                name: np.array([one["statistics"][name] for one in records], float)
+                for name in records[0].get("statistics", ())
+            }
+            scores = {name: float(x) for name, x in results["phases"][phase][split].items()}
+            sample, source = Sample(scores, statistics), str(run.folder / phase)
+            outputs = Outputs(source, *columns, sample, ", ".join(filter(None, basis)))  # type: ignore[call-arg, arg-type]
+            key = recipe(run.record, phase) + json.dumps(results["decode"])
+            yield _Entry(key, results["seed"], run.name, f"/{phase}", outputs)
+
+
+def _system(entries: list[_Entry], named: bool) -> System:
+    if named:
+        return System(entries[0].name, [entry.outputs for entry in entries])
+    # Runs that share a first phase bring it twice, and a repeat is no second seed.
+    kept = [x for n, x in enumerate(entries) if all(x.seed != y.seed for y in entries[:n])]
+    letters = zip(*(entry.name for entry in kept), strict=False)
+    shared = itertools.takewhile(lambda column: len(set(column)) == 1, letters)
+    name = "".join(column[0] for column in shared) + "*" * (len(kept) > 1)
+    return System(name + kept[0].phase, [entry.outputs for entry in kept])
+
+
+def _with_distinct_names(systems: list[System]) -> list[System]:
+    uses = collections.Counter(system.name for system in systems)
+    return [x._replace(name=x.seeds[0].source) if uses[x.name] > 1 else x for x in systems]
+
+
+def _in_one_order(systems: list[System]) -> list[System]:
+    first = systems[0].seeds[0]
+
+    def reordered(outputs: Outputs) -> Outputs:
+        if odd := sorted(set(outputs.ids) ^ set(first.ids)):
+            raise InputError(
+                f"{first.source} has {len(first.ids):,} items and {outputs.source} has "
+                f"{len(outputs.ids):,}, and only one of them has {examples(odd)}. "
+                "Use outputs for the same items."
+            )
+        places = {name: place for place, name in enumerate(outputs.ids)}
+        order = [places[name] for name in first.ids]
+        statistics = {name: rows[order] for name, rows in outputs.sample.statistics.items()}
+        return outputs._replace(
+            ids=first.ids,
+            inputs=[outputs.inputs[place] for place in order],
+            texts=[outputs.texts[place] for place in order],
+            sample=outputs.sample._replace(statistics=statistics),
+        )
+
+    return [system._replace(seeds=list(map(reordered, system.seeds))) for system in systems]

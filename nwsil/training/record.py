@@ -1,0 +1,59 @@
+"""`run.json`, a run folder's account of its run. Reading it loads nothing heavy."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from nwsil.data.files import check_version, read_json
+from nwsil.errors import InputError
+from nwsil.schema import flatten
+
+FORMAT_VERSION = 1
+# These change no result. Data that has moved is recognised by its fingerprint.
+FREE_FIELDS = {
+    "log_every",
+    "checkpoint_every",
+    "score_test",
+    "data.dir",
+    "data.file",
+    "phases",
+    "temperatures",
+}
+# Validation never follows `decode`, so a finished run can be decoded again in any other way.
+FREE_SECTION = "decode"
+_KINDS = {"data": str, "fingerprint": str, "phases": list, "config": dict, "origin": str}
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    path = folder / "run.json"
+    record = read_json(path)
+    version = record.get("format_version") if isinstance(record, dict) else None
+    check_version(path, version, FORMAT_VERSION)
+    if (
+        version != FORMAT_VERSION
+        or any(type(record.get(name)) is not kind for name, kind in _KINDS.items())
+        or not all(isinstance(record["config"].get(str(name)), dict) for name in record["phases"])
+    ):
+        raise InputError(f"{path} is not as nwsil wrote it. Restore it, or use another folder.")
+    return record
+
+
+def find_run(named: Path) -> tuple[Path, str | None] | None:
+    """The run that `named` is, or the run and the name of the phase that it is."""
+    if (named / "run.json").exists():
+        return named, None
+    run = named.parent if named.name not in ("", "..") else named.resolve().parent
+    return (run, named.resolve().name) if named.is_dir() and (run / "run.json").exists() else None
+
+
+def recipe(record: dict[str, Any], phase: str) -> str:
+    """A digest of all that shaped a phase's result but the seed, through `init_from` too."""
+    config, digest = record["config"], record["origin"]
+    apart = {*record["phases"], FREE_SECTION, "seed", "init_from"}
+    shared = flatten({name: value for name, value in config.items() if name not in apart})
+    shared = {name: value for name, value in shared.items() if name not in FREE_FIELDS}
+    for name in record["phases"][: record["phases"].index(phase) + 1]:
+        text = json.dumps([digest, record["data"], shared, name, config[name]], sort_keys=True)
+        digest = hashlib.sha256(text.encode()).hexdigest()
+    return digest
