@@ -32,13 +32,13 @@ def get_config(variant: str = "") -> ConfigDict:
     config.adversarial.update(
         steps=300,
         batch_size=8,
-        learning_rate=1e-2,
+        learning_rate=4e-3,
         weight_decay=0.1,
         validate_every=30,
         signal="rollouts",
         rollouts=2,
     )
-    config.adversarial.leak.update(rate_factor=0.1, decay_factor=5.0, mle_steps=3)
+    config.adversarial.leak.update(rate_factor=0.25, decay_factor=5.0, mle_steps=3)
     config.adversarial.imitation.update(pool_size=1000, weight=30.0)
     return apply_variant(
         config,

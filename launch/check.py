@@ -3,6 +3,7 @@
 Arguments go to pytest.
 """
 
+import os
 import subprocess
 import sys
 
@@ -17,6 +18,8 @@ _CHECKS = [
 ]
 
 if __name__ == "__main__":
+    # Tests start many interpreters, and each would compile JAX's sources anew.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     folder = programs("[test]")
     failed = [
         " ".join([name, *arguments])

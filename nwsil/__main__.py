@@ -26,7 +26,7 @@ _COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     name, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name == "train":
-        return train(rest, "nwsil train")
+        return train(rest, "nwsil train", owns_process=arguments is None)
     if name not in _COMMANDS:
         _overview().parse_args([name])  # It exits, with the help, the version or an error.
     # Commands import their work late, so that --help answers at once.

@@ -3,14 +3,17 @@
 from nwsil.errors import InputError
 
 WORDS = 1000  # In one sentence.
+CHARACTERS = 20 * WORDS
 REFERENCES = 200  # Of one item.
+LINE_CHARACTERS = 1 << 24  # Of a file that is streamed.
+FILE_CHARACTERS = 1 << 31  # Of a file that is read whole.
 
 
 def check_words(text: str, where: str) -> None:
-    if len(text) > WORDS and max(len(text.split()), len(text) // 20) > WORDS:
+    if len(text) > CHARACTERS or (len(text) > WORDS and len(text.split()) > WORDS):
         raise InputError(
             f"{where} has {len(text.split()):,} words in {len(text):,} characters. A sentence may "
-            f"have {WORDS:,} and {20 * WORDS:,}. Split it, and keep one sentence on each line."
+            f"have {WORDS:,} and {CHARACTERS:,}. Split it, and keep one sentence on each line."
         )
 
 

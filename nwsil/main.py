@@ -1,19 +1,41 @@
 """Trains and evaluates: python -m nwsil.main --config=configs/coco_wsil.py"""
 
 import argparse
+import contextlib
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from nwsil.commands.terminal import exit_status, show
 from nwsil.config_files import split_name
+from nwsil.data.storage import check_reachable, expand_home
 from nwsil.errors import InputError
+from nwsil.training.preemption import STOPPED, Preemption
 
 _FIELD = "--config."
+_INTERRUPTED = 128 + signal.SIGINT
 
 
-def main(arguments: Sequence[str] | None = None, name: str = "python -m nwsil.main") -> int:
-    """Returns the exit status: 2 for bad input, 1 for a run that failed."""
+def main(
+    arguments: Sequence[str] | None = None,
+    name: str = "python -m nwsil.main",
+    owns_process: bool = False,
+) -> int:
+    """Returns the exit status: 2 for bad input, 1 for a failure, and 128 plus a signal's number."""
+    options, rest = _parser(name).parse_known_args(arguments)
+    preemption = Preemption()
+    with preemption.listening(owns_process=owns_process):
+        status = exit_status(lambda: _train(options, _overrides(rest), preemption), STOPPED)
+        if status == _INTERRUPTED and preemption.signal:
+            status = 128 + preemption.signal
+        # JAX's farewell would wait for hosts that may be gone.
+        if status and owns_process and (options.distributed or options.coordinator):
+            preemption.leave(status)
+    return status
+
+
+def _parser(name: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=name,
         usage="%(prog)s --config=FILE[:VARIANT] [--workdir=DIR] [--config.FIELD=VALUE ...]",
@@ -21,35 +43,60 @@ def main(arguments: Sequence[str] | None = None, name: str = "python -m nwsil.ma
         epilog="--config.FIELD=VALUE overrides any field, as in --config.wsil.steps=500.",
         allow_abbrev=False,
     )
-    parser.add_argument(
-        "--config", required=True, help="a file, or a shipped one such as coco_wsil:quick"
-    )
-    parser.add_argument("--workdir", help="where the run is kept (default: runs/CONFIG)")
+    parser.add_argument("--config", required=True, help="a file, or a name such as coco_wsil:quick")
+    parser.add_argument("--workdir", help="a folder, or gs://BUCKET/NAME (default: runs/CONFIG)")
     parser.add_argument("--print-config", action="store_true", help="show every field and exit")
-    options, rest = parser.parse_known_args(arguments)
-    stopped = "Stopped. The same command resumes from the last checkpoint."
-    return exit_status(lambda: _train(options, _overrides(rest)), stopped)
+    hosts = parser.add_argument_group("several hosts")
+    hosts.add_argument("--distributed", action="store_true", help="on a TPU pod, or under Slurm")
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="elsewhere: process 0's address")
+    hosts.add_argument("--processes", type=int, metavar="N", help="how many there are")
+    hosts.add_argument("--process-id", type=int, metavar="I", help="which this is, from 0")
+    return parser
 
 
-def _train(options: argparse.Namespace, overrides: dict[str, str]) -> None:
+def _train(options: argparse.Namespace, overrides: dict[str, str], preemption: Preemption) -> None:
     # Imported late, so that --help and a mistyped flag answer at once.
     from nwsil.config import check_config, load_config
 
+    cluster = _cluster(options)
     config = load_config(options.config, overrides)
     experiment = check_config(config)
     if options.print_config:
         print(config, end="")
         return
 
+    from nwsil.training import hosts
+    from nwsil.training.compilation import keep_compiled_programs
+    from nwsil.training.lock import WorkdirLock
     from nwsil.training.run import run_phases
     from nwsil.training.summary import summary
     from nwsil.training.workdir import trained_run
 
     path, variant = split_name(options.config)
     name = "-".join(filter(None, [Path(path).stem, variant]))
-    folder = Path(options.workdir or Path("runs", name)).expanduser()
-    task = experiment.load_task(trained_run(folder, experiment.run.init_from))
-    show(summary(*run_phases(task, *experiment, folder)))
+    check_reachable(folder := expand_home(options.workdir or Path("runs", name)))
+    keep_compiled_programs()
+    with contextlib.ExitStack() as stack:
+        if options.distributed or options.coordinator:
+            stack.enter_context(hosts.connected(hosts.Cluster(*cluster), preemption.at_exit))
+        preemption.at_exit.append((lock := WorkdirLock(folder)).release)
+        hosts.on_first(lambda: folder.is_dir() and lock.acquire())  # Before the data takes minutes.
+        task = experiment.load_task(trained_run(folder, experiment.run.init_from))
+        results = run_phases(task, *experiment, folder, lock, preemption)
+        if hosts.is_first():
+            show(summary(results.content, results.examples))
+
+
+def _cluster(options: argparse.Namespace) -> tuple[str | None, int | None, int | None]:
+    address, count, own = cluster = options.coordinator, options.processes, options.process_id
+    if cluster != (None, None, None) and (
+        None in cluster or not 0 <= own < count or not address.rpartition(":")[2].isdecimal()
+    ):
+        raise InputError(
+            "Give --coordinator=HOST:PORT, --processes=N and --process-id together, with an id "
+            "from 0 to N - 1."
+        )
+    return cluster
 
 
 def _overrides(arguments: Sequence[str]) -> dict[str, str]:
@@ -65,4 +112,4 @@ def _overrides(arguments: Sequence[str]) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(owns_process=True))

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from nwsil.data.storage import expand_home
 from nwsil.errors import InputError
 
 _NAME = re.compile(r"(.+\.py|\w[\w.]*):(\w+)")
@@ -24,7 +25,7 @@ def is_plugin(text: object) -> bool:
 
 def file_of(name: str) -> Path | None:
     source = name.rpartition(":")[0]
-    return Path(os.path.expanduser(source)) if source.endswith(".py") else None
+    return expand_home(source) if source.endswith(".py") else None
 
 
 def load_plugin(name: str, field: str) -> Any:
@@ -51,7 +52,7 @@ def users_code(name: str, what: str) -> Iterator[None]:
         if not is_plugin(name):
             raise
         module = sys.modules.get(name.rpartition(":")[0])
-        path = os.path.abspath(file_of(name) or getattr(module, "__file__", ""))
+        path = os.path.abspath(str(file_of(name) or getattr(module, "__file__", "")))
         frames = traceback.extract_tb(error.__traceback__)
         lines = [at.lineno for at in frames if os.path.abspath(at.filename) == path]
         where = f"{path}, line {lines[-1]}" if lines else name
@@ -61,15 +62,15 @@ def users_code(name: str, what: str) -> Iterator[None]:
 
 def _module_at(path: Path) -> Any:
     """Runs each version of a file once. Flax's modules need theirs to be in `sys.modules`."""
-    digest = hashlib.sha256(os.fsencode(path.resolve()) + path.read_bytes()).hexdigest()
-    name = f"nwsil_plugin_{digest[:16]}"
+    place, source = os.path.abspath(str(path)), path.read_bytes()
+    name = f"nwsil_plugin_{hashlib.sha256(os.fsencode(place) + source).hexdigest()[:16]}"
     if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path.resolve())
+        spec = importlib.util.spec_from_file_location(name, place)
         assert spec is not None
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
         try:
             # Not through the loader, which would leave a __pycache__ in a run's folder.
-            exec(compile(path.read_bytes(), path.resolve(), "exec"), module.__dict__)
+            exec(compile(source, place, "exec"), module.__dict__)
         except BaseException:
             del sys.modules[name]
             raise

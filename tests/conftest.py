@@ -1,4 +1,5 @@
 import os
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,8 @@ import pytest
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 # Compiling takes most of the tests' time.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+if version("jaxlib").startswith("0.10."):  # XLA refuses a flag that it does not know.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 os.environ["NWSIL_OFFLINE"] = "1"
 # Taken out of the environment, so that only tests which ask for real data see it.
 _REAL_DATA = os.environ.pop("NWSIL_DATA", None) or os.environ.get("NWSIL_TEST_DATA")
@@ -30,4 +33,8 @@ def compilation_cache(tmp_path_factory):
     """Stopped, resumed and repeated runs compile the same programs again."""
     import jax
 
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    folder = str(tmp_path_factory.mktemp("compiled"))
+    settings = {"compilation_cache_dir": folder, "persistent_cache_min_compile_time_secs": 0.1}
+    for name, value in settings.items():
+        jax.config.update(f"jax_{name}", value)
+        os.environ[f"JAX_{name.upper()}"] = str(value)

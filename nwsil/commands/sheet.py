@@ -4,7 +4,7 @@ import argparse
 
 from nwsil.commands import options as shared
 from nwsil.commands.terminal import show
-from nwsil.data.files import expand_home
+from nwsil.data.storage import expand_home
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

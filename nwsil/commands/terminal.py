@@ -56,5 +56,5 @@ def emit(text: str) -> None:
 
 def check_spared(inputs: Sequence[os.PathLike], *outputs: str | None) -> None:
     for output in filter(None, outputs):
-        if os.path.realpath(os.path.expanduser(output)) in map(os.path.realpath, inputs):
+        if os.path.realpath(os.path.expanduser(output)) in map(os.path.realpath, map(str, inputs)):
             raise InputError(f"Writing {output} would replace an input. Choose another file.")

@@ -18,7 +18,8 @@ from nwsil.data.caption_types import (
     parse_captions,
     parse_label,
 )
-from nwsil.data.files import read_numbered_json_lines, write_atomically
+from nwsil.data.files import read_numbered_json_lines
+from nwsil.data.storage import write_atomically
 from nwsil.errors import InputError
 
 # Annotated boxes overhang their image a little; boxes in pixels are far outside this range.

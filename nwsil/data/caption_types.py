@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nwsil.errors import InputError
+from nwsil.limits import check_references, check_words
 
 SPLITS = ("train", "val", "test")
 _WORD_CHARACTER = re.compile(r"[^\W_]")
@@ -123,6 +124,8 @@ def parse_captions(values: Any, image_id: str, where: str, noun: str = "image") 
                 "Write each caption as one string."
             )
     captions = [value for value in values if value and has_word(value)]
+    check_references(len(captions), f"{where}: {noun} {image_id}")
+    check_words(max(captions, key=len, default=""), f"{where}: a caption of {noun} {image_id}")
     if not captions:
         raise InputError(
             f"{where}: {noun} {image_id} has no captions, or only blank ones. "

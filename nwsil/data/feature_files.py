@@ -46,6 +46,19 @@ def stream_regions(path: Path, ids: Sequence[str], noun: str = "image") -> Itera
     yield from checked_regions(arrays, ids, noun)
 
 
+def mapped_table(path: Path, ids: Sequence[str]) -> tuple[np.ndarray, np.ndarray] | None:
+    """An `[images, regions, dim]` .npy file, mapped and unread, and each id's place in it."""
+    if path.suffix.lower() != ".npy" or not path.is_file() or zipfile.is_zipfile(path):
+        return None
+    with _reading(path):
+        table = np.load(path, mmap_mode="r", allow_pickle=False)
+    if table.ndim != 3 or 1 in table.shape or not table.size or not table.flags.c_contiguous:
+        return None
+    places = _table_places(table, _sibling_ids(path), ids, path, "image")
+    _checked(table[places[0]], f"{path}: the features of image {ids[0]}", "regions")
+    return table, np.array(places)
+
+
 def checked_regions(
     arrays: Iterable[tuple[Any, object]], ids: Sequence[str], noun: str
 ) -> Iterator[np.ndarray]:
@@ -137,12 +150,18 @@ def _from_file(path: Path, ids: Sequence[str], noun: str) -> _Arrays:
 def _from_table(
     table: np.ndarray, names: list[str], ids: Sequence[str], path: Path, noun: str
 ) -> _Arrays:
+    return ((table[place], path) for place in _table_places(table, names, ids, path, noun))
+
+
+def _table_places(
+    table: np.ndarray, names: list[str], ids: Sequence[str], path: Path, noun: str
+) -> list[int]:
     if np.ndim(table) < 2 or len(table) != len(names):
         raise InputError(
             f"{path} has features of shape {np.shape(table)} for {len(names)} ids. "
             f"Save one row per id, as [{noun}s, dim] or [{noun}s, {_PARTS[noun]}, dim]."
         )
-    return ((table[position], path) for position in _locate(ids, names, path, noun))
+    return _locate(ids, names, path, noun)
 
 
 def _sibling_ids(path: Path) -> list[str]:

@@ -11,8 +11,9 @@ from tqdm import tqdm
 from nwsil.data import extraction
 from nwsil.data.alignment import examples
 from nwsil.data.feature_files import bare_id
-from nwsil.data.files import read_json_lines, write_atomically, write_json
+from nwsil.data.files import read_json_lines, write_json
 from nwsil.data.input_format import EXTRACTOR_FILE, Extractor
+from nwsil.data.storage import write_atomically
 from nwsil.errors import InputError
 
 _SAVE_EVERY = 200

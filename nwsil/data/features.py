@@ -6,7 +6,7 @@ import numpy as np
 
 from nwsil.data.caption_types import CaptionData, LabelledBox
 from nwsil.data.feature_files import stream_regions
-from nwsil.data.files import expand_home
+from nwsil.data.storage import expand_home
 from nwsil.errors import InputError
 
 

@@ -10,15 +10,16 @@ import logging
 import os
 import re
 import sys
-import uuid
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nwsil import limits
+from nwsil.data.storage import PathLike, expand_home, is_remote, write_atomically
 from nwsil.errors import InputError
 
-PathLike = str | os.PathLike[str]
 ObjectHook = Callable[[dict[str, Any]], Any]
 
 STANDARD_INPUT = Path("standard input")  # Known by its identity, and named so in messages.
@@ -29,13 +30,14 @@ _HEAD_BYTES = 1 << 16
 _BAD_BYTE = re.compile("[\udc80-\udcff]")
 
 
-def read_lines(path: PathLike, *, repair: bool = False) -> Iterator[str]:
+def read_lines(path: PathLike, *, repair: bool = False, whole: bool = False) -> Iterator[str]:
     """Streams a file's lines without their endings. U+2028 and U+0085 do not end a line.
 
     Bytes that are not UTF-8 are refused, or with `repair` replaced, with a warning.
+    A caller that keeps the `whole` file gets the limit on a file's size, not that on a line's.
     """
     with _open_text(path) as stream:
-        for number, line in enumerate(stream, 1):
+        for number, line in enumerate(_within_limits(stream, path, whole), 1):
             if repair and _BAD_BYTE.search(line):
                 logging.getLogger("nwsil").warning(
                     "%s, line %d: replaced bytes that are not UTF-8 text.", path, number
@@ -49,7 +51,7 @@ def read_lines(path: PathLike, *, repair: bool = False) -> Iterator[str]:
 def read_json(path: PathLike, *, object_hook: ObjectHook | None = None) -> Any:
     """Reads one JSON document. `object_hook` can drop bulky fields as they are parsed."""
     with _open_text(path) as stream:
-        text = stream.read()
+        text = "".join(_pieces(stream.read, path))
     _check_text(text, path, 1)
     if not text or text.isspace():
         raise InputError(f"{path} is empty. Copy or write it again.")
@@ -81,7 +83,7 @@ def read_table(path: PathLike, columns: Sequence[str]) -> Iterator[tuple[int, di
 
     The separator may be a comma, a semicolon or a tab, as spreadsheets choose by country.
     """
-    lines = [f"{line}\n" for line in read_lines(path)]
+    lines = [f"{line}\n" for line in read_lines(path, whole=True)]
     header = next((line for line in lines if line.strip() and not line.startswith("sep=")), "")
     if not header:
         raise InputError(f"{path} is empty. Copy or write it again.")
@@ -117,36 +119,11 @@ def json_text(content: Any) -> str:
     return "[\n" + ",\n".join(json.dumps(one, ensure_ascii=False) for one in content) + "\n]\n"
 
 
-def write_atomically(path: PathLike, text: str | bytes) -> None:
-    """Writes so that a reader, or a crash, sees the old file or the new, never a part."""
-    target = expand_home(path)
-    partial = target.parent / f".{uuid.uuid4().hex}.partial"
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as stream:
-            stream.write(text.encode("utf-8") if isinstance(text, str) else text)
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(target)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror}. Choose a writable place with free space."
-        ) from None
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-
-
 def cache_dir() -> Path:
     """Where downloads are kept. The folder may not exist yet."""
     if named := os.environ.get("NWSIL_CACHE"):
         return expand_home(named)
     return expand_home(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "nwsil"
-
-
-def expand_home(path: PathLike) -> Path:
-    """Expands `~`, which shells leave alone in `--flag=~/folder`."""
-    return Path(os.path.expanduser(path))
 
 
 @contextlib.contextmanager
@@ -180,7 +157,40 @@ def _open_text(path: PathLike) -> Iterator[io.TextIOWrapper]:
 def _open_bytes(path: PathLike) -> io.BufferedReader:
     if path is STANDARD_INPUT:
         return io.BufferedReader(io.BytesIO(sys.stdin.buffer.read()), _HEAD_BYTES)  # type: ignore[type-var]
+    if is_remote(path):
+        return io.BufferedReader(io.BytesIO(expand_home(path).read_bytes()), _HEAD_BYTES)  # type: ignore[type-var]
     return open(expand_home(path), "rb", _HEAD_BYTES)
+
+
+def _within_limits(stream: io.TextIOWrapper, path: PathLike, whole: bool) -> Iterator[str]:
+    most, parts = limits.LINE_CHARACTERS, []
+    pieces = _pieces(stream.readline, path) if whole else iter(partial(stream.readline, most), "")
+    for number, piece in enumerate(pieces, 1):
+        parts.append(piece)
+        if len(piece) < most or piece[-1] in "\r\n":
+            yield "".join(parts)
+            parts = []
+        elif not whole:
+            _check_text(piece, path, number)
+            raise InputError(
+                f"{path}, line {number} has more than {most:,} characters. "
+                "Keep one sentence or record on each line."
+            )
+    if parts:
+        yield "".join(parts)
+
+
+def _pieces(read: Callable[[int], str], path: PathLike) -> Iterator[str]:
+    """A whole file. Its size on disk refuses it at once, and the count stops a gzip bomb."""
+    most, size = limits.FILE_CHARACTERS, 0
+    fits = not os.path.isfile(local := str(expand_home(path))) or os.path.getsize(local) <= most
+    while fits and (piece := read(limits.LINE_CHARACTERS)):
+        if piece.startswith("\0"):
+            _check_text(piece, path, 1)
+        yield piece
+        fits = (size := size + len(piece)) <= most
+    if not fits:
+        raise InputError(f"{path} is larger than the limit of {most:,} bytes. Split it.")
 
 
 def _encoding(head: bytes) -> str:

@@ -4,7 +4,7 @@ import logging
 import os
 from pathlib import Path
 
-from nwsil.data.files import expand_home
+from nwsil.data.storage import expand_home, is_remote
 from nwsil.errors import InputError
 
 SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "dev", "validation"), "test": ("test",)}
@@ -26,6 +26,8 @@ def data_folder(directory: str, name: str) -> Path | None:
         cure = f"NWSIL_DATA must name the folder that holds {name}/. Or set data.dir."
     else:
         return None
+    if is_remote(folder):
+        raise InputError(f"The data {folder} is in a bucket. Copy or mount it on each host.")
     if not os.path.isdir(folder):
         problem = "is a file, not a folder" if os.path.exists(folder) else "does not exist"
         raise InputError(f"The data folder {folder} {problem}. {cure}")
@@ -43,7 +45,7 @@ def demo_notice(notice: str, directory: str) -> str:
 
 
 def name_of(path: Path) -> str:
-    return Path(os.path.abspath(path)).name
+    return Path(os.path.abspath(str(path))).name
 
 
 def find_file(folder: Path, *names: str) -> Path | None:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nwsil.data.feature_files import read_archive
-from nwsil.data.files import expand_home
 from nwsil.data.location import data_folder, demo_notice, listing
+from nwsil.data.storage import expand_home
 from nwsil.errors import InputError
 from nwsil.schema import bounded
 

@@ -10,28 +10,46 @@ import numpy as np
 
 from nwsil.data.batches import Ragged
 from nwsil.data.caption_types import CaptionData, LabelledBox
+from nwsil.data.feature_files import mapped_table
 from nwsil.data.features import own_features, split_objects
 from nwsil.data.files import cache_dir
+from nwsil.data.storage import expand_home
 from nwsil.errors import InputError
 
 _WHOLE_IMAGE = (0.5, 0.5, 1.0, 1.0)
 
 
 class Regions(NamedTuple):
-    """`images` lists each image's rows in `labels` (None for the user's own) and `features`."""
+    """`images` lists each image's rows in `labels` (None for the user's own) and `features`.
+
+    `unchecked` names a file that was too large to read, whose numbers are checked as they are used.
+    """
 
     images: Ragged
     labels: np.ndarray | None
     features: np.ndarray
+    unchecked: str = ""
 
     def padded(self, images: np.ndarray, count: int) -> tuple:
         """The mask, the labels and the features of `images`, `[..., count]`."""
         rows, mask = self.images.padded(images, count)
-        return mask, None if self.labels is None else self.labels[rows], self.features[rows]
+        with np.errstate(over="ignore"):
+            features = self.features[rows].astype(np.float32, copy=False)
+        if self.unchecked and not (finite := np.isfinite(features).all((-1, -2))).all():
+            raise InputError(
+                f"{self.unchecked} holds NaN or infinity among its regions from number "
+                f"{rows[~finite].flat[0]} on, counting from 0. Extract them again."
+            )
+        return mask, None if self.labels is None else self.labels[rows], features
 
 
 def image_regions(data: CaptionData, path: str, limit: int) -> dict[str, Regions]:
     """At most `limit` regions for each image of each split."""
+    if path and (found := mapped_table(expand_home(path), data.ids)):
+        (_, count, width), (table, places) = found[0].shape, found
+        rows = places[:, None] * count + np.arange(min(count, limit))
+        images = Ragged(rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1])
+        return _by_split(data, Regions(images, None, np.asarray(table).reshape(-1, width), path))
     if arrays := own_features(data, path):
         return spooled(data, (regions[:limit] for regions in arrays))
     return {name: of_boxes(split_objects(data, name), data.labels, limit) for name in data.splits}
@@ -39,7 +57,11 @@ def image_regions(data: CaptionData, path: str, limit: int) -> dict[str, Regions
 
 def spooled(data: CaptionData, arrays: Iterable[np.ndarray]) -> dict[str, Regions]:
     """Each split's regions, from a float32 `[regions, dim]` array for each of `data.ids`."""
-    everything, regions, first = mapped(arrays), {}, 0
+    return _by_split(data, mapped(arrays))
+
+
+def _by_split(data: CaptionData, everything: Regions) -> dict[str, Regions]:
+    regions, first = {}, 0
     for name, split in data.splits.items():
         offsets = everything.images.offsets[first : first + len(split) + 1]
         regions[name] = everything._replace(images=Ragged(everything.images.values, offsets))

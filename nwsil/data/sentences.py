@@ -13,17 +13,18 @@ import numpy as np
 from nwsil import marks
 from nwsil.data.batches import Ragged
 from nwsil.data.demo import demo_captions
-from nwsil.data.files import expand_home, read_lines
+from nwsil.data.files import read_lines
 from nwsil.data.location import SPLIT_NAMES, data_folder, demo_notice, find_file, listing, name_of
 from nwsil.data.own import own_name, own_sentences
+from nwsil.data.storage import expand_home
 from nwsil.data.vocabulary import Vocabulary
 from nwsil.errors import InputError
+from nwsil.limits import check_words
 from nwsil.schema import bounded
 
 Sentences = Sequence[Sequence[str]]
 
 _CUT_SHARES = {"test": (0.1, 10_000), "val": (0.05, 2000)}  # Of the sentences, and at most.
-_LONGEST_LINE = 1000
 _DEMO_NOTICE = "These scores are on the built-in demo set of generated sentences."
 # Punctuation at the edges of a word, and English clitics, become words of their own.
 _EDGES = re.compile(r"(?<!\S)[\"(\[]+|(?i:n't|'(?:s|m|d|re|ve|ll))\b(?!')|[\")\].,;:!?]+(?!\S)")
@@ -93,12 +94,10 @@ def find_split(folder: Path, split: str, suffix: str) -> Path | None:
 
 def read_words(path: Path, settings: LineSettings, *, repair: bool = False) -> list[list[str]]:
     """The words of every line, blank ones too."""
-    lines = list(map(settings.words, read_lines(path, repair=repair)))
-    for number, words in enumerate(lines, 1):
-        if len(words) > _LONGEST_LINE:
-            raise InputError(
-                f"{path}, line {number} has {len(words):,} words. Put one sentence on each line."
-            )
+    lines = []
+    for number, line in enumerate(read_lines(path, repair=repair), 1):
+        check_words(line, f"{path}, line {number}")
+        lines.append(settings.words(line))
     return lines
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from nwsil import marks
-from nwsil.data.files import check_version, read_json, write_atomically
+from nwsil.data.files import check_version, read_json
+from nwsil.data.storage import write_atomically
 from nwsil.data.vocabulary import MARK_WORDS, Vocabulary
 from nwsil.data.word_splitting import JOINER, clean, join_words, split_words
 from nwsil.errors import InputError
@@ -69,7 +70,7 @@ class Codec(abc.ABC):
     def save(self, folder: Path, side: str) -> None:
         """Writes `{side}_vocabulary.json`, which `Vocabulary.load` reads too."""
         text = json.dumps(self._description(), indent=0) + "\n"
-        write_atomically(Path(folder) / f"{side}_vocabulary.json", text)
+        write_atomically(folder / f"{side}_vocabulary.json", text)
 
     def _description(self) -> dict[str, Any]:
         return {
@@ -125,15 +126,7 @@ class PieceCodec(Codec):
 
     def save(self, folder: Path, side: str) -> None:
         # The model first: it only counts once the vocabulary file, written atomically, names it.
-        path = Path(folder) / f"{side}.model"
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if not path.exists() or path.read_bytes() != self._model:
-                path.write_bytes(self._model)
-        except OSError as error:
-            raise InputError(
-                f"Cannot write {path}: {error.strerror}. Choose a writable place with free space."
-            ) from None
+        write_atomically(folder / f"{side}.model", self._model)
         super().save(folder, side)
 
     def _join(self, tokens: Iterable[str]) -> str:

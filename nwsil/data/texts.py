@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nwsil.data.caption_types import parse_id
-from nwsil.data.files import PathLike, parse_json, read_lines
+from nwsil.data.files import parse_json, read_lines
+from nwsil.data.storage import PathLike
 from nwsil.errors import InputError
 from nwsil.limits import check_words
 
@@ -39,13 +40,13 @@ class Texts(NamedTuple):
 
 def read_texts(path: PathLike, fields: Sequence[str]) -> Texts:
     """JSON, JSON lines or plain lines. A record's text is in the first of `fields` that it has."""
-    suffix, source = Path(Path(path).name.lower().removesuffix(".gz")).suffix, str(path)
+    suffix, source = Path(Path(str(path)).name.lower().removesuffix(".gz")).suffix, str(path)
     if suffix in _TABLE_SUFFIXES:
         raise InputError(
             f"{path} is a table. Save its captions alone, one a line, as .txt; or with their ids "
             'as JSON lines such as {"id": 7, "caption": "A dog."}.'
         )
-    lines = list(read_lines(path))
+    lines = list(read_lines(path, whole=True))
     text = "\n".join(lines)
     if suffix not in _JSON_SUFFIXES and not _JSON_START.match(text):
         return _of_values(lines, source, fields, [f"line {n + 1}" for n in range(len(lines))])

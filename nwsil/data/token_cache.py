@@ -12,8 +12,9 @@ import numpy as np
 
 from nwsil import marks
 from nwsil.data.batches import Ragged
-from nwsil.data.files import read_json, write_atomically
+from nwsil.data.files import read_json
 from nwsil.data.parallel_text import Pair
+from nwsil.data.storage import write_atomically
 from nwsil.data.text_codecs import Codec
 
 _CHUNK_PAIRS = 8192

@@ -15,15 +15,17 @@ from nwsil.data.batches import Ragged
 from nwsil.data.cache_entries import cached, digest_of
 from nwsil.data.codec_training import SIDES, has_text, train_piece_codecs, train_word_codecs
 from nwsil.data.demo_translation import demo_corpus
-from nwsil.data.files import read_json, write_atomically
+from nwsil.data.files import read_json
 from nwsil.data.location import data_folder, demo_notice, names_demo
 from nwsil.data.own import own_corpus
 from nwsil.data.parallel_text import Corpus, read_parallel_folder
+from nwsil.data.storage import write_atomically
 from nwsil.data.text_codecs import Codec, load_codec
 from nwsil.data.tfds import read_tfds_translation
 from nwsil.data.token_cache import TokenisedPairs, read_tokens, write_tokens
 from nwsil.data.word_splitting import clean
 from nwsil.errors import InputError
+from nwsil.limits import check_words
 from nwsil.schema import bounded
 
 _LOG = logging.getLogger("nwsil")
@@ -96,7 +98,7 @@ def load_translation_data(
         "min_count": settings.min_count if settings.units == "words" else 1,
         "lowercase": settings.lowercase,
     }
-    source, target = (load_codec(Path(stored), side) if stored else None for side in SIDES)
+    source, target = (load_codec(stored, side) if stored else None for side in SIDES)
     if source is None or target is None:
         trained = _trained_codecs(corpus, usable, recipe)
         source, target = source or trained[0], target or trained[1]
@@ -146,6 +148,8 @@ def _read_held_out(
     pairs = list(corpus.pairs(split))
     if not any(map(has_text, pairs)):
         raise InputError(f"The {split} split of {corpus.name} has no sentence pairs. Add some.")
+    for number, pair in enumerate(pairs, 1):
+        check_words(max(pair, key=len), f"Line {number} of the {split} split of {corpus.name}")
     pairs = pairs[: settings.max_eval_sentences or None]
     return [source for source, _ in pairs], [target for _, target in pairs]
 

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nwsil.data.files import PathLike, read_lines
+from nwsil.data.files import read_lines
+from nwsil.data.storage import PathLike
 from nwsil.data.vocabulary import MARK_WORDS
 from nwsil.errors import InputError
 

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from nwsil import marks
-from nwsil.data.files import PathLike, check_version, read_json, write_atomically
+from nwsil.data.files import check_version, read_json
+from nwsil.data.storage import PathLike, write_atomically
 from nwsil.errors import InputError
 
 MARK_WORDS = ("<pad>", "<start>", "<end>", "<unk>")

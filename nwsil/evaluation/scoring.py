@@ -11,7 +11,7 @@ import numpy as np
 from nwsil import __version__
 from nwsil.data import tokenizer
 from nwsil.data.alignment import Aligned, align
-from nwsil.data.files import PathLike
+from nwsil.data.storage import PathLike
 from nwsil.data.texts import given_texts
 from nwsil.data.vectors import load_vectors
 from nwsil.errors import InputError

@@ -12,7 +12,7 @@ from nwsil.arrays import Sequences
 from nwsil.data.batches import Ragged
 from nwsil.evaluation.idf import IdfTable
 from nwsil.rewards.word_transport import Lexicon, pairwise_rewards
-from nwsil.transport.ipot import ipot
+from nwsil.transport.ipot import stacked_ipot
 from nwsil.transport.nested import match_sets
 
 Groups = Sequence[Sequence[Sequence[str]]]
@@ -20,7 +20,9 @@ Groups = Sequence[Sequence[Sequence[str]]]
 
 _ITEMS_PER_CALL = 128
 # Fixed, and more exact than in training, so that scores do not move with a run's settings.
-_pairwise = jax.jit(partial(pairwise_rewards, solver=partial(ipot, beta=0.5, iterations=150)))
+_pairwise = jax.jit(
+    partial(pairwise_rewards, solver=partial(stacked_ipot, beta=0.5, iterations=150))
+)
 
 
 def wasserstein_scores(

@@ -16,10 +16,11 @@ from nwsil.data.caption_lines import parse_objects
 from nwsil.data.caption_types import LabelledBox, id_field
 from nwsil.data.feature_files import bare_id, checked_regions, feature_ids, stream_regions
 from nwsil.data.features import pooled, tags
-from nwsil.data.files import STANDARD_INPUT, expand_home, read_numbered_json_lines, read_table
+from nwsil.data.files import STANDARD_INPUT, read_numbered_json_lines, read_table
 from nwsil.data.frames import Action, action_tags, at_most, with_times
 from nwsil.data.images import find_images, is_image
 from nwsil.data.input_format import InputFormat
+from nwsil.data.storage import expand_home
 from nwsil.data.vocabulary import Vocabulary
 from nwsil.errors import InputError
 from nwsil.inference.restored import Prepared, Restored

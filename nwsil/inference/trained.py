@@ -13,7 +13,7 @@ import numpy as np
 from nwsil import plugins
 from nwsil.arrays import PyTree
 from nwsil.config import check_values
-from nwsil.data.files import PathLike
+from nwsil.data.storage import PathLike
 from nwsil.errors import InputError
 from nwsil.inference.captioners import Captioner, VideoCaptioner
 from nwsil.inference.restored import Restored
@@ -24,7 +24,7 @@ from nwsil.training import checkpoints, workdir
 from nwsil.training.decoder import Decoder
 from nwsil.training.network import initial_parameters
 from nwsil.training.record import read_record
-from nwsil.training.settings import DecodeSettings
+from nwsil.training.settings import DecodeSettings, RunSettings
 from nwsil.training.task import Group
 
 _KINDS: dict[str, Callable[[Any, Path], Restored]] = {
@@ -39,7 +39,7 @@ _KINDS: dict[str, Callable[[Any, Path], Restored]] = {
 
 class _Member(NamedTuple):
     restored: Restored
-    decode: DecodeSettings
+    run: RunSettings
     parameters: PyTree
 
 
@@ -58,16 +58,16 @@ def load(run: PathLike, *others: PathLike, trust_code: bool = False) -> "Trained
                 f"{name} and {run} differ in their task, vocabulary, inputs or model. "
                 "An ensemble needs runs that are alike in all of these."
             )
-    return Trained(first.restored, first.decode, [member.parameters for member in members])
+    return Trained(first.restored, first.run, [member.parameters for member in members])
 
 
 class Trained:
     """What `load` returns."""
 
-    def __init__(self, restored: Restored, decode: DecodeSettings, members: list[PyTree]) -> None:
+    def __init__(self, restored: Restored, run: RunSettings, members: list[PyTree]) -> None:
         self._restored, self._members = restored, members
-        self._defaults = dataclasses.asdict(decode) | {"ensemble": "", "n_best": 1}
-        self._decoder = cache(partial(Decoder, restored))
+        self._defaults = dataclasses.asdict(run.decode) | {"ensemble": "", "n_best": 1}
+        self._decoder = cache(partial(Decoder, restored, run.precision))
 
     def generate(
         self, inputs: Any = None, *, count: int = 1, style: Any = None, seed: int = 0, **decode: Any
@@ -155,7 +155,7 @@ def takes_inputs(trained: Trained) -> bool:
 
 
 def _restore(name: PathLike, trust_code: bool) -> _Member:
-    phase = workdir.trained_phase("The run", os.fspath(name))
+    phase = workdir.trained_phase("The run", str(name))
     config = read_record(phase.run)["config"]
     model = config.get("model")
     if isinstance(model, dict) and plugins.is_plugin(kind := model.get("kind", "")):
@@ -174,7 +174,7 @@ def _restore(name: PathLike, trust_code: bool) -> _Member:
     restored = _KINDS[settings.task](settings, phase.run)
     inputs = restored.prepare([restored.example()], 0).inputs(np.zeros(1, int))
     shapes = jax.eval_shape(lambda: initial_parameters(restored.model, jax.random.key(0), inputs))
-    return _Member(restored, settings.decode, checkpoints.restore_best(phase.checkpoints, shapes))
+    return _Member(restored, settings, checkpoints.restore_best(phase.checkpoints, shapes))
 
 
 def _identity(member: _Member) -> tuple:

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from nwsil.data.files import PathLike, write_atomically
+from nwsil.data.storage import PathLike, write_atomically
 from nwsil.data.tokenizer import tokenize
 from nwsil.data.vectors import load_vectors
 from nwsil.errors import InputError
 from nwsil.evaluation.idf import IdfTable
 from nwsil.reports.tables import Table, as_text
 from nwsil.rewards.wasserstein import word_masses
-from nwsil.transport.ipot import ipot
+from nwsil.transport.ipot import stacked_ipot
 
 _LONGEST = 80
 _FAINTEST = 0.002  # Less mass is the solver's rounding.
@@ -121,7 +121,7 @@ def explain(
     a, b = (word_masses(np.ones(len(w), bool), table and table.weights(w)) for w in sides)  # type: ignore[arg-type]
     rows = load_vectors(xs + ys, str(vectors or "")).table
     cosine = np.where(np.array(xs)[:, None] == ys, 1, rows[: len(xs)] @ rows[len(xs) :].T)
-    plan = np.array(ipot(1 - cosine, a, b).plan)
+    plan = np.array(stacked_ipot(1 - cosine, a, b).plan)
     return Explanation(xs, ys, _uncrossed(_uncrossed(plan, xs).T, ys).T, cosine)
 
 

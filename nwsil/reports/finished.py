@@ -59,7 +59,7 @@ def intact(place: object) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (KeyError, TypeError, AttributeError, IndexError, ValueError) as error:
+    except (KeyError, TypeError, AttributeError, IndexError, ValueError, OverflowError) as error:
         raise InputError(
             f"A file of {place} is not as nwsil wrote it ({error!r}). "
             "Repeat the command that made it."

@@ -9,7 +9,8 @@ import random
 from collections.abc import Sequence
 from pathlib import Path
 
-from nwsil.data.files import write_atomically, write_json
+from nwsil.data.files import write_json
+from nwsil.data.storage import write_atomically
 from nwsil.errors import InputError
 from nwsil.reports.systems import System
 from nwsil.reports.tables import one_line

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nwsil.data.alignment import Aligned, align, examples
-from nwsil.data.files import expand_home
+from nwsil.data.storage import expand_home
 from nwsil.data.texts import OUTPUT_FIELDS, read_texts
 from nwsil.errors import InputError
 from nwsil.evaluation.significance import Sample

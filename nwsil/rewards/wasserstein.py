@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import check_shapes, divide
-from nwsil.transport.ipot import ipot
+from nwsil.transport.ipot import stacked_ipot
 from nwsil.transport.nested import SET_SOLVER, match_sets
 from nwsil.transport.problem import Solver
 
 # With a smaller beta the mean error falls a little, but rare pairs are off by more than 0.03.
-WORD_SOLVER: Solver = partial(ipot, beta=0.6, iterations=50)
+WORD_SOLVER: Solver = partial(stacked_ipot, beta=0.6, iterations=50)
 
 
 def wasserstein_reward(

@@ -6,10 +6,10 @@ from typing import Literal
 
 from nwsil.data.captions import load_caption_data
 from nwsil.data.features import image_features
-from nwsil.data.files import expand_home
 from nwsil.data.input_format import Extractor, InputFormat
 from nwsil.data.own import own_captions
 from nwsil.data.regions import Regions, image_regions
+from nwsil.data.storage import expand_home
 from nwsil.data.tfds import read_tfds_captions
 from nwsil.schema import bounded, or_own
 from nwsil.tasks.describing import Described, Describing

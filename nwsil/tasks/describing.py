@@ -29,7 +29,7 @@ from nwsil.rewards.ngrams import NgramTable, ngram_table
 from nwsil.rewards.word_transport import Lexicon
 from nwsil.tasks.models import ModelSettings
 from nwsil.training.settings import PhaseSettings, RunSettings
-from nwsil.training.task import Batch, Group, Output, ReferenceTask, Stream, outputs_of
+from nwsil.training.task import WHOLE, Batch, Group, Output, ReferenceTask, Stream, outputs_of
 
 
 class Described(NamedTuple):
@@ -109,8 +109,8 @@ class Describing(ReferenceTask):
         captions = firsts if by_input else np.flatnonzero(eligible[self._image_of])
         shape = self._images.lengths.max(), self._captions.lengths.max()
 
-        def batch(step: int) -> Batch:
-            chosen = captions[shuffled_batch(len(captions), phase.batch_size, seed, step)]
+        def batch(step: int, share: slice = WHOLE) -> Batch:
+            chosen = captions[shuffled_batch(len(captions), phase.batch_size, seed, step)[share]]
             images = self._image_of[chosen]
             rows, present = self._images.padded(images, shape[0])
             tokens, mask = self._captions.padded(chosen, self._settings.max_length)

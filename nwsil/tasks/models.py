@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nwsil import plugins
-from nwsil.data.files import write_atomically
+from nwsil.data.storage import write_atomically
 from nwsil.errors import InputError
 from nwsil.models.bi_lstm import BiLstm
 from nwsil.models.generator import Generator

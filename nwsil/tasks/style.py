@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +17,7 @@ from nwsil.data.vectors import load_vectors
 from nwsil.data.vocabulary import Vocabulary
 from nwsil.evaluation.ngram_metrics import Ngrams
 from nwsil.evaluation.statistics import Statistics, corpus_scores
-from nwsil.evaluation.style_judge import StyleJudge
+from nwsil.limits import WORDS
 from nwsil.models.style_gru import Restyling, StyleGru
 from nwsil.rewards.ngrams import ngram_table
 from nwsil.rewards.word_transport import Lexicon
@@ -25,7 +26,10 @@ from nwsil.tasks.critics import CriticSettings
 from nwsil.training.autoencoder import StyleTask
 from nwsil.training.phases import BETWEEN_STYLES
 from nwsil.training.settings import PhaseSettings, RunSettings
-from nwsil.training.task import Batch, Group, Output, Stream, outputs_of, usable_inputs
+from nwsil.training.task import WHOLE, Batch, Group, Output, Stream, outputs_of, usable_inputs
+
+if TYPE_CHECKING:
+    from nwsil.evaluation.style_judge import StyleJudge
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class StyleSettings(RunSettings):
     objectives = BETWEEN_STYLES
 
     task: str = "style"
-    max_length: int = bounded(20, at_least=2)
+    max_length: int = bounded(20, at_least=2, at_most=WORDS)
     data: StyleDataSettings = StyleDataSettings()
     model: RewriterSettings = RewriterSettings()
     critic: CriticSettings = CriticSettings()
@@ -74,8 +78,8 @@ class StyleTransfer(StyleTask):
         # Shuffled first, as the styles lie one after the other.
         rows = np.random.default_rng(0).permutation(count)[: usable_inputs(phase, count)]
 
-        def batch(step: int) -> Batch:
-            ids = shuffled_batch(len(rows), phase.batch_size, seed, step)
+        def batch(step: int, share: slice = WHOLE) -> Batch:
+            ids = shuffled_batch(len(rows), phase.batch_size, seed, step)[share]
             inputs = self._restyling("train", rows[ids], self._settings.max_length)
             tokens, mask, _ = inputs
             return Batch(
@@ -114,7 +118,9 @@ class StyleTransfer(StyleTask):
         return {"copy the input": self._scores(split, self._data.splits[split].sentences)[0]}
 
     @cached_property
-    def _judge(self) -> StyleJudge:
+    def _judge(self) -> "StyleJudge":
+        from nwsil.evaluation.style_judge import StyleJudge  # SciPy would slow every task's start.
+
         train = self._data.splits["train"]
         return StyleJudge(train.sentences, train.styles)
 

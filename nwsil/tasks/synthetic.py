@@ -13,6 +13,7 @@ from nwsil.data.batches import Ragged
 from nwsil.data.oracle_weights import OracleSettings, load_oracle
 from nwsil.data.vocabulary import MARK_WORDS, Vocabulary
 from nwsil.evaluation.oracle import oracle_nll, oracle_text
+from nwsil.limits import WORDS
 from nwsil.schema import bounded
 from nwsil.tasks.unconditional import Unconditional, UnconditionalSettings
 from nwsil.training.task import Output
@@ -21,7 +22,7 @@ from nwsil.training.task import Output
 @dataclass(frozen=True)
 class SyntheticSettings(UnconditionalSettings):
     task: str = "synthetic"
-    max_length: int = bounded(20, at_least=2)
+    max_length: int = bounded(20, at_least=2, at_most=WORDS)
     temperatures: str = "0.8,0.9,1.0,1.1"
     data: OracleSettings = OracleSettings()
 

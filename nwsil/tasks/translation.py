@@ -19,6 +19,7 @@ from nwsil.data.translation import TranslationDataSettings, load_translation_dat
 from nwsil.data.vectors import load_vectors, whole_word_share
 from nwsil.evaluation.sacre import SACRE_METRICS, sacre_statistics
 from nwsil.evaluation.statistics import corpus_scores
+from nwsil.limits import WORDS
 from nwsil.models.source import Source
 from nwsil.rewards.ngrams import NgramTable, ngram_table
 from nwsil.rewards.word_transport import Lexicon
@@ -27,6 +28,7 @@ from nwsil.tasks.models import ModelSettings
 from nwsil.training.phases import WITH_REFERENCES
 from nwsil.training.settings import PhaseSettings, RunSettings
 from nwsil.training.task import (
+    WHOLE,
     Batch,
     Group,
     Output,
@@ -50,7 +52,7 @@ class TranslationSettings(RunSettings):
     objectives = WITH_REFERENCES
 
     task: str = "translation"
-    max_length: int = bounded(50, at_least=2)
+    max_length: int = bounded(50, at_least=2, at_most=WORDS)
     buckets: int = bounded(3, at_least=1)
     data: TranslationDataSettings = TranslationDataSettings()
     model: TranslatorSettings = TranslatorSettings()
@@ -93,8 +95,9 @@ class Translation(ReferenceTask):
         buckets = LengthBuckets(lengths, phase.batch_size, seed, count)
         source_length, target_length = sources.lengths.max(), targets.lengths.max()
 
-        def batch(step: int) -> Batch:
+        def batch(step: int, share: slice = WHOLE) -> Batch:
             rows, limit = buckets.batch(step)
+            rows = rows[share]
             source, source_mask = sources.padded(rows, source_length)
             tokens, mask = targets.padded(rows, target_length)
             return Batch(

@@ -18,7 +18,7 @@ from nwsil.training.critic_settings import AdversarialSettings, MethodSettings
 from nwsil.training.discrimination import FreeTask
 from nwsil.training.phases import WITHOUT_INPUTS
 from nwsil.training.settings import DecodeSettings, PhaseSettings
-from nwsil.training.task import Batch, Group, Output, Stream, outputs_of, usable_inputs
+from nwsil.training.task import WHOLE, Batch, Group, Output, Stream, outputs_of, usable_inputs
 
 
 @dataclass(frozen=True)
@@ -90,8 +90,9 @@ class Unconditional(FreeTask):
         total = usable_inputs(phase, len(train.lengths))
         count = phase.samples if isinstance(phase, AdversarialSettings) else 1
 
-        def batch(step: int) -> Batch:
-            rows = shuffled_batch(total, phase.batch_size * count, seed, step).reshape(-1, count)
+        def batch(step: int, share: slice = WHOLE) -> Batch:
+            rows = shuffled_batch(total, phase.batch_size * count, seed, step)
+            rows = rows.reshape(-1, count)[share]
             tokens, mask = train.padded(rows, self.settings.max_length)
             target = Sequences(tokens[:, 0], mask[:, 0])
             return Batch(rows[:, 0], self.inputs("train", rows), Sequences(tokens, mask), target)

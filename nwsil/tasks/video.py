@@ -14,6 +14,7 @@ from nwsil.data.frames import at_most, with_times
 from nwsil.data.input_format import InputFormat
 from nwsil.data.regions import Regions, spooled
 from nwsil.data.videos import VideoDataSettings, load_videos
+from nwsil.limits import WORDS
 from nwsil.schema import bounded, or_own
 from nwsil.tasks.describing import Described, Describing
 from nwsil.tasks.models import ModelSettings
@@ -33,7 +34,7 @@ class VideoSettings(RunSettings):
     objectives = WITH_REFERENCES
 
     task: str = "video"
-    max_length: int = bounded(30, at_least=2)
+    max_length: int = bounded(30, at_least=2, at_most=WORDS)
     data: VideoDataSettings = VideoDataSettings()
     model: VideoModelSettings = VideoModelSettings()
 

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nwsil.arrays import PyTree
-from nwsil.data.files import read_json, read_json_lines, write_atomically, write_json
+from nwsil.data.files import read_json, read_json_lines, write_json
 from nwsil.data.location import name_of
+from nwsil.data.storage import write_atomically
 from nwsil.errors import InputError
 from nwsil.evaluation.plots import Line, Panel, chart
 from nwsil.evaluation.scales import lower_is_better
+from nwsil.training import hosts
 from nwsil.training.evaluator import Evaluator
 
 _SWEEP = "sweep.json"
@@ -36,7 +38,8 @@ def sweep(
     """Scores samples at each temperature, into `folder`."""
     if temperatures:
         points = [{"temperature": t} | evaluate([parameters], split, t)[0] for t in temperatures]
-        write_json(folder / _SWEEP, {"label": label, "split": split, "points": points})
+        content = {"label": label, "split": split, "points": points}
+        hosts.on_first(lambda: write_json(folder / _SWEEP, content))
 
 
 def draw(runs: Sequence[Path], folder: Path) -> list[Path]:

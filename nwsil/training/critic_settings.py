@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
+from nwsil.errors import InputError
 from nwsil.schema import bounded
 from nwsil.training.settings import (
     CriticTraining,
@@ -85,6 +86,13 @@ class AdversarialSettings(PhaseSettings):
     critic: CriticTraining = CriticTraining()
     leak: LeakSettings = LeakSettings()
     imitation: PoolSettings = PoolSettings()
+
+    def __post_init__(self) -> None:
+        if self.micro_batches > 1:
+            raise InputError(
+                "Baselines and ranks need the whole batch at once, so {}micro_batches must be 1. "
+                "To save memory, lower {}rollouts."
+            )
 
 
 @dataclass(frozen=True)

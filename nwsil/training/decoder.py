@@ -1,4 +1,4 @@
-"""Decoding any number of inputs, on all devices."""
+"""Decoding any number of inputs, shared out among all hosts and devices."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
@@ -15,6 +15,7 @@ from nwsil.sampling.policy import Decoded, Policy, Step
 from nwsil.sampling.prefixes import followed_log_probs
 from nwsil.sampling.rollout import sample
 from nwsil.training import devices
+from nwsil.training.compilation import products_in
 from nwsil.training.network import Network
 from nwsil.training.settings import DecodeSettings
 from nwsil.training.task import Group, Writer
@@ -26,8 +27,8 @@ Inputs = Callable[[np.ndarray], tuple[PyTree, Sequences | None]]
 class Decoder:
     """One way of decoding, compiled once for each length."""
 
-    def __init__(self, writer: Writer, settings: DecodeSettings) -> None:
-        self.writer, self.settings = writer, settings
+    def __init__(self, writer: Writer, precision: str, settings: DecodeSettings) -> None:
+        self.writer, self.settings, self._precision = writer, settings, precision
         self._compiled: Callable[[int], Callable] = cache(
             lambda max_length: devices.parallel(partial(self._run, max_length))
         )
@@ -49,8 +50,11 @@ class Decoder:
         found = {}
         for group in groups:
             for rows in self._batches(group, groups[0].max_length):
-                batch = devices.split((rows, *inputs(rows)))
-                results = devices.unsplit(self._compiled(group.max_length)(*shared, *batch))
+                own = rows[devices.own_share(len(rows))]
+                batch, decode = devices.split((own, *inputs(own))), self._compiled(group.max_length)
+                with products_in(self._precision):
+                    results = devices.unreplicate(decode(*shared, *batch))
+                # By row, so that one which pads a batch still counts once.
                 found |= {row: take_rows(results, place) for place, row in enumerate(rows)}
         return [found[row] for row in range(len(found))]
 
@@ -89,13 +93,13 @@ class Decoder:
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), rows)
         decoded = self._decode(*decoder(self.settings.allow_unknown), keys, max_length)
         if text is None:
-            return decoded, None
+            return devices.gather(decoded), None
         nats = jax.lax.cond(
             text.mask.any(),
             lambda: -followed_log_probs(*decoder(allow_unknown=True), text),
             lambda: jnp.zeros(len(rows)),
         )
-        return decoded, jnp.column_stack([nats, text.lengths])
+        return devices.gather((decoded, jnp.column_stack([nats, text.lengths])))
 
     def _decode(
         self, step: Step, state: PyTree, policy: Policy, keys: Array, max_length: int

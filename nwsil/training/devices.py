@@ -1,6 +1,8 @@
-"""The device axis. No other module knows that the steps are pmapped."""
+"""The device axis, over all hosts. No other module knows that the steps are pmapped."""
 
 from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,21 +16,31 @@ _AXIS = "devices"
 
 
 def count() -> int:
-    return jax.local_device_count()
+    return jax.device_count()
 
 
 def accelerated() -> bool:
     return jax.default_backend() != "cpu"
 
 
+def own_share(size: int) -> slice:
+    """This host's rows of a global batch."""
+    share = size // jax.process_count()
+    return slice(share * jax.process_index(), share * (jax.process_index() + 1))
+
+
 def parallel(function: Callable, *, donate_first: bool = False) -> Callable:
     """Compiles `function` for arguments that went through `replicate` or `split`."""
-    return jax.pmap(function, _AXIS, donate_argnums=(0,) if donate_first else ())
+    # Host by host, as `own_share` assumes. A pod's own order follows its wiring.
+    order = sorted(jax.devices(), key=lambda device: device.process_index)
+    donated = (0,) if donate_first else ()
+    return jax.pmap(function, _AXIS, devices=order, donate_argnums=donated)
 
 
 def replicate(tree: PyTree) -> PyTree:
-    """A fresh copy of `tree` on each device."""
-    return _place(jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[None], count(), 0), tree))
+    """A fresh copy of `tree` on each of this host's devices."""
+    copies = jax.local_device_count()
+    return _place(jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[None], copies, 0), tree))
 
 
 def unreplicate(tree: PyTree) -> PyTree:
@@ -37,12 +49,18 @@ def unreplicate(tree: PyTree) -> PyTree:
 
 
 def split(batch: PyTree) -> PyTree:
-    """Deals the leading axis of a host batch out to the devices."""
-    return _place(jax.tree.map(lambda leaf: leaf.reshape(count(), -1, *leaf.shape[1:]), batch))
+    """Deals the leading axis of this host's share of a batch out to its devices."""
+    parts = jax.local_device_count()
+    return _place(jax.tree.map(lambda leaf: leaf.reshape(parts, -1, *leaf.shape[1:]), batch))
 
 
-def unsplit(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda leaf: np.asarray(leaf).reshape(-1, *leaf.shape[2:]), tree)
+def of_every_host(values: Any) -> np.ndarray:
+    """Each host's array, stacked. It waits for them all."""
+    if jax.process_count() == 1:
+        return np.asarray(values)[None]
+    return unreplicate(_gatherer()(replicate(np.asarray(values)[None])))[
+        :: jax.local_device_count()
+    ]
 
 
 def total(tree: PyTree) -> PyTree:
@@ -58,6 +76,11 @@ def gather(tree: PyTree) -> PyTree:
 def batch_positions(local_size: int) -> Array:
     """Inside a step: where this device's examples stand in the global batch."""
     return jax.lax.axis_index(_AXIS) * local_size + jnp.arange(local_size)
+
+
+@cache
+def _gatherer() -> Callable:
+    return parallel(gather)
 
 
 def _place(tree: PyTree) -> PyTree:

@@ -6,13 +6,14 @@ import numpy as np
 
 from nwsil.arrays import PyTree, Sequences
 from nwsil.training.decoder import Decoder
-from nwsil.training.settings import DecodeSettings
+from nwsil.training.settings import DecodeSettings, RunSettings
 from nwsil.training.task import Output, Task
 
 
 class Evaluator:
-    def __init__(self, task: Task, settings: DecodeSettings, seed: int) -> None:
-        self.task, self._decoder, self._seed = task, Decoder(task, settings), seed
+    def __init__(self, task: Task, run: RunSettings, settings: DecodeSettings) -> None:
+        self.task, self._seed = task, run.seed
+        self._decoder = Decoder(task, run.precision, settings)
 
     def __call__(
         self, members: Sequence[PyTree], split: str, temperature: float | None = None

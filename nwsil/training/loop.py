@@ -1,123 +1,206 @@
-"""The loop of one phase: feed the step, log, validate, save."""
+"""The loop of one phase: feed the step, log, save, validate."""
 
 import contextlib
 import itertools
 import sys
 import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 from tqdm import tqdm
 
 from nwsil.arrays import PyTree
+from nwsil.data import storage
 from nwsil.errors import DivergedError
 from nwsil.evaluation.scales import lower_is_better, shown
-from nwsil.training import checkpoints, devices
-from nwsil.training.checkpoints import Checkpoint
+from nwsil.training import checkpoints, devices, hosts
+from nwsil.training.checkpoints import Checkpoint, Progress
 from nwsil.training.evaluator import Evaluator
 from nwsil.training.logs import Log
 from nwsil.training.memory import release_memory
+from nwsil.training.preemption import Preemption
 from nwsil.training.settings import RunSettings
 from nwsil.training.step import STEPS_PER_CALL, Phase
 
 _ON_THE_BAR = ("loss", "reward", "entropy", "length", "buffer_fill")
+_PROFILED_CALL = 1  # The one before it compiles.
 
 
 def train_phase(
-    phase: Phase, parameters: PyTree, run: RunSettings, evaluate: Evaluator, folder: Path
+    phase: Phase,
+    parameters: PyTree,
+    run: RunSettings,
+    evaluate: Evaluator,
+    folder: Path,
+    preemption: Preemption,
 ) -> Checkpoint:
     """Trains from `parameters`, or from the newest checkpoint, and returns the last one."""
-    settings, store = phase.settings, folder / "checkpoints"
-    keeps_last = settings.select_by == "last"
-    metric = (not keeps_last and settings.select_by) or evaluate.task.main_metric
-    sign = -1 if lower_is_better(metric) else 1
-    progress: dict[str, Any] = {
-        "step": 0,
-        "best_step": 0,
-        "best_score": None,
-        "sums": {},
-        "warnings": [],
-        "seconds": 0.0,
-    }
-    saved = Checkpoint(phase.initial_state(parameters), parameters, progress)
-    if checkpoints.exists(store):
-        saved = checkpoints.restore(store, saved.state)
-    state, constants = devices.replicate((saved.state, phase.objective.constants))
-    best, progress = saved.best, dict(saved.progress)
-    first, began = progress["step"], time.monotonic() - progress["seconds"]
-    sums = {name: np.array(pair) for name, pair in progress["sums"].items()}
+    if checkpoints.exists(store := folder / "checkpoints"):
+        start = checkpoints.restore(store, jax.eval_shape(phase.fresh_state, parameters))
+    else:
+        start = Checkpoint(phase.initial_state(parameters), parameters, Progress())
+    hosts.check_alike(start.progress, "checkpoints", "Use a workdir that all hosts share.")
+    if start.progress.validated_step == phase.settings.steps:
+        return start
+    with contextlib.closing(_Loop(phase, run, evaluate, folder, start)) as loop:
+        loop.train(preemption)
+    return loop.saved
 
-    def diverged(step: int, what: str) -> DivergedError:
-        kept = saved.progress["step"]
-        left = f"The last good checkpoint is {store / str(kept)}." if kept else "Nothing was saved."
-        return DivergedError(
-            f"The {what} of phase {phase.name} stopped being finite at step {step}. {left} "
-            f"Lower config.{phase.name}.learning_rate in a new workdir."
-        )
 
-    def steps_from(step: int) -> int:
-        """How many steps one call may take before the host has something to do."""
-        periods = run.log_every, run.checkpoint_every, settings.validate_every, settings.steps
-        return min(STEPS_PER_CALL, *(period - step % period for period in periods))
+class _Loop:
+    def __init__(
+        self, phase: Phase, run: RunSettings, evaluate: Evaluator, folder: Path, start: Checkpoint
+    ) -> None:
+        self.phase, self.run, self.evaluate, self.saved = phase, run, evaluate, start
+        self.folder, self.store, progress = folder, folder / "checkpoints", start.progress
+        self.step, self.began = progress.step, time.monotonic() - progress.seconds
+        self.sums = {name: np.array(pair) for name, pair in (progress.sums or {}).items()}
+        self.warnings = progress.warnings or []
+        self.log = Log(folder, self.step, progress.validated_step) if hosts.is_first() else None
+        quiet, steps = None if self.log else True, phase.settings.steps
+        self.bar = tqdm(desc=phase.name, total=steps, initial=self.step, unit="step", disable=quiet)
 
-    release_memory()
-    bar = tqdm(desc=phase.name, total=settings.steps, initial=first, unit="step", disable=None)
-    with contextlib.closing(Log(folder, first)) as log, bar:
-        step, batches = first, phase.batches(first, steps_from(first))
-        while step < settings.steps:
-            count = steps_from(step)
-            state, metrics = phase.advance(state, constants, batches)
-            batches = phase.batches(step + count, steps_from(step + count))  # While devices work.
-            metrics = devices.unreplicate(metrics)
-            for index, name in itertools.product(range(count), metrics):
-                if not np.isfinite(metrics[name][index]).all():
-                    raise diverged(step + index + 1, name.replace("_", " "))
-                sums[name] = sums.get(name, np.zeros(2)) + metrics[name][index]
-            if step == first:
+    def close(self) -> None:
+        self.bar.close()
+        if self.log:
+            self.log.close()
+
+    def train(self, preemption: Preemption) -> None:
+        phase, run = self.phase, self.run
+        if self.saved.progress.validated_step < self.step and self._is_due(
+            phase.settings.validate_every
+        ):
+            self._validate()
+        state, constants = devices.replicate((self.saved.state, phase.objective.constants))
+        release_memory()
+        for call, (count, batches) in enumerate(self._prefetched()):
+            # The first call compiles. It is better lost than waited for.
+            preemption.unsaved = call > 0
+            with (
+                self._profiled()
+                if run.profile and call == _PROFILED_CALL
+                else contextlib.nullcontext()
+            ):
+                state, metrics = phase.advance(state, constants, batches)
+                self._count(devices.unreplicate(metrics), count)
+            preemption.unsaved = True
+            if call == 0:
                 release_memory()
-            step += count
-            bar.update(count)
+            if self._is_due(run.log_every):
+                self._log_means()
+            stop = bool(devices.of_every_host(np.int32(preemption.signal)).any())
+            validate = self._is_due(phase.settings.validate_every)
+            if stop or validate or self._is_due(run.checkpoint_every):
+                self._save(devices.unreplicate(state))
+                preemption.saved(stop)
+                if validate:
+                    self._validate()
+                release_memory()
 
-            last = step == settings.steps
-            if last or step % run.log_every == 0:
-                means = {
-                    name: float(total / count) for name, (total, count) in sums.items() if count
-                }
-                log.write(step, "train", means | {"seconds": round(time.monotonic() - began, 2)})
-                warnings = phase.objective.warnings(means)
-                for name in sorted(warnings.keys() - set(progress["warnings"])):
-                    log.warn(step, warnings[name])
-                    bar.write(f"{phase.name} step {step}: {warnings[name]}", sys.stderr)
-                progress["warnings"] = sorted(warnings)  # Each is given once, while it lasts.
-                bar.set_postfix({name: means[name] for name in _ON_THE_BAR if name in means})
-                sums = {}
-            validate = last or step % settings.validate_every == 0
-            if not validate and step % run.checkpoint_every:
-                continue
+    def _is_due(self, period: int) -> bool:
+        return self.step % period == 0 or self.step == self.phase.settings.steps
 
-            snapshot = devices.unreplicate(state)
-            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(snapshot.parameters)):
-                raise diverged(step, "parameters")
-            if validate:
-                scores, _ = evaluate([snapshot.parameters], "val")
-                log.write(step, "val", scores)
-                score, record = scores[metric], progress["best_score"]
-                if keeps_last or record is None or sign * score > sign * record:
-                    best = snapshot.parameters
-                    progress |= {"best_step": step, "best_score": score}
-                watched = dict.fromkeys([metric, *itertools.chain(*evaluate.task.trade_offs[:1])])
-                line = ", ".join(f"{name} {shown(name, scores[name])}" for name in watched)
-                kept = (
-                    ""
-                    if keeps_last
-                    else f" (best {metric} {shown(metric, progress['best_score'])})"
-                )
-                bar.write(f"{phase.name} step {step}/{settings.steps}: val {line}{kept}")
-            progress |= {"step": step, "seconds": time.monotonic() - began}
-            progress["sums"] = {name: pair.tolist() for name, pair in sums.items()}
-            saved = Checkpoint(snapshot, best, dict(progress))
-            checkpoints.save(store, saved)
-            release_memory()
-    return saved
+    def _prefetched(self) -> Iterator[tuple[int, PyTree]]:
+        """Each call's number of steps and its batches. A thread makes the next call's meanwhile."""
+        settings, run, step = self.phase.settings, self.run, self.step
+        periods = run.log_every, run.checkpoint_every, settings.validate_every, settings.steps
+        with ThreadPoolExecutor(1) as thread:
+            ready = None
+            while step < settings.steps:
+                count = min(STEPS_PER_CALL, *(period - step % period for period in periods))
+                coming = count, thread.submit(self.phase.batches, step, count)
+                if ready:
+                    yield ready[0], ready[1].result()
+                ready, step = coming, step + count
+            if ready:
+                yield ready[0], ready[1].result()
+
+    @contextlib.contextmanager
+    def _profiled(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self.log:
+                local = stack.enter_context(storage.new_folder(self.folder / "profile"))
+                stack.enter_context(jax.profiler.trace(local))
+            yield
+
+    def _count(self, metrics: dict[str, np.ndarray], count: int) -> None:
+        for index, name in itertools.product(range(count), metrics):
+            if not np.isfinite(metrics[name][index]).all():
+                raise self._diverged(self.step + index + 1, name.replace("_", " "))
+            self.sums[name] = self.sums.get(name, np.zeros(2)) + metrics[name][index]
+        self.step += count
+        self.bar.update(count)
+
+    def _log_means(self) -> None:
+        means = {name: float(total / count) for name, (total, count) in self.sums.items() if count}
+        warnings = self.phase.objective.warnings(means)
+        if self.log:
+            seconds = round(time.monotonic() - self.began, 2)
+            self.log.write(self.step, "train", means | {"seconds": seconds})
+            for name in sorted(warnings.keys() - set(self.warnings)):
+                self.log.warn(self.step, warnings[name])
+                self.bar.write(f"{self.phase.name} step {self.step}: {warnings[name]}", sys.stderr)
+        self.warnings, self.sums = sorted(warnings), {}  # Each is given once, while it lasts.
+        self.bar.set_postfix({name: means[name] for name in _ON_THE_BAR if name in means})
+
+    def _save(self, state: PyTree) -> None:
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.parameters)):
+            raise self._diverged(self.step, "parameters")
+        _, best, before = self.saved
+        progress = before._replace(
+            step=self.step,
+            sums={name: pair.tolist() for name, pair in self.sums.items()},
+            warnings=self.warnings,
+            seconds=time.monotonic() - self.began,
+        )
+        checkpoint = Checkpoint(state, best, progress)
+        self._commit(lambda: checkpoints.save(self.store, checkpoint, before.step))
+        self.saved = checkpoint
+
+    def _validate(self) -> None:
+        (state, best, progress), settings, task = (
+            self.saved,
+            self.phase.settings,
+            self.evaluate.task,
+        )
+        keeps_last = settings.select_by == "last"
+        metric = (not keeps_last and settings.select_by) or task.main_metric
+        scores, _ = self.evaluate([state.parameters], "val")
+        sign, record = -1 if lower_is_better(metric) else 1, progress.best_score
+        if hosts.of_first(keeps_last or record is None or sign * scores[metric] > sign * record):
+            best, record = state.parameters, scores[metric]
+            progress = progress._replace(best_step=self.step, best_score=record)
+        progress = progress._replace(
+            validated_step=self.step, seconds=time.monotonic() - self.began
+        )
+        if self.log:
+            self.log.write(self.step, "val", scores)
+            watched = dict.fromkeys([metric, *itertools.chain(*task.trade_offs[:1])])
+            line = ", ".join(f"{name} {shown(name, scores[name])}" for name in watched)
+            line += "" if keeps_last or record is None else f" (best {shown(metric, record)})"
+            self.bar.write(f"{self.phase.name} step {self.step}/{settings.steps}: val {line}")
+        self._commit(lambda: checkpoints.record_validation(self.store, progress))
+        self.saved = Checkpoint(state, best, progress)
+
+    def _commit(self, write: Callable[[], None]) -> None:
+        def after_the_log() -> None:
+            assert self.log is not None
+            self.log.flush()
+            write()
+
+        hosts.on_first(after_the_log)
+
+    def _diverged(self, step: int, what: str) -> DivergedError:
+        kept, name = self.saved.progress.step, self.phase.name
+        left = (
+            f"The last good checkpoint is {self.store / str(kept)}."
+            if kept
+            else "Nothing was saved."
+        )
+        return DivergedError(
+            f"The {what} of phase {name} stopped being finite at step {step}. {left} "
+            f"Lower config.{name}.learning_rate in a new workdir."
+        )

@@ -11,17 +11,20 @@ from nwsil.schema import flatten
 
 FORMAT_VERSION = 1
 # These change no result. Data that has moved is recognised by its fingerprint.
-FREE_FIELDS = {
+_FREE_FIELDS = {
     "log_every",
     "checkpoint_every",
     "score_test",
+    "profile",
     "data.dir",
     "data.file",
+    "data.features",
     "phases",
     "temperatures",
 }
 # Validation never follows `decode`, so a finished run can be decoded again in any other way.
-FREE_SECTION = "decode"
+_FREE_START = "decode."
+_FREE_END = "micro_batches"  # So that a run can move to smaller devices.
 _KINDS = {"data": str, "fingerprint": str, "phases": list, "config": dict, "origin": str}
 
 
@@ -47,13 +50,25 @@ def find_run(named: Path) -> tuple[Path, str | None] | None:
     return (run, named.resolve().name) if named.is_dir() and (run / "run.json").exists() else None
 
 
+def fixed_fields(config: dict[str, Any]) -> dict[str, Any]:
+    """By dotted name, the fields that shape what a run learns."""
+    return {
+        name: value
+        for name, value in flatten(config).items()
+        if name not in _FREE_FIELDS
+        and not name.startswith(_FREE_START)
+        and not name.endswith(_FREE_END)
+    }
+
+
 def recipe(record: dict[str, Any], phase: str) -> str:
     """A digest of all that shaped a phase's result but the seed, through `init_from` too."""
     config, digest = record["config"], record["origin"]
-    apart = {*record["phases"], FREE_SECTION, "seed", "init_from"}
-    shared = flatten({name: value for name, value in config.items() if name not in apart})
-    shared = {name: value for name, value in shared.items() if name not in FREE_FIELDS}
+    apart = {*record["phases"], "seed", "init_from"}
+    shared = fixed_fields({name: value for name, value in config.items() if name not in apart})
     for name in record["phases"][: record["phases"].index(phase) + 1]:
-        text = json.dumps([digest, record["data"], shared, name, config[name]], sort_keys=True)
+        text = json.dumps(
+            [digest, record["data"], shared, name, fixed_fields(config[name])], sort_keys=True
+        )
         digest = hashlib.sha256(text.encode()).hexdigest()
     return digest

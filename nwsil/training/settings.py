@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Literal
 
+from nwsil import limits
 from nwsil.errors import InputError
 from nwsil.objectives.policy_gradient import Baseline
 from nwsil.schema import bounded
-from nwsil.transport.ipot import ipot
+from nwsil.transport.ipot import stacked_ipot
 from nwsil.transport.problem import Solver
 from nwsil.transport.sinkhorn import sinkhorn
 
@@ -32,7 +33,7 @@ class TransportSettings:
 
     def word_solver(self) -> Solver:
         if self.solver == "ipot":
-            return partial(ipot, beta=self.beta, iterations=self.iterations)
+            return partial(stacked_ipot, beta=self.beta, iterations=self.iterations)
         return partial(
             sinkhorn, epsilon=self.epsilon, iterations=self.sinkhorn_iterations, threshold=1e-3
         )
@@ -74,9 +75,11 @@ class RunSettings:
     phases: str = "mle"
     init_from: str = ""
     score_test: bool = True
-    max_length: int = bounded(25, at_least=2)
+    max_length: int = bounded(25, at_least=2, at_most=limits.WORDS)
     log_every: int = bounded(50, at_least=1)
     checkpoint_every: int = bounded(1000, at_least=1)
+    precision: Literal["float32", "bfloat16"] = "float32"
+    profile: bool = False
     vectors: VectorSettings = VectorSettings()
     transport: TransportSettings = TransportSettings()
     decode: DecodeSettings = DecodeSettings()
@@ -104,6 +107,7 @@ class PhaseSettings:
     objective: str = "mle"
     steps: int = bounded(1000, at_least=1)
     batch_size: int = bounded(80, at_least=1)
+    micro_batches: int = bounded(1, at_least=1)
     learning_rate: float = bounded(1e-3, above=0)
     warmup_steps: int = bounded(0, at_least=0)
     final_rate_share: float = bounded(1.0, at_least=0, at_most=1)

@@ -13,6 +13,8 @@ from jax import Array
 
 from nwsil.arrays import PyTree, take_rows
 from nwsil.training import devices
+from nwsil.training.accumulation import accumulated
+from nwsil.training.compilation import products_in
 from nwsil.training.learner import Differentiated, Learner
 from nwsil.training.network import Network, split_critic
 from nwsil.training.objective import Metrics, Objective, Report, tally
@@ -39,6 +41,7 @@ class Phase:
 
     def __init__(self, name: str, task: Task, run: RunSettings, settings: PhaseSettings) -> None:
         self.name, self.settings, self.model = name, settings, task.model
+        self._precision = run.precision
         # By name, so that a phase runs the same after `init_from` as in one longer run.
         self.seed = zlib.crc32(f"{run.seed} {name}".encode()) >> 1
         self.objective: Objective = run.objectives[settings.objective][1](task, run, settings)
@@ -67,8 +70,9 @@ class Phase:
         return jax.tree.map(np.asarray, jax.jit(self.fresh_state)(parameters))
 
     def batches(self, first: int, count: int) -> tuple[Array, Batch]:
-        """What `advance` needs for `count` steps after step `first`, on the devices."""
-        batches = [self.stream.batch(first + index) for index in range(count)]
+        """What `advance` needs for `count` steps after step `first`: this host's share alone."""
+        share = devices.own_share(self.settings.batch_size)
+        batches = [self.stream.batch(first + index, share) for index in range(count)]
         batches += batches[-1:] * (STEPS_PER_CALL - count)
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves, 1), *batches)
         return devices.replicate(np.int32(count)), devices.split(stacked)
@@ -88,9 +92,10 @@ class Phase:
             state, metrics = step(carry[0], constants, take_rows(batches, (slice(None), index)))
             return state, {name: carry[1][name].at[index].set(metrics[name]) for name in metrics}
 
-        _, shapes = step.eval_shape(state, constants, take_rows(batches, (slice(None), 0)))
-        log = {name: jnp.zeros((STEPS_PER_CALL, 2)) for name in shapes}
-        return jax.lax.fori_loop(0, count, take, (state, log))
+        with products_in(self._precision):
+            _, shapes = step.eval_shape(state, constants, take_rows(batches, (slice(None), 0)))
+            log = {name: jnp.zeros((STEPS_PER_CALL, 2)) for name in shapes}
+            return jax.lax.fori_loop(0, count, take, (state, log))
 
     def _step(
         self, state: TrainState, constants: PyTree, batch: Batch
@@ -103,12 +108,12 @@ class Phase:
         def network_with(own: PyTree) -> Network:
             return Network(self.model, state.parameters | own)
 
-        def differentiate(crop: Callable[[Batch], Batch]) -> Differentiated:
-            def loss_of(own: PyTree) -> tuple[Array, Report]:
-                network = network_with(own)
-                return self.objective.loss(network, constants, state.memory, crop(batch), keys)
+        def loss_of(own: PyTree, examples: tuple[Batch, Array]) -> tuple[Array, Report]:
+            return self.objective.loss(network_with(own), constants, state.memory, *examples)
 
-            return jax.value_and_grad(loss_of, has_aux=True)(generator)
+        def differentiate(crop: Callable[[Batch], Batch]) -> Differentiated:
+            of_part = partial(jax.value_and_grad(loss_of, has_aux=True), generator)
+            return accumulated(of_part, (crop(batch), keys), self.settings.micro_batches)
 
         # Every length bucket is a branch of this one program, so buckets can mix freely.
         branches = [partial(differentiate, crop) for crop in self.stream.crops or [lambda x: x]]

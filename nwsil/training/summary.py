@@ -6,20 +6,23 @@ from typing import Any
 import numpy as np
 
 from nwsil.evaluation.scales import shown
-from nwsil.training.task import Output
 
 _EXAMPLES = 4
 _COLUMNS = 10
 
 
-def summary(results: Mapping[str, Any], outputs: Mapping[str, Sequence[Output]]) -> str:
+def summary(results: Mapping[str, Any], outputs: Mapping[str, Sequence[Mapping]]) -> str:
     lines, indent = [], max(map(len, ["reference", *outputs]))
     first = next(iter(outputs.values()))
     for index in range(0, len(first), -(-len(first) // _EXAMPLES)):
-        texts = {name: phase[index].text for name, phase in outputs.items()}
-        if references := first[index].references:
+        texts = {name: phase[index]["text"] for name, phase in outputs.items()}
+        if references := first[index].get("references"):
             texts["reference"] = " ".join(references[0].split())
-        lines += ["", first[index].input, *(f"  {name:{indent}}  {x}" for name, x in texts.items())]
+        lines += [
+            "",
+            first[index]["input"],
+            *(f"  {name:{indent}}  {x}" for name, x in texts.items()),
+        ]
 
     decoding = _describe(results["decode"])
     lines += ["", f"Scores on {results['data']}, seed {results['seed']}, {decoding}:"]

@@ -40,6 +40,14 @@ class Batch(NamedTuple):
     bucket: Array | np.ndarray | None = None
 
 
+class BatchMaker(Protocol):
+    def __call__(self, step: int, share: slice = ...) -> Batch:
+        """Reads only the `share` of that step's examples."""
+
+
+WHOLE = slice(None)
+
+
 class Stream(NamedTuple):
     """A phase's data: the number of distinct inputs, and the batch of any step.
 
@@ -48,7 +56,7 @@ class Stream(NamedTuple):
     """
 
     inputs: int
-    batch: Callable[[int], Batch]
+    batch: BatchMaker
     crops: Sequence[Callable[[Batch], Batch]] = ()
     example: Callable[[int], tuple[str, Sequence[str]]] = lambda number: (str(number), ())
 

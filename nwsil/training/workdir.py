@@ -3,16 +3,15 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nwsil.data.files import expand_home, write_json
+from nwsil.data.files import write_json
+from nwsil.data.storage import expand_home, remove_partials
 from nwsil.data.vocabulary import Vocabulary
 from nwsil.errors import InputError
-from nwsil.schema import flatten
 from nwsil.training import checkpoints
 from nwsil.training.record import (
     FORMAT_VERSION,
-    FREE_FIELDS,
-    FREE_SECTION,
     find_run,
+    fixed_fields,
     read_record,
     recipe,
 )
@@ -45,6 +44,9 @@ def claim(
     folder: Path, task: Task, config: dict[str, Any], phases: list[str], start: TrainedPhase | None
 ) -> None:
     """`start` is the phase that `init_from` names, unless this run has left it behind."""
+    check(folder, task, config, phases)  # Again, now that the folder is locked.
+    for place in (folder, *(folder / name for name in phases)):
+        remove_partials(place)
     origin = recipe(read_record(start.run), start.name) if start else ""
     if config["init_from"] and not start:
         origin = read_record(folder)["origin"]
@@ -91,11 +93,11 @@ def _check_resumable(folder: Path, task: Task, config: dict[str, Any], phases: l
     started = _started(folder, record)
     if not started:
         return
-    free = {*record["phases"], *phases, FREE_SECTION} - {*started}
-    before, now = flatten(record["config"]), flatten(config)
+    free = {*record["phases"], *phases} - {*started}
+    before, now = fixed_fields(record["config"]), fixed_fields(config)
     changes = [
         f"config.{name} was {before[name]!r} and is now {now[name]!r}"
-        for name in sorted((before.keys() & now.keys()) - FREE_FIELDS)
+        for name in sorted(before.keys() & now.keys())
         if before[name] != now[name] and name.split(".")[0] not in free
     ]
     causes = "; ".join([f"Its data is {record['data']}", *changes])

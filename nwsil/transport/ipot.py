@@ -48,19 +48,44 @@ def ipot(
     >>> round(float(ipot(jnp.array([[1.0, 3.0], [4.0, 2.0]]), half, half).cost), 4)
     1.5
     """
+    return _solve(cost, a, b, beta, iterations, sweeps, on_ott=True)
+
+
+@partial(jax.jit, static_argnames="iterations")
+def stacked_ipot(
+    cost: Cost,
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    beta: float | None = None,
+    iterations: int = _CONVERGED,
+) -> Transport:
+    """`ipot` as it runs under `vmap`, for callers that batch: ott takes seconds to import."""
+    return _solve(cost, a, b, beta, iterations, 1, on_ott=False)
+
+
+def _solve(
+    cost: Cost,
+    a: ArrayLike,
+    b: ArrayLike,
+    beta: float | None,
+    iterations: int,
+    sweeps: int,
+    on_ott: bool,
+) -> Transport:
     if iterations < 1 or sweeps < 1:
         raise ValueError("`iterations` and `sweeps` must be at least 1.")
 
     def find_plan(reduced: Array, spread: Array, a: Array, b: Array) -> Array:
         step = spread * (iterations / _CONVERGED) ** 0.5 if beta is None else beta
         kernel = jnp.exp(-reduced / jnp.maximum(step, jnp.finfo(reduced.dtype).tiny))
-        return _proximal(iterations, sweeps)(kernel, a, b)
+        return _proximal(iterations, sweeps, on_ott)(kernel, a, b)
 
     return solve(find_plan, cost, a, b)
 
 
 @cache
-def _proximal(iterations: int, sweeps: int) -> _Proximal:
+def _proximal(iterations: int, sweeps: int, on_ott: bool) -> _Proximal:
     """The iteration for one problem, which `vmap` replaces by the one for a stack."""
     single = custom_vmap(partial(_iterate, _ott_scaling, iterations, sweeps))
     stacked = custom_vmap(partial(_iterate, _stacked_scaling, iterations, sweeps))
@@ -76,7 +101,7 @@ def _proximal(iterations: int, sweeps: int) -> _Proximal:
 
     single.def_vmap(batch)
     stacked.def_vmap(batch)
-    return single
+    return single if on_ott else stacked
 
 
 def _iterate(

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import check_shapes, divide
-from nwsil.transport.ipot import ipot
+from nwsil.transport.ipot import stacked_ipot
 from nwsil.transport.problem import Solver
 
 # Inner distances differ by hundredths, so the step must follow their spread: no fixed beta.
-SET_SOLVER: Solver = partial(ipot, iterations=200)
+SET_SOLVER: Solver = partial(stacked_ipot, iterations=200)
 
 
 def match_sets(

@@ -67,10 +67,11 @@ def test_buckets_cut_off_only_padding_and_change_no_loss():
 
 
 def test_a_sentence_decodes_the_same_alone_and_in_a_batch():
-    task, parameters = tiny.task_and_parameters(load().run)
+    task, initialise = tiny.loaded(load().run)
+    parameters = initialise()
     parameters = jax.tree.map(lambda leaf: 2 * leaf, parameters)  # Sharper, so outputs differ.
     alone, together = (
-        Evaluator(task, DecodeSettings("beam", length_penalty=1.0, batch_size=size), 0)(
+        Evaluator(task, load().run, DecodeSettings("beam", length_penalty=1.0, batch_size=size))(
             [parameters], "val"
         )[1]
         for size in (1, 16)

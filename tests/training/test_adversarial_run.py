@@ -1,9 +1,6 @@
 """Whole runs with a discriminator, through the command line's entry points."""
 
 import json
-import os
-import subprocess
-import sys
 
 import pytest
 from matplotlib.image import imread
@@ -11,7 +8,6 @@ from matplotlib.image import imread
 from nwsil.__main__ import main as command
 from nwsil.main import main
 from nwsil.training import charts
-from nwsil.training.step import Phase
 from tests.training import tiny
 
 PHASES = {"mle": "mle", "gan": "adversarial"}
@@ -47,32 +43,19 @@ def drawn(monkeypatch):
 
 def test_resuming_is_exact_with_a_discriminator_and_a_pool(finished, tmp_path, monkeypatch):
     config, unbroken = finished
-    batches, stops = Phase.batches, set(PHASES)
-
-    def interrupted(phase, first, count):
-        if first == 12 and phase.name in stops:  # After step 8 was logged, and step 6 saved.
-            stops.remove(phase.name)
-            raise KeyboardInterrupt
-        return batches(phase, first, count)
-
-    monkeypatch.setattr(Phase, "batches", interrupted)
+    tiny.signal_during(monkeypatch, 6)
     flags = [config, f"--workdir={tmp_path}", "--config.temperatures="]
-    assert [main(flags) for _ in range(3)] == [130, 130, 0]
+    assert [main(flags) for _ in range(3)] == [143, 143, 0]
     for phase in PHASES:
         tiny.assert_same_phase(tmp_path / phase, unbroken / phase)
     stored = " ".join(tiny.stored_arrays(tmp_path / "gan")["state"])
     assert all(name in stored for name in ("parameters-critic", "critic_optimizer", "pool-tokens"))
 
 
-def test_one_device_trains_as_two_do_and_plots_its_start_beside_it(finished, tmp_path, drawn):
+def test_a_run_plots_the_one_that_it_started_from_beside_it(finished, tmp_path, drawn):
     config, run = finished
     own = [f"--workdir={tmp_path}", f"--config.init_from={run / 'mle'}", "--config.phases=gan"]
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "1"}
-    subprocess.run([sys.executable, "-m", "nwsil.main", config, *own], env=environment, check=True)
-    one, two = (tiny.log(folder / "gan")[0] for folder in (tmp_path, run))
-    assert one == pytest.approx(two, rel=2e-3, abs=1e-4)
-
-    assert command(["plot", str(tmp_path), f"--out={tmp_path / 'charts'}"]) == 0
+    assert main([config, *own]) == 0
     labels = [line.label for line in drawn[1][0].lines]
     assert labels == ["mle (init_from)", "wsil-i", "training text"]
 

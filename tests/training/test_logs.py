@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from nwsil.training.logs import Log
 
-log = Log(Path(sys.argv[1]), 0)
+log = Log(Path(sys.argv[1]), 0, 0)
 log.write(1, "train", {"loss": 2.0})
 log.close()
 assert "torch" not in sys.modules

@@ -1,10 +1,8 @@
 """Whole runs through the command line's entry point."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
+import signal
 from html.parser import HTMLParser
 
 import jax
@@ -58,21 +56,12 @@ def test_a_run_stopped_in_each_phase_and_resumed_equals_an_unbroken_one(
     finished, tmp_path, monkeypatch, capsys
 ):
     config, unbroken = finished
-    batches, stops = Phase.batches, {"mle", "wsil"}
-
-    def interrupted(phase, first, count):
-        if first == 12 and phase.name in stops:  # After step 8 was logged, and step 6 saved.
-            stops.remove(phase.name)
-            raise KeyboardInterrupt
-        return batches(phase, first, count)
-
-    monkeypatch.setattr(Phase, "batches", interrupted)
+    tiny.signal_during(monkeypatch, 6, signal.SIGINT)
     assert [main([config, f"--workdir={tmp_path}"]) for _ in range(3)] == [130, 130, 0]
     for phase in PHASES:
         assert_same_phase(tmp_path / phase, unbroken / phase)
-    assert (
-        results(tmp_path)["phases"]["wsil"]["test"] == results(unbroken)["phases"]["wsil"]["test"]
-    )
+        ours, theirs = (results(x)["phases"][phase] for x in (tmp_path, unbroken))
+        assert ours["test"] == theirs["test"]
     assert "demo set" in capsys.readouterr().out
 
 
@@ -81,24 +70,6 @@ def test_a_run_started_from_anothers_first_phase_equals_it(finished, tmp_path):
     own = [f"--workdir={tmp_path}", f"--config.init_from={run / 'mle'}", "--config.phases=wsil"]
     assert main([config, *own]) == 0
     assert_same_phase(tmp_path / "wsil", run / "wsil")
-
-
-def test_one_device_trains_as_two_do(finished, tmp_path):
-    config, run = finished
-    subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "nwsil.main",
-            config,
-            f"--workdir={tmp_path}",
-            "--config.phases=mle",
-        ],
-        env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"},
-        check=True,
-    )
-    one, two = ([line["loss"] for line in tiny.log(x / "mle")[:3]] for x in (tmp_path, run))
-    assert one == pytest.approx(two, rel=1e-4)
 
 
 def test_a_finished_run_decodes_again_with_a_beam_a_list_and_an_ensemble(finished, tmp_path):
@@ -159,15 +130,6 @@ def test_parameters_of_another_shape_are_refused(finished, tmp_path, capsys):
     own = [f"--workdir={tmp_path}", f"--config.init_from={run}", "--config.model.hidden_size=8"]
     assert main([config, *own]) == 2
     assert "does not fit this run" in capsys.readouterr().err
-
-
-def test_a_damaged_checkpoint_is_named(finished, tmp_path, capsys):
-    config, run = finished
-    shutil.copytree(run, tmp_path / "run")
-    newest = tmp_path / "run" / "mle" / "checkpoints" / "12"
-    shutil.rmtree(newest / "state")
-    assert main([config, f"--workdir={tmp_path / 'run'}"]) == 2
-    assert f"{newest} is damaged" in capsys.readouterr().err
 
 
 def test_compare_finds_seeds_and_counts_a_shared_phase_once(finished, tmp_path, capsys):

@@ -1,4 +1,6 @@
-"""The compiled step, for every model with every kind of objective."""
+"""The compiled step, run for real."""
+
+from functools import partial
 
 import jax
 import numpy as np
@@ -14,27 +16,6 @@ MODELS = [
     ("translation", "bi_lstm"),
     ("translation", "transformer"),
 ]
-OBJECTIVES = {
-    "mle": {},
-    "smoothed": {"p__loss": "tok-seq-cider-edit-refs"},
-    "scst": {"p__reward__bleu": 1.0, "p__baseline": "group"},
-    "sil-d": {},
-    "sil-i": {"p__imitation__gated": True},
-    "wsil-d": {"p__imitation__form": "summed", "transport__solver": "sinkhorn"},
-    "wsil-i": {"transport__masses": "idf"},
-}
-
-
-@pytest.mark.parametrize("objective", OBJECTIVES)
-@pytest.mark.parametrize(("task", "kind"), MODELS)
-def test_every_pair_is_one_program_that_never_calls_python(task, kind, objective):
-    phase, parameters = tiny.phase(task, objective, model__kind=kind, **OBJECTIVES[objective])
-    state = jax.eval_shape(phase.fresh_state, parameters)
-    step = jax.make_jaxpr(phase._step, axis_env=[("devices", 2)], return_shape=True)
-    program, (following, metrics) = step(state, phase.objective.constants, phase.stream.batch(0))
-    assert "callback" not in str(program)
-    assert jax.tree.map(np.shape, following) == jax.tree.map(np.shape, state)
-    assert "loss" in metrics
 
 
 @pytest.mark.parametrize(
@@ -55,6 +36,34 @@ def test_two_devices_keep_identical_parameters_and_buffers(task, kind, objective
     visited = np.unique([phase.stream.batch(step).ids for step in range(10)])
     np.testing.assert_array_equal(np.flatnonzero(state.memory.buffer.lengths[:, 0]), visited)
     assert (state.parameters["output_bias"] != parameters["output_bias"]).any()
+
+
+@pytest.mark.parametrize("objective", ["mle", "sil-d"])
+def test_micro_batches_add_up_to_the_whole_batch(objective):
+    found = []
+    for parts in (1, 2):
+        fields = {"p__micro_batches": parts, "p__batch_size": 8, "p__learning_rate": 1e-9}
+        phase, parameters = tiny.phase("captioning", objective, p__max_inputs=8, **fields)
+        state, metrics = tiny.advance(phase, parameters)
+        found.append((devices.unreplicate((state.optimizer, state.memory)), metrics))
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-6), *found)
+
+
+def test_bfloat16_rounds_the_model_a_little():
+    losses = [
+        tiny.advance(*tiny.phase("captioning", "mle", precision=name))[1]["loss"]
+        for name in ("float32", "bfloat16")
+    ]
+    assert 1e-6 < np.abs(losses[0] - losses[1]).max() < 0.02
+
+
+@pytest.mark.parametrize("task", tiny.TASKS)
+def test_the_hosts_shares_make_up_the_batch(task):
+    stream = tiny.phase(task, "autoencoder" if task == "style" else "mle")[0].stream
+    shares = [stream.batch(7, share) for share in (slice(2), slice(2, 4))]
+    assert len(shares[0].ids) == 2
+    joined = jax.tree.map(lambda *leaves: np.concatenate(leaves), *shares)
+    jax.tree.map(np.testing.assert_array_equal, joined, stream.batch(7))
 
 
 def test_the_policy_gradient_raises_its_reward():

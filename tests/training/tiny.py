@@ -1,6 +1,7 @@
 """Runs small enough for tests, on the built-in demo sets."""
 
 import json
+import signal
 from functools import cache, partial
 
 import jax
@@ -46,16 +47,17 @@ def config_file(folder, task, phases, **fields):
 
 
 @cache
-def task_and_parameters(run):
+def loaded(run):
     task = Experiment(run, {}).load_task()
-    return task, jax.tree.map(np.asarray, jax.jit(partial(random_parameters, task, run))())
+    return task, jax.jit(partial(random_parameters, task, run))
 
 
-def phase(task, objective, **fields):
+def phase(task, objective, shapes_only=False, **fields):
     """A phase named `p`, and random parameters for it."""
     run, phases = check_config(config(task, {"p": objective}, **fields))
-    loaded, parameters = task_and_parameters(run)
-    return Phase("p", loaded, run, phases["p"]), parameters
+    task, initialise = loaded(run)
+    parameters = initialise.eval_shape() if shapes_only else jax.tree.map(np.asarray, initialise())
+    return Phase("p", task, run, phases["p"]), parameters
 
 
 def advance(phase, parameters, calls=1):
@@ -76,6 +78,19 @@ def stored_arrays(folder):
     newest = max((folder / "checkpoints").iterdir(), key=lambda path: int(path.name))
     reader = checkpoints.ocp.StandardCheckpointer()
     return {item: reader.restore(newest / item) for item in ("state", "best")}
+
+
+def signal_during(monkeypatch, step, number=signal.SIGTERM):
+    """Sends the signal once in each phase, during the call that starts from `step`."""
+    advance, seen = Phase.advance, set()
+
+    def signalled(phase, state, *rest):
+        if devices.unreplicate(state.step) == step and phase.name not in seen:
+            seen.add(phase.name)
+            signal.raise_signal(number)
+        return advance(phase, state, *rest)
+
+    monkeypatch.setattr(Phase, "advance", signalled)
 
 
 def log(folder):

@@ -1,0 +1,96 @@
+"""Preparation, memory and step time, on a tenth of COCO's size and on all of it.
+
+python -m benchmarks.data_scale [--pretrain=100]
+
+The data is generated: five captions an image of about 10.5 words, Zipf's law over 30,000 words,
+and a sparse file of 36 x 2,048 features an image. Reading that file costs no disk time.
+"""
+
+import argparse
+import dataclasses
+import json
+import multiprocessing
+import resource
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from benchmarks import harness
+from nwsil.config import Experiment, check_config, load_config
+from nwsil.training.run import random_parameters
+from nwsil.training.step import STEPS_PER_CALL, Phase
+
+_IMAGES, _WORDS, _HELD_OUT = 123_287, 30_000, 500
+
+
+def generate(folder: Path, images: int) -> None:
+    rng, odds = np.random.default_rng(0), (np.arange(_WORDS) + 2.7) ** -1.5
+    spelling = ["".join(chr(97 + int(digit)) for digit in str(n)) + "x" for n in range(_WORDS)]
+    lengths = np.minimum(8 + rng.geometric(0.285, (images, 5)) - 1, 50)
+    lengths[0, 0] = 50  # Both sizes have COCO's longest caption.
+    words = iter(rng.choice(_WORDS, lengths.sum(), p=odds / odds.sum()).tolist())
+    lines = []
+    for number, own in enumerate(lengths.tolist()):
+        captions = [" ".join(spelling[next(words)] for _ in range(length)) for length in own]
+        lines.append(json.dumps({"id": number, "captions": captions}) + "\n")
+    folder.mkdir()
+    parts = np.split(np.array(lines, object), [-2 * _HELD_OUT, -_HELD_OUT])
+    for split, part in zip(("train", "val", "test"), parts, strict=True):
+        (folder / f"{split}.jsonl").write_text("".join(part))
+    np.lib.format.open_memmap(folder / "regions.npy", "w+", np.float32, (images, 36, 2048))
+    (folder / "regions.ids.txt").write_text("\n".join(map(str, range(images))))
+
+
+def experiment(folder: Path, min_count: int) -> Experiment:
+    fields = {"data.dir": folder, "data.features": folder / "regions.npy", "model.kind": "top_down"}
+    fields |= {"data.min_count": min_count, "model.hidden_size": 128, "mle.batch_size": 32}
+    return check_config(load_config("coco_wsil", {k: str(v) for k, v in fields.items()}))
+
+
+def prepare(folder: Path, min_count: int) -> tuple[float, float]:
+    """In a new process: the seconds and the megabytes that a run needs before it compiles."""
+    settings = experiment(folder, min_count)
+    before, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    Phase("wsil", settings.load_task(), settings.run, settings.phases["wsil"])
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return time.perf_counter() - began, (peak - before) / 1024
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pretrain", type=int, default=100, help="MLE steps, to learn to stop")
+    parser.add_argument("--rounds", type=int, default=8)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        # The threshold grows with the data, so that the model keeps its size.
+        sizes = {factor: (Path(scratch, str(factor)), 5 * factor) for factor in (1, 10)}
+        fresh = multiprocessing.get_context("forkserver")
+        for factor, size in sizes.items():
+            generate(size[0], _IMAGES * factor // 10)
+            with ProcessPoolExecutor(1, fresh) as process:
+                seconds, megabytes = process.submit(prepare, *size).result()
+            print(f"{factor:2}x: prepared in {seconds:.1f} s and {megabytes:,.0f} MB")
+        steppers = {}
+        for factor, size in sizes.items():
+            run, phases = settings = experiment(*size)
+            task = settings.load_task()
+            parameters = jax.jit(partial(random_parameters, task, run))()
+            parameters = harness.pretrained(task, run, phases["mle"], parameters, options.pretrain)
+            for name, phase in phases.items():
+                frozen = dataclasses.replace(phase, learning_rate=harness.FROZEN_RATE)
+                steppers[name, factor] = harness.Stepper(task, run, frozen, parameters, 1000)
+                steppers[name, factor]()
+            print(f"{factor:2}x: {len(task.vocabulary):,} words")
+        times = harness.milliseconds(steppers, options.rounds)
+    for (name, factor), values in times.items():
+        ratio = harness.spread(values / times[name, 1], 2)
+        print(f"{factor:2}x {name}: {harness.spread(values / STEPS_PER_CALL)} ms a step, {ratio}")
+
+
+if __name__ == "__main__":
+    main()

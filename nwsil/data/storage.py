@@ -1,0 +1,137 @@
+"""Local paths and buckets, such as `gs://`. A bucket has no folders, renaming or appending."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import cast
+
+from nwsil.errors import InputError
+
+PathLike = str | os.PathLike[str]
+PARTIAL = ".partial"
+
+
+def is_remote(path: object) -> bool:
+    return "://" in str(path)
+
+
+def expand_home(path: PathLike) -> Path:
+    """Expands `~`, which shells leave alone in `--flag=~/folder`. A URL gets a path's methods."""
+    if not is_remote(path):
+        return Path(os.path.expanduser(path))
+    from upath import UPath
+
+    try:
+        # Other hosts write there too, so no listing may be remembered.
+        return cast(Path, UPath(str(path), use_listings_cache=False))
+    except (ValueError, ImportError) as error:
+        raise InputError(f"Cannot use {path}: {error}. Name a local path or gs://.") from None
+
+
+def check_reachable(path: Path) -> None:
+    try:
+        path.exists()
+    except Exception as error:  # Each bucket's library has errors of its own.
+        raise InputError(f"Cannot reach {path}: {error}. Check the path and your access.") from None
+
+
+def write_atomically(path: PathLike, text: str | bytes) -> None:
+    """Writes so that a reader, or a crash, sees the old file or the new, never a part."""
+    target, content = expand_home(path), text.encode("utf-8") if isinstance(text, str) else text
+    with writing(target):
+        if is_remote(target) or target.is_fifo() or target.is_char_device():
+            target.write_bytes(content)
+            return
+        partial = _beside(target)
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(content)
+            _flush(partial)
+            partial.replace(target)
+        finally:
+            with contextlib.suppress(OSError):
+                partial.unlink()
+
+
+@contextlib.contextmanager
+def new_folder(target: Path, last: str = "") -> Iterator[Path]:
+    """A local folder to fill, which then replaces `target`. A bucket gets the file `last` last."""
+    with writing(target):
+        partial = Path(tempfile.mkdtemp()) if is_remote(target) else _beside(target).resolve()
+        try:
+            partial.mkdir(parents=True, exist_ok=True)
+            yield partial
+            remove(target)
+            for file in sorted(files_in(partial), key=lambda file: file.name == last):
+                if is_remote(target):
+                    _copy(file, target / file.relative_to(partial).as_posix())
+                else:
+                    _flush(file)
+            if not is_remote(target):
+                partial.rename(target)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def local_copy(folder: Path) -> Iterator[Path]:
+    """`folder` itself if it is local."""
+    if not is_remote(folder):
+        yield folder.resolve()
+        return
+    with tempfile.TemporaryDirectory() as copy:
+        for file in files_in(folder):
+            own = Path(copy, str(file).removeprefix(str(folder)).lstrip("/"))
+            if ".." in own.parts:  # A bucket allows any name.
+                continue
+            own.parent.mkdir(parents=True, exist_ok=True)
+            _copy(file, own)
+        yield Path(copy)
+
+
+def files_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def remove(folder: Path) -> None:
+    if is_remote(folder):
+        for file in files_in(folder):
+            file.unlink()
+    elif folder.exists():
+        # Renamed first, so that a crash leaves no half of it under its name.
+        shutil.rmtree(folder.rename(_beside(folder)))
+
+
+def remove_partials(folder: Path) -> None:
+    """What killed writers left in `folder`."""
+    for path in [] if is_remote(folder) else list(folder.glob(f".*{PARTIAL}")):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. "
+            "Free some space, or choose a writable place."
+        ) from None
+
+
+def _beside(path: Path) -> Path:
+    return path.parent / f".{uuid.uuid4().hex}{PARTIAL}"
+
+
+def _flush(file: Path) -> None:
+    with file.open("r+b") as stream:
+        os.fsync(stream.fileno())
+
+
+def _copy(source: Path, target: Path) -> None:
+    with source.open("rb") as reader, target.open("wb") as writer:
+        shutil.copyfileobj(reader, writer)

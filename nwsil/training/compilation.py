@@ -1,0 +1,29 @@
+"""How programs are compiled: their precision, and where they are kept."""
+
+import contextlib
+import os
+
+import jax
+
+from nwsil.data.files import cache_dir
+
+_CACHE_BYTES = 2 << 30
+# Left to itself a TPU rounds float32 operands to bfloat16, and a recent GPU to TensorFloat-32.
+_PRODUCTS = {"float32": "highest", "bfloat16": "BF16_BF16_F32"}
+
+
+def products_in(precision: str) -> contextlib.AbstractContextManager:
+    """Around a model's tracing. Rewards and transport ask for full precision themselves."""
+    return jax.default_matmul_precision(_PRODUCTS[precision])
+
+
+def keep_compiled_programs() -> None:
+    """In nwsil's cache, unless JAX has been given a place of its own or that cannot be written."""
+    if jax.config.jax_compilation_cache_dir is not None:  # type: ignore[attr-defined]
+        return
+    with contextlib.suppress(OSError):
+        (folder := cache_dir() / "compiled").mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -1,0 +1,117 @@
+"""Several processes in one run. All read the workdir, and the first alone writes it."""
+
+import contextlib
+import hashlib
+import json
+import logging
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from nwsil.errors import HostError, InputError
+from nwsil.training import devices
+
+_HEARTBEAT_SECONDS = 60
+_PARTING_SECONDS = 15
+_RESUME = "The same command on all hosts resumes from the last checkpoint."
+_LOST_CONTACT = ("gloo", "nccl", "coordination", "connection", "unavailable")
+_LAST_WORDS = """
+import signal, sys
+for number in (signal.SIGINT, signal.SIGTERM):
+    signal.signal(number, signal.SIG_IGN)
+sys.stdin.read() or print(sys.argv[1], file=sys.stderr)
+"""
+
+
+class Cluster(NamedTuple):
+    """Without a `coordinator`, JAX asks the TPU pod, Slurm or Open MPI."""
+
+    coordinator: str | None = None
+    processes: int | None = None
+    process_id: int | None = None
+
+
+@contextlib.contextmanager
+def connected(cluster: Cluster, at_exit: list[Callable[[], None]]) -> Iterator[None]:
+    """Joins the other hosts. The caller must run `at_exit` however it chooses to leave."""
+    jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from us.
+    options: dict[str, Any] = {}
+    if cluster.coordinator:
+        options["cluster_detection_method"] = "deactivate"
+        if cluster.coordinator.startswith(("127.", "localhost:")):
+            options["coordinator_bind_address"] = cluster.coordinator
+    at_exit.append(_announce_an_abort())
+    try:
+        jax.distributed.initialize(
+            *cluster,
+            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+            shutdown_timeout_seconds=_PARTING_SECONDS,
+            **options,
+        )
+    except (ValueError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot join the other hosts: {error} Outside a TPU pod and Slurm, give "
+            "--coordinator, --processes and --process-id."
+        ) from None
+    if jax.device_count() != jax.process_count() * jax.local_device_count():
+        raise InputError("The hosts have different numbers of devices. Give all equally many.")
+    if not is_first():
+        logging.getLogger("nwsil").setLevel(logging.ERROR)
+    try:
+        wait()  # Now, because a CPU's first exchange gives up on a host that is 30 s late.
+        yield
+        wait()
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if isinstance(error, InputError) or not any(x in str(error).lower() for x in _LOST_CONTACT):
+            raise
+        raise HostError(
+            f"Host {jax.process_index()} lost contact with another. {_RESUME}"
+        ) from None
+
+
+def is_first() -> bool:
+    return jax.process_index() == 0
+
+
+def wait() -> None:
+    devices.of_every_host(np.int32(0))
+
+
+def on_first(work: Callable[[], object]) -> None:
+    """The other hosts wait for the first, and stop if it fails."""
+    try:
+        if is_first():
+            work()
+    except Exception:
+        devices.of_every_host(np.int32(1))
+        raise
+    if devices.of_every_host(np.int32(0)).any():
+        raise InputError("The first host has stopped. Its output gives the reason.")
+
+
+def of_first(decision: bool) -> bool:
+    return bool(devices.of_every_host(np.int32(decision))[0])
+
+
+def check_alike(value: Any, what: str, cure: str) -> None:
+    digest = hashlib.sha256(json.dumps(value, sort_keys=True).encode()).digest()
+    digests = devices.of_every_host(np.frombuffer(digest, np.int32))
+    if len(others := np.flatnonzero((digests != digests[0]).any(1))):
+        raise InputError(f"Hosts 0 and {others[0]} have different {what}. {cure}")
+
+
+def _announce_an_abort() -> Callable[[], None]:
+    """JAX aborts a process whose peer is gone, and no Python runs then. So a small child speaks."""
+    message = f"error: This process was killed, or lost contact with another host. {_RESUME}"
+    command = [sys.executable, "-S", "-c", _LAST_WORDS, message]
+    child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+
+    def dismiss() -> None:
+        if child.poll() is None:
+            child.communicate(b"dismissed")
+
+    return dismiss

@@ -1,0 +1,79 @@
+"""A tiny run of each format version, which every later nwsil must open whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import nwsil
+from nwsil.__main__ import main
+from nwsil.data.demo import demo_captions
+from nwsil.data.input_format import InputFormat
+from nwsil.data.vocabulary import Vocabulary
+from nwsil.reports import page
+from nwsil.training import record
+from tests.data.samples import damaged_copies
+
+HERE = Path(__file__).parent
+VERSIONS = [HERE / f"version-{number}" for number in range(1, record.FORMAT_VERSION + 1)]
+
+
+@pytest.mark.parametrize("stored", VERSIONS, ids=lambda path: path.name)
+def test_a_stored_run_generates_reports_and_resumes(stored, tmp_path):
+    run = shutil.copytree(stored, tmp_path / "run")
+    outputs = (run / "wsil" / "val_outputs.json").read_text()
+    texts = [output["text"] for output in json.loads(outputs)]
+    assert nwsil.load(run).generate(demo_captions().splits["val"].objects[:4]) == texts
+    assert main(["report", str(run), f"--out={tmp_path / 'report.html'}"]) == 0
+
+    buffer = (run / "wsil" / "buffer.json").read_text()
+    (run / "wsil" / "buffer.json").unlink()
+    assert main(["train", f"--config={HERE / 'config.py'}", f"--workdir={run}"]) == 0
+    assert (run / "wsil" / "buffer.json").read_text() == buffer
+    before, after = (json.loads((x / "results.json").read_text())["phases"] for x in (stored, run))
+    for name, phase in before.items():
+        assert after[name] == phase | {"val": pytest.approx(phase["val"], abs=0.01)}
+
+
+@pytest.mark.parametrize(
+    "name", ["run.json", "vocabulary.json", "wsil/checkpoints/4/checkpoint.json"]
+)
+def test_a_newer_version_is_refused(name, tmp_path):
+    run = shutil.copytree(VERSIONS[-1], tmp_path / "run")
+    (run / name).write_text(
+        json.dumps(json.loads((run / name).read_text()) | {"format_version": 99})
+    )
+    with pytest.raises(nwsil.InputError, match=r"has format version 99.*Upgrade nwsil"):
+        nwsil.load(run)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "run.json",
+        "results.json",
+        "wsil/val_outputs.json",
+        "wsil/buffer.json",
+        "inputs.json",
+        "vocabulary.json",
+    ],
+)
+def test_a_damaged_file_of_a_run_never_gives_a_traceback(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(page, "chart", lambda *_: b"")
+    monkeypatch.setattr("nwsil.evaluation.significance.RESAMPLES", 100)
+    run = shutil.copytree(VERSIONS[-1], tmp_path / "run")
+    copies, refused = list(damaged_copies(json.loads((run / name).read_text()))), 0
+    for content in copies[:: len(copies) // 60 + 1]:
+        (run / name).write_text(json.dumps(content))
+        statuses = {
+            main(["report", str(run), f"--out={tmp_path / 'x'}"]),
+            main(["compare", str(run)]),
+        }
+        try:
+            InputFormat.load(run), Vocabulary.load(run / "vocabulary.json")
+        except nwsil.InputError:
+            statuses.add(2)
+        assert statuses <= {0, 2}
+        refused += 2 in statuses
+    assert refused > 3

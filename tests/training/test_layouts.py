@@ -1,0 +1,56 @@
+"""One global batch gives one update, however it is dealt out."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.training.layout import STEPS
+
+
+@pytest.fixture(scope="module")
+def layouts(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("layouts")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    plans = {
+        "one": [1],
+        "four": [4],
+        "first": [2, address, "2", "0"],
+        "second": [2, address, "2", "1"],
+    }
+    running = [
+        subprocess.Popen(
+            [sys.executable, "-m", "tests.training.layout", folder / name, *cluster],
+            env=os.environ | {"JAX_NUM_CPU_DEVICES": str(count)},
+        )
+        for name, (count, *cluster) in plans.items()
+    ]
+    assert [process.wait(900) for process in running] == [0] * 4
+    return {name: dict(np.load(folder / f"{name}.npz")) for name in plans}
+
+
+@pytest.mark.parametrize("objective", STEPS)
+@pytest.mark.parametrize("layout", ["four", "first"])
+def test_four_devices_and_two_hosts_of_two_train_as_one_device_does(layouts, layout, objective):
+    for name, expected in layouts["one"].items():
+        if name.startswith(objective):
+            found = layouts[layout][name]
+            if ".parameters" in name:  # Adam makes a whole step of a gradient that is all rounding.
+                assert np.isclose(found, expected, atol=1e-4).mean() > 0.99 or found.size < 100, (
+                    name
+                )
+            else:
+                scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+                tolerance = 0 if expected.dtype.kind != "f" else 1e-3 * scale + 1e-7
+                np.testing.assert_allclose(found, expected, 0, tolerance, err_msg=name)
+
+
+def test_both_hosts_hold_the_same_parameters_and_buffers(layouts):
+    assert (layouts["first"]["wsil-d['state'].memory.buffer.lengths"] > 0).sum() > 12
+    assert layouts["first"]["adversarial['state'].memory.imitation.pool.lengths"].all()
+    for name, array in layouts["first"].items():
+        np.testing.assert_array_equal(array, layouts["second"][name], err_msg=name)

@@ -1,0 +1,146 @@
+"""Real processes, and real signals."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from nwsil.main import main
+from nwsil.training import checkpoints
+from tests.training import tiny
+
+LAUNCH = Path(__file__).parents[2] / "launch"
+FIELDS = {"method": "mle", "max_length": 5, "val_samples": 21, "mle__critic__every": 0}
+# Pauses between calls, so that a signal finds the run under way however fast the machine is.
+SLOWLY = """
+import os, time
+from nwsil.training.step import Phase
+if os.environ.get("SLOWLY"):
+    advance = Phase.advance
+    Phase.advance = lambda *arguments: time.sleep(0.2) or advance(*arguments)
+"""
+
+
+@pytest.fixture(scope="module")
+def config(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("config")
+    fields = FIELDS | {"mle__steps": 600, "log_every": 10, "mle__learning_rate": 1e-3}
+    flag = tiny.config_file(folder, "synthetic", {"mle": "mle"}, **fields)
+    with (folder / "tiny_config.py").open("a") as stream:
+        stream.write(SLOWLY)
+    return flag
+
+
+@pytest.fixture
+def two_hosts(config, tmp_path):
+    """Starts the launcher's commands by hand, and waits until they train."""
+    command = [sys.executable, LAUNCH / "local.py", "--dry-run", config, f"--workdir={tmp_path}"]
+    running = [
+        subprocess.Popen(
+            ["env", "SLOWLY=1", *shlex.split(line)],
+            stderr=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for line in subprocess.check_output(command, text=True).splitlines()
+    ]
+    log = tmp_path / "mle" / "log.jsonl"
+    while not log.exists() or log.read_text().count("\n") < 2:
+        assert all(process.poll() is None for process in running), running[0].communicate()
+        time.sleep(0.05)
+    yield running
+    for process in running:
+        process.kill()
+
+
+def test_a_signal_to_one_host_saves_for_both_and_other_layouts_go_on(
+    two_hosts, config, tmp_path, capsys
+):
+    assert main([config, f"--workdir={tmp_path}"]) == 2
+    assert "Another run is using" in capsys.readouterr().err
+    two_hosts[1].send_signal(signal.SIGTERM)
+    for process in two_hosts:
+        assert process.communicate(timeout=120)[1].strip().endswith("from the last checkpoint.")
+        assert process.returncode == 143
+    [saved] = (tmp_path / "mle" / "checkpoints").iterdir()
+    assert 20 <= int(saved.name) == tiny.log(tmp_path / "mle")[-1]["step"] < 600
+
+    copy, unbroken = tmp_path / "copy", tmp_path / "unbroken"
+    subprocess.run(["cp", "-r", tmp_path, tmp_path.with_name("kept")], check=True)
+    tmp_path.with_name("kept").rename(copy)
+    launcher = [sys.executable, LAUNCH / "local.py", "--devices=2", config, f"--workdir={tmp_path}"]
+    printed = subprocess.check_output(launcher, text=True)
+    assert printed.count("Scores on") == printed.count("step 600/600") == 1
+    assert [main([config, f"--workdir={folder}"]) for folder in (copy, unbroken)] == [0, 0]
+    expected = tiny.log(unbroken / "mle")
+    for folder in (tmp_path, copy):
+        assert tiny.log(folder / "mle") == [pytest.approx(line, rel=2e-3) for line in expected]
+        assert len(json.loads((folder / "mle" / "val_outputs.json").read_text())) == 21
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_killing_one_host_ends_the_other_with_a_message(two_hosts, victim, tmp_path):
+    two_hosts[victim].kill()
+    survivor = two_hosts[1 - victim]
+    errors = survivor.communicate(timeout=120)[1]
+    assert survivor.returncode != 0
+    assert "lost contact with another" in errors.splitlines()[-1]
+    assert "Traceback" not in errors
+    assert not checkpoints.exists(tmp_path / "mle" / "checkpoints")
+
+
+def test_a_signal_ends_a_process_that_python_cannot_interrupt():
+    program = """
+import hashlib, os, signal, threading
+from nwsil.training.preemption import Preemption
+with (preemption := Preemption()).listening(owns_process=True):
+    preemption.at_exit.append(lambda: print("released"))
+    threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGTERM]).start()
+    hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)  # As deaf as the compiler, for minutes.
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert (ended.returncode, ended.stdout) == (143, b"released\n")
+
+
+def stand_in(folder, name, body):
+    (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+    (folder / name).chmod(0o755)
+    return os.environ | {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
+
+
+@pytest.mark.parametrize(("status", "requeued"), [(143, ["requeue", "7"]), (0, []), (2, [])])
+def test_the_slurm_job_passes_its_arguments_whole_and_requeues_when_stopped(
+    tmp_path, status, requeued
+):
+    stand_in(tmp_path, "sbatch", "SLURM_JOB_ID=7 sh")
+    stand_in(tmp_path, "srun", f'printf "%s\\n" "$@"; exit {status}')
+    environment = stand_in(tmp_path, "scontrol", 'printf "%s\\n" "$@"')
+    command = [sys.executable, LAUNCH / "slurm.py", "--nodes=2", "--workdir=my $runs"]
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True)
+    expected = ["-m", "nwsil.main", "--distributed", "--workdir=my $runs", *requeued]
+    assert (ended.returncode, ended.stdout.splitlines()[3:]) == (status, expected)
+    assert "#SBATCH --nodes=2\n" in subprocess.check_output([*command, "--dry-run"], text=True)
+
+
+def test_the_pods_commands_reach_all_workers_with_their_arguments_whole():
+    flags = [
+        "--tpu=pod",
+        "--zone=z",
+        "--workdir=gs://b/my run",
+        "--env=A=b c",
+        "--config=x",
+        "--dry-run",
+    ]
+    printed = subprocess.check_output([sys.executable, LAUNCH / "tpu_pod.py", *flags], text=True)
+    _, *remote = map(shlex.split, printed.splitlines())
+    assert [(x[0], x[4], "--worker=all" in x) for x in remote] == [
+        ("gcloud", x, True) for x in ("scp", "ssh", "ssh")
+    ]
+    started = shlex.split(remote[-1][-1])
+    assert {"A=b c", "--distributed", "--workdir=gs://b/my run", "--config=x"} <= set(started)
