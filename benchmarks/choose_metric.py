@@ -19,7 +19,7 @@ from nwsil.data.tokenizer import tokenize
 from nwsil.data.vectors import load_vectors
 
 _NEIGHBOURS, _REFERENCES = 4, 4
-_MASS_POWERS, _COSINE_POWERS = (0, 0.5, 1, 2), (1, 2)
+_MASS_POWERS = (0, 0.5, 1, 2)
 
 
 def unit(rows: np.ndarray) -> np.ndarray:
@@ -51,11 +51,13 @@ def main() -> None:
     images = [[[ids[word] for word in caption] for caption in image] for image in images]
     idf = np.log([len(images) / max(seen_in[word], 1) for word in words]) + 1e-9
     vectors = load_vectors(words).table.astype(float)
+    centred = unit(vectors - np.average(vectors, 0, [seen_in[word] for word in words]))
     cosine = vectors @ vectors.T
+    kinds = {"cosine": cosine, "squared": cosine * np.abs(cosine), "centred": centred @ centred.T}
 
-    print("IDF power  cosine power  right in 100: mean   best pooled")
-    for mass_power, cosine_power in itertools.product(_MASS_POWERS, _COSINE_POWERS):
-        similarity, mass = np.sign(cosine) * np.abs(cosine) ** cosine_power, idf**mass_power
+    print("IDF power    similarity  right in 100: mean   best pooled")
+    for mass_power, (kind, similarity) in itertools.product(_MASS_POWERS, kinds.items()):
+        mass = idf**mass_power
         scores = np.array(
             [
                 [rewards(similarity, mass, images[other][0], image[1:]) for other in row]
@@ -63,7 +65,7 @@ def main() -> None:
             ]
         )
         right = 100 * (scores[:, :1] > scores[:, 1:]).mean((0, 1))
-        print(f"{mass_power:9} {cosine_power:13} {'':11}", *(f"{x:6.1f}" for x in right))
+        print(f"{mass_power:9} {kind:>13} {'':11}", *(f"{x:6.1f}" for x in right))
 
 
 if __name__ == "__main__":

@@ -80,7 +80,8 @@ def _train(options: argparse.Namespace, overrides: dict[str, str], preemption: P
         if options.distributed or options.coordinator:
             stack.enter_context(hosts.connected(hosts.Cluster(*cluster), preemption.at_exit))
         preemption.at_exit.append((lock := WorkdirLock(folder)).release)
-        hosts.on_first(lambda: folder.is_dir() and lock.acquire())  # Before the data takes minutes.
+        # Before the data takes minutes. A new folder is made only once the settings are checked.
+        hosts.on_first(lambda: lock.acquire() if folder.is_dir() else None)
         task = experiment.load_task(trained_run(folder, experiment.run.init_from))
         results = run_phases(task, *experiment, folder, lock, preemption)
         if hosts.is_first():

@@ -52,7 +52,7 @@ def users_code(name: str, what: str) -> Iterator[None]:
         if not is_plugin(name):
             raise
         module = sys.modules.get(name.rpartition(":")[0])
-        path = os.path.abspath(str(file_of(name) or getattr(module, "__file__", "")))
+        path = os.path.abspath(str(file_of(name) or getattr(module, "__file__", None)))
         frames = traceback.extract_tb(error.__traceback__)
         lines = [at.lineno for at in frames if os.path.abspath(at.filename) == path]
         where = f"{path}, line {lines[-1]}" if lines else name

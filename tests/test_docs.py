@@ -10,6 +10,6 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_to_a_page_and_its_heading(page):
     for name, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
-        text = (page.parent / name if name else page).read_text("utf-8")
+        text = (page.parent / name if name else page).read_text("utf-8", "replace")
         headings = [re.sub(r"[^\w -]", "", line).lower() for line in re.findall(r"#+ (.*)", text)]
         assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]

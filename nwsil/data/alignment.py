@@ -52,7 +52,7 @@ def reference_groups(references: Sequence[Texts]) -> dict[str, list[str]]:
     if references[0].lined:
         longest = max(references, key=_filled)
         references = [_fitted(texts, _filled(longest), longest.source) for texts in references]
-    groups = collections.defaultdict(list)
+    groups: dict[str, list[str]] = collections.defaultdict(list)
     for texts in references:
         for name, own in _by_id(texts, merge=True).items():
             groups[name] += filter(has_word, own)

@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from nwsil import limits
 from nwsil.data.storage import PathLike, expand_home, is_remote, write_atomically
@@ -154,11 +154,11 @@ def _open_text(path: PathLike) -> Iterator[io.TextIOWrapper]:
         ) from None
 
 
-def _open_bytes(path: PathLike) -> io.BufferedReader:
+def _open_bytes(path: PathLike) -> BinaryIO:
     if path is STANDARD_INPUT:
-        return io.BufferedReader(io.BytesIO(sys.stdin.buffer.read()), _HEAD_BYTES)  # type: ignore[type-var]
+        return io.BufferedReader(io.BytesIO(sys.stdin.buffer.read()), _HEAD_BYTES)
     if is_remote(path):
-        return io.BufferedReader(io.BytesIO(expand_home(path).read_bytes()), _HEAD_BYTES)  # type: ignore[type-var]
+        return io.BufferedReader(io.BytesIO(expand_home(path).read_bytes()), _HEAD_BYTES)
     return open(expand_home(path), "rb", _HEAD_BYTES)
 
 

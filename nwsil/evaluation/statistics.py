@@ -14,7 +14,7 @@ Statistics = Mapping[str, np.ndarray]
 
 def scores_of_sums(sums: Statistics, items: int) -> dict[str, np.ndarray]:
     """The scores, out of 100, of each row of `sums`. A row adds up `items` items."""
-    scores = {}
+    scores: dict[str, np.ndarray] = {}
     for name, rows in sums.items():
         if name == "BLEU":
             scores |= {f"BLEU-{n}": 100 * one for n, one in enumerate(bleu_of(rows).T, 1)}

@@ -57,7 +57,8 @@ def wasserstein_scores(
         if "Nested-Wasserstein" in names and rewards.shape[1] > 1:
             # An empty output takes its share of the references, at no reward.
             present = np.arange(rewards.shape[2]) < ys.groups.lengths[:, None]
-            shares, _ = jax.vmap(match_sets)(rewards, np.ones(rewards.shape[:2], bool), present)
+            sets = rewards, np.ones(rewards.shape[:2], bool), present
+            shares, _ = jax.vmap(match_sets)(*map(jnp.asarray, sets))
             scores["Nested-Wasserstein"] = (np.asarray(shares) * rewards).sum(2).mean(1)
     if "Wasserstein-IDF" in names:
         scores["Wasserstein-IDF"] = mean(_rewards(weighted, xs, ys))

@@ -20,7 +20,7 @@ class Prepared(NamedTuple):
 class Restored(Writer, Protocol):
     """A task as its run's folder knows it."""
 
-    takes_inputs = True
+    takes_inputs: bool = True
     styles: Sequence[str] = ()  # What it can be asked to write in.
 
     def read(self, paths: Sequence[Path]) -> tuple[list[str], list[Any]]:

@@ -66,7 +66,10 @@ class Trained:
 
     def __init__(self, restored: Restored, run: RunSettings, members: list[PyTree]) -> None:
         self._restored, self._members = restored, members
-        self._defaults = dataclasses.asdict(run.decode) | {"ensemble": "", "n_best": 1}
+        self._defaults: dict[str, Any] = dataclasses.asdict(run.decode) | {
+            "ensemble": "",
+            "n_best": 1,
+        }
         self._decoder = cache(partial(Decoder, restored, run.precision))
 
     def generate(

@@ -47,7 +47,7 @@ class Decoder:
         """
         temperature = temperature or self.settings.temperature
         shared = devices.replicate((list(members), np.float32(temperature), np.int32(seed)))
-        found = {}
+        found: dict[int, tuple[Decoded, np.ndarray | None]] = {}
         for group in groups:
             for rows in self._batches(group, groups[0].max_length):
                 own = rows[devices.own_share(len(rows))]

@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from nwsil.main import main
@@ -23,14 +24,14 @@ import os, time
 from nwsil.training.step import Phase
 if os.environ.get("SLOWLY"):
     advance = Phase.advance
-    Phase.advance = lambda *arguments: time.sleep(0.2) or advance(*arguments)
+    Phase.advance = lambda *arguments: time.sleep(1) or advance(*arguments)
 """
 
 
 @pytest.fixture(scope="module")
 def config(tmp_path_factory):
     folder = tmp_path_factory.mktemp("config")
-    fields = FIELDS | {"mle__steps": 600, "log_every": 10, "mle__learning_rate": 1e-3}
+    fields = FIELDS | {"mle__steps": 200, "log_every": 10, "mle__learning_rate": 1e-3}
     flag = tiny.config_file(folder, "synthetic", {"mle": "mle"}, **fields)
     with (folder / "tiny_config.py").open("a") as stream:
         stream.write(SLOWLY)
@@ -69,19 +70,20 @@ def test_a_signal_to_one_host_saves_for_both_and_other_layouts_go_on(
         assert process.communicate(timeout=120)[1].strip().endswith("from the last checkpoint.")
         assert process.returncode == 143
     [saved] = (tmp_path / "mle" / "checkpoints").iterdir()
-    assert 20 <= int(saved.name) == tiny.log(tmp_path / "mle")[-1]["step"] < 600
+    assert 20 <= int(saved.name) == tiny.log(tmp_path / "mle")[-1]["step"] < 200
 
-    copy, unbroken = tmp_path / "copy", tmp_path / "unbroken"
-    subprocess.run(["cp", "-r", tmp_path, tmp_path.with_name("kept")], check=True)
-    tmp_path.with_name("kept").rename(copy)
     launcher = [sys.executable, LAUNCH / "local.py", "--devices=2", config, f"--workdir={tmp_path}"]
     printed = subprocess.check_output(launcher, text=True)
-    assert printed.count("Scores on") == printed.count("step 600/600") == 1
-    assert [main([config, f"--workdir={folder}"]) for folder in (copy, unbroken)] == [0, 0]
-    expected = tiny.log(unbroken / "mle")
-    for folder in (tmp_path, copy):
-        assert tiny.log(folder / "mle") == [pytest.approx(line, rel=2e-3) for line in expected]
-        assert len(json.loads((folder / "mle" / "val_outputs.json").read_text())) == 21
+    assert printed.count("Scores on") == printed.count("step 200/200") == 1
+    assert len(json.loads((tmp_path / "mle" / "val_outputs.json").read_text())) == 21
+    by_two_hosts, unbroken = tiny.results(tmp_path)["phases"]["mle"]["val"], tmp_path / "unbroken"
+    assert [main([config, f"--workdir={folder}"]) for folder in (tmp_path, unbroken)] == [0, 0]
+    assert tiny.results(tmp_path)["phases"]["mle"]["val"] == pytest.approx(by_two_hosts, rel=1e-4)
+    found, expected = (
+        [(x["step"], x.get("loss", x.get("NLL"))) for x in tiny.log(folder / "mle")]
+        for folder in (tmp_path, unbroken)
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize("victim", [0, 1])

@@ -36,7 +36,7 @@ def finished(tmp_path_factory):
 class Bucket(MemoryFileSystem):
     """As Cloud Storage: whole objects by name, with no folders, appending or renaming."""
 
-    protocol = ("gs", "gcs")
+    protocol, root_marker = ("gs", "gcs"), ""
 
     @classmethod
     def _strip_protocol(cls, path):
@@ -112,7 +112,7 @@ def test_a_write_that_the_system_refuses_inside_orbax_is_one_message(tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
     try:
-        with pytest.raises(nwsil.InputError, match="Cannot write .*: File too large"):
+        with pytest.raises(nwsil.InputError, match=r"Cannot write .*: File too large"):
             checkpoints.save(tmp_path, checkpoint, 0)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -130,6 +130,7 @@ def test_a_run_in_a_bucket_stops_resumes_and_is_used_from_there(
         b"an upload that was killed"
     )
     assert main([config, f"--workdir={bucket}"]) == 0
+    assert "Going back to step 6" in capsys.readouterr().err
     with storage.local_copy(bucket) as copy:
         tiny.assert_same_phase(copy / "mle", unbroken / "mle")
         assert sorted(path.name for path in copy.glob("mle/checkpoints/*")) == ["12", "6"]
