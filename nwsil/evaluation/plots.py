@@ -30,11 +30,12 @@ class Panel(NamedTuple):
 
 
 def chart(title: str, panels: Sequence[Panel], kind: str = "png") -> bytes:
-    """The panels two abreast, with one legend. Lines of one label look the same in all."""
+    """The panels two or three abreast, with one legend. Lines of one label look the same in all."""
     import matplotlib
     from matplotlib.figure import Figure
 
-    columns, rows = min(len(panels), 2), math.ceil(len(panels) / 2)
+    columns, width, height = (3, 3.2, 2.1) if len(panels) > 4 else (min(len(panels), 2), 4.6, 3.4)
+    rows = math.ceil(len(panels) / columns)
     lines = {line.label: line for panel in panels for line in panel.lines}
     colours, greys = itertools.cycle(_COLOURS), itertools.cycle(_REFERENCE_COLOURS)
     styles = {
@@ -43,7 +44,7 @@ def chart(title: str, panels: Sequence[Panel], kind: str = "png") -> bytes:
     }
     handles = {}
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
-        figure = Figure((4.6 * columns + 2, 3.4 * rows + 0.4), layout="constrained")
+        figure = Figure((width * columns + 2, height * rows + 0.4), layout="constrained")
         for number, panel in enumerate(panels, 1):
             axes = figure.add_subplot(rows, columns, number)
             for line in panel.lines:

@@ -18,7 +18,7 @@ _WATCHED = {
     "reward": "Reward",
     "entropy": "Entropy, nats a token",
     "length": "Words in a sample",
-    "buffer_score": "Score of the stored sentences",
+    "buffer_score": "Stored sentences' score",
     "critic_accuracy": "The critic's accuracy",
 }
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -111,7 +111,7 @@ def _curves(runs: Sequence[FinishedRun]) -> Iterator[Markup]:
         for line in log:
             if line["split"] == "warning":
                 yield tag("p", f"{label}, step {line['step']}: {line['message']}", class_="warning")
-        wanted = [("val", name, f"Validation {name}") for name in HEADLINES]
+        wanted = [("val", name, f"Val. {name}") for name in HEADLINES]
         wanted += [("train", name, axis) for name, axis in ({"loss": "Loss"} | _WATCHED).items()]
         if any("reward" in line for line in log):  # A policy gradient's loss shows no progress.
             wanted.remove(("train", "loss", "Loss"))
@@ -140,8 +140,7 @@ def _outputs(runs: Sequence[FinishedRun], split: str, count: int) -> Iterator[Ma
 
 def _item_score(record: dict[str, Any]) -> str:
     statistics = record.get("statistics", {})
-    names = [name for name in ("CIDEr", "Wasserstein-IDF") if name in statistics]
-    return " \u00b7 ".join(f"{name} {statistics[name]:.0f}" for name in names)
+    return f"CIDEr {statistics['CIDEr']:.0f}" if "CIDEr" in statistics else ""
 
 
 def _buffers(runs: Sequence[FinishedRun], count: int) -> Iterator[Markup]:
