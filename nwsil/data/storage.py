@@ -46,7 +46,7 @@ def write_atomically(path: PathLike, text: str | bytes) -> None:
         if is_remote(target) or target.is_fifo() or target.is_char_device():
             target.write_bytes(content)
             return
-        partial = _beside(target)
+        partial = _beside(target := target.resolve())  # Through a link, not over it.
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             partial.write_bytes(content)

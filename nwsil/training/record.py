@@ -67,8 +67,7 @@ def recipe(record: dict[str, Any], phase: str) -> str:
     apart = {*record["phases"], "seed", "init_from"}
     shared = fixed_fields({name: value for name, value in config.items() if name not in apart})
     for name in record["phases"][: record["phases"].index(phase) + 1]:
-        text = json.dumps(
-            [digest, record["data"], shared, name, fixed_fields(config[name])], sort_keys=True
-        )
+        parts = digest, record["fingerprint"], shared, name, fixed_fields(config[name])
+        text = json.dumps(parts, sort_keys=True)
         digest = hashlib.sha256(text.encode()).hexdigest()
     return digest

@@ -38,13 +38,14 @@ class Results:
                 content.setdefault("baselines", {}).setdefault(name, {})[split] = found
         return content | ({"trade_offs": task.trade_offs} if task.trade_offs else {})
 
-    def keep(self, phase: str) -> bool:
+    def keep(self, phase: str, last: Checkpoint) -> bool:
         """Takes over a phase that an unfinished run has scored. A finished run is scored anew."""
         try:
             entry, decode = self._earlier["phases"][phase], self._earlier["decode"]
             if self._last in self._earlier["phases"] or decode != self.content["decode"]:
                 return False
-            if ("test" in entry) != self._run.score_test:
+            retrained = entry["seconds"] != round(last.progress.seconds, 1)
+            if retrained or ("test" in entry) != self._run.score_test:
                 return False
             self.examples[phase] = read_json(self._outputs_path(phase, self.splits[-1]))
         except (KeyError, TypeError, InputError):

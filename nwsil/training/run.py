@@ -77,7 +77,7 @@ def run_phases(
         phase = phases.pop(0)  # A finished phase's compiled program is then freed.
         last = train_phase(phase, parameters, run, validator, folder / phase.name, preemption)
         parameters = last.best
-        if hosts.of_first(results.keep(phase.name)):
+        if hosts.of_first(results.keep(phase.name, last)):
             continue
         found = {x: evaluator(run.decode)([parameters, *others], x) for x in results.splits}
         sweep(parameters, run.label(phase.settings), folder / phase.name)
