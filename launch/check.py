@@ -12,7 +12,7 @@ from environment import ROOT, programs
 _CHECKS = [
     ["ruff", "check"],
     ["ruff", "format", "--check"],
-    ["lint-imports"],
+    ["lint-imports", "--no-logo"],
     ["mypy"],
     ["pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", *sys.argv[1:]],
 ]
@@ -21,9 +21,6 @@ if __name__ == "__main__":
     # Tests start many interpreters, and each would compile JAX's sources anew.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     folder = programs("[test]")
-    failed = [
-        " ".join([name, *arguments])
-        for name, *arguments in _CHECKS
-        if subprocess.run([folder / name, *arguments], cwd=ROOT).returncode
-    ]
+    running = [subprocess.Popen([folder / name, *rest], cwd=ROOT) for name, *rest in _CHECKS]
+    failed = [" ".join(check) for check, one in zip(_CHECKS, running, strict=True) if one.wait()]
     sys.exit(f"Failed: {'; '.join(failed)}" if failed else 0)

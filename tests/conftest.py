@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.metadata import version
 from pathlib import Path
@@ -9,7 +10,11 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 # Compiling takes most of the tests' time.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 if version("jaxlib").startswith("0.10."):  # XLA refuses a flag that it does not know.
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", flags)
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+gc.set_threshold(200_000, 50, 100)  # Tracing makes millions of small objects.
 os.environ["NWSIL_OFFLINE"] = "1"
 # Taken out of the environment, so that only tests which ask for real data see it.
 _REAL_DATA = os.environ.pop("NWSIL_DATA", None) or os.environ.get("NWSIL_TEST_DATA")
@@ -33,8 +38,13 @@ def compilation_cache(tmp_path_factory):
     """Stopped, resumed and repeated runs compile the same programs again."""
     import jax
 
-    folder = str(tmp_path_factory.mktemp("compiled"))
-    settings = {"compilation_cache_dir": folder, "persistent_cache_min_compile_time_secs": 0.1}
+    own = tmp_path_factory.getbasetemp()
+    folder = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "compiled")
+    settings = {
+        "compilation_cache_dir": folder,
+        "compilation_cache_max_size": 1 << 31,
+        "persistent_cache_min_compile_time_secs": 0.1,
+    }
     for name, value in settings.items():
         jax.config.update(f"jax_{name}", value)
         os.environ[f"JAX_{name.upper()}"] = str(value)

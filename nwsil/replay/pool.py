@@ -123,7 +123,7 @@ class ReplayPool(NamedTuple):
         slots = jnp.where(scores[best] > pool.scores[rivals], rivals, size)
 
         def written(old: Array, new: Array) -> Array:
-            return old.at[slots].set(new[best], mode="drop")
+            return old.at[slots].set(jnp.asarray(new)[best], mode="drop")
 
         return ReplayPool(
             written(pool.tokens, tokens),

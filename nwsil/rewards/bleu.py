@@ -43,7 +43,7 @@ def bleu_reward(
         raise ValueError(f"`order` must be from 1 to {ORDERS}, not {order}.")
     counts = ngram_counts(tokens, mask, tokens, mask)
     allowed = jax.vmap(ngram_counts, (None, None, 0, 0))(tokens, mask, references, references_mask)
-    lengths = references_mask.sum(1)
+    lengths = jnp.sum(references_mask, 1)
     return clipped_bleu(counts, allowed.max(0), mask.sum(), lengths, order=order, smooth=smooth)
 
 

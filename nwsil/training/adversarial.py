@@ -98,6 +98,8 @@ class Adversarial(Discriminated):
             choice = self.imitation.choose(
                 network.frozen(), constants, memory.imitation, real, samples, advantages, pool_keys
             )
+            for name in ("imitation_share", "imitation_weight"):  # Real text takes its place.
+                choice.metrics[name] *= ~by_likelihood
         sentences, weights = _replaced_by_real(choice, real, by_likelihood)
         loss += network.weighted_nll(network.encode(batch.inputs), sentences, weights, self.policy)
         if self.by_soft_argmax:

@@ -82,9 +82,9 @@ def restore(folder: Path, like: PyTree) -> Checkpoint:
 
 
 def restore_best(folder: Path, like: PyTree) -> PyTree:
-    """Only the best parameters, which must have the shapes of `like`."""
-    place, _, best, _ = _newest(folder)
-    return _fitted(place, best, like)
+    """The best parameters, or before any validation the newest, in the shapes of `like`."""
+    place, state, best, progress = _newest(folder)
+    return _fitted(place, best if progress.best_step else _parameters(state), like)
 
 
 def _steps(folder: Path) -> list[int]:
@@ -124,10 +124,12 @@ def _read(place: Path) -> tuple[dict[str, Any], dict[str, Any], Progress]:
                 raise _DamagedError(f"its file {name} is missing or has changed")
         state, best = (_checkpointer().restore(local / item) for item in ("state", "best"))
     progress = Progress(**index["progress"])
-    if progress.best_step in (0, progress.step):
-        own = (name for name in state if name.startswith("parameters-"))
-        best = {name.removeprefix("parameters-"): state[name] for name in own}
-    return state, best, progress
+    return state, _parameters(state) if progress.best_step == progress.step else best, progress
+
+
+def _parameters(state: dict[str, Any]) -> dict[str, Any]:
+    own = (name for name in state if name.startswith("parameters-"))
+    return {name.removeprefix("parameters-"): state[name] for name in own}
 
 
 def _fitted(place: Path, stored: dict[str, Any], like: PyTree) -> PyTree:

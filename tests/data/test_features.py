@@ -99,7 +99,7 @@ def test_regions_are_averaged_and_axes_of_one_dropped(tmp_path, layout, array):
         ({"1": [1, 2j]}, "type complex"),
         ({"1": ["1", "2"]}, "real numbers"),
         ({"1": np.ones((2, 2, 3))}, "shape (2, 2, 3)"),
-        ({"1": np.ones((0, 3))}, "shape (0, 3)"),
+        ({"1": np.ones((0, 3))}, "shape is (0, 3)"),
     ],
 )
 def test_bad_features_are_named(tmp_path, layout, arrays, expected):

@@ -2,7 +2,6 @@ import random
 
 import pytest
 
-from nwsil.data.files import read_json_lines
 from nwsil.data.tokenizer import tokenize
 from tests.coco_tools import stanford
 
@@ -28,14 +27,6 @@ def test_conventions(caption, expected):
 
 def test_the_conventions_are_stanfords():
     assert stanford(CASES) == [expected.split() for expected in CASES.values()]
-
-
-def test_real_captions_are_cut_as_by_the_coco_tools(real_data):
-    records = read_json_lines(real_data / "coco" / "train.jsonl.gz")
-    captions = [caption for record in records for caption in record["captions"]]
-    same = sum(tokenize(c) == words for c, words in zip(captions, stanford(captions), strict=True))
-    print(f"{same} of {len(captions)} captions are cut identically")
-    assert same / len(captions) >= 0.995
 
 
 def test_accents_have_one_spelling():

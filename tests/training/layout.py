@@ -4,6 +4,7 @@ python -m tests.training.layout OUT.npz [COORDINATOR PROCESSES ID]
 """
 
 import contextlib
+import gc
 import sys
 
 import jax
@@ -38,6 +39,7 @@ def take_steps():
 
 
 if __name__ == "__main__":
+    gc.set_threshold(200_000, 50, 100)
     out, *cluster = sys.argv[1:]
     with contextlib.ExitStack() as stack:
         if cluster:

@@ -50,6 +50,7 @@ def test_a_step_lowers_for_tpu_and_cuda_as_one_32_bit_program(task, objective, f
     text = jax.export.export(step, platforms=["tpu", "cuda"])(*arguments).mlir_module()
     assert "callback" not in text and "f64>" not in text
     assert "all_reduce" in text
+    assert ("lhs_precision_type = bf16" in text) == ("precision" in fields)
 
     program = step.trace(*arguments).jaxpr
     everything = list(equations(program.jaxpr))

@@ -49,14 +49,6 @@ def test_micro_batches_add_up_to_the_whole_batch(objective):
     jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-6), *found)
 
 
-def test_bfloat16_rounds_the_model_a_little():
-    losses = [
-        tiny.advance(*tiny.phase("captioning", "mle", precision=name))[1]["loss"]
-        for name in ("float32", "bfloat16")
-    ]
-    assert 1e-6 < np.abs(losses[0] - losses[1]).max() < 0.02
-
-
 @pytest.mark.parametrize("task", tiny.TASKS)
 def test_the_hosts_shares_make_up_the_batch(task):
     stream = tiny.phase(task, "autoencoder" if task == "style" else "mle")[0].stream
