@@ -103,7 +103,6 @@ def main() -> None:
     for name in (
         "nwsil.config",
         "nwsil.training.run",
-        "nwsil.evaluation.wasserstein",
         "tensorboardX",
     ):
         importlib.import_module(name)

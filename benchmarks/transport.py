@@ -25,6 +25,10 @@ from nwsil.data.vocabulary import Vocabulary
 from nwsil.rewards.word_transport import Lexicon, pairwise_rewards
 
 _IMAGES, _REFERENCES, _ERROR = 80, 5, 0.002
+_SETTINGS = [
+    *({"method": "sinkhorn", "reg": reg} for reg in (0.005, 0.01, 0.014)),
+    *({"method": "proximal", "inner_reg": step} for step in (0.3, 0.6)),
+]
 
 
 def main() -> None:
@@ -52,10 +56,11 @@ def main() -> None:
 
     def batched(**settings: object) -> np.ndarray:
         cost = 1 - vectors[x.tokens] @ vectors[y.tokens].swapaxes(-1, -2)
-        a, b = (np.float32(side.mask / side.lengths[..., None]) for side in (x, y))
+        # Its solvers give NaN for a mass of 0, so padding gets next to none.
+        a, b = (side.mask / side.lengths[..., None] + 1e-12 for side in (x, y))
         a, b = np.repeat(a[:, 0], _REFERENCES, 0), b.reshape(len(ys), -1)
-        cost = cost.reshape(len(ys), *cost.shape[2:])
-        return 1 - np.nansum(ot.solve_batch(cost, a=a, b=b, **settings).plan * cost, (1, 2))
+        cost = cost.reshape(len(ys), *cost.shape[2:]).astype(float)
+        return 1 - np.sum(ot.solve_batch(cost, a=a, b=b, **settings).plan * cost, (1, 2))
 
     exact = looped()
 
@@ -64,14 +69,11 @@ def main() -> None:
 
     warnings.simplefilter("ignore")
     rivals = {}
-    for method, reg in itertools.product(
-        ("sinkhorn", "log_sinkhorn", "proximal"), (0.02, 0.03, 0.05)
-    ):
-        for steps in (10, 20, 50, 100, 200):
-            own = {"inner_reg": 10 * reg} if method == "proximal" else {"reg": reg}
-            solve = partial(batched, method=method, max_iter=steps, **own)
+    for settings in _SETTINGS:
+        for steps in (30, 50, 100, 200, 400):
+            solve = partial(batched, max_iter=steps, **settings)
             if error(solve) <= _ERROR:
-                rivals[f"solve_batch, {method}, {own}, {steps} steps"] = solve
+                rivals[f"solve_batch, {settings}, {steps} steps"] = solve
                 break
     trial = harness.milliseconds(rivals, 2)
     fastest = min(rivals, key=lambda name: trial[name].min())

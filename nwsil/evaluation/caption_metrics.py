@@ -8,6 +8,7 @@ import numpy as np
 from nwsil.errors import InputError
 from nwsil.evaluation.idf import IdfTable
 from nwsil.evaluation.ngram_metrics import Ngrams, References, rouge_l
+from nwsil.evaluation.wasserstein import wasserstein_scores
 
 BLEUS = tuple(f"BLEU-{order}" for order in range(1, 5))
 NGRAM_METRICS = (*BLEUS, "ROUGE-L", "CIDEr")
@@ -55,8 +56,6 @@ def caption_statistics(
     if "CIDEr" in names:
         statistics["CIDEr"] = 100 * np.mean([ngrams.cider_d(table) for ngrams in counted], 0)
     if transport := [name for name in names if name in TRANSPORT_METRICS]:
-        from nwsil.evaluation.wasserstein import wasserstein_scores  # Only these need JAX.
-
         table = table or counted[0].idf_table(max_order=1)
         scores = wasserstein_scores(transport, outputs, references, vectors_of, table)
         statistics |= {name: 100 * values for name, values in scores.items()}

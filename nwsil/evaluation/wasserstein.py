@@ -1,28 +1,23 @@
-"""The Wasserstein reward as a metric on text."""
+"""The Wasserstein reward as a metric on text.
+
+It is in NumPy: text comes in all lengths and is scored once, so compiling would cost more than it
+saves. Its settings are fixed, and more exact than training's, so scores do not move with a run's.
+"""
 
 import itertools
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from nwsil.arrays import Sequences
 from nwsil.data.batches import Ragged
 from nwsil.evaluation.idf import IdfTable
-from nwsil.rewards.word_transport import Lexicon, pairwise_rewards
-from nwsil.transport.ipot import stacked_ipot
-from nwsil.transport.nested import match_sets
 
 Groups = Sequence[Sequence[Sequence[str]]]
 """For each item, sentences of words."""
 
-_ITEMS_PER_CALL = 128
-# Fixed, and more exact than in training, so that scores do not move with a run's settings.
-_pairwise = jax.jit(
-    partial(pairwise_rewards, solver=partial(stacked_ipot, beta=0.5, iterations=150))
-)
+_BETA, _ROUNDS, _STEPS_A_ROUND = 0.5, 30, 5
+_CELLS_AT_ONCE = 1 << 16
+_FLOOR = 1e-20  # Keeps float32 clear of subnormal numbers, which are slow.
 
 
 def wasserstein_scores(
@@ -38,61 +33,94 @@ def wasserstein_scores(
     """
     words = sorted(set().union(*itertools.chain(*outputs, *references)))
     ids = {word: index for index, word in enumerate(words)}
-    # Rounded shapes let every validation and the test share one compiled program.
-    spare = _rounded(len(words), 16384) - len(words)
-    vectors = jnp.asarray(np.pad(vectors_of(words), ((0, spare), (0, 0))))
-    uniform, weighted = (
-        Lexicon(vectors, jnp.asarray(np.pad(mass, (0, spare)), jnp.float32))
-        for mass in (np.ones(len(words)), table.weights(words))
-    )
-    xs, ys = (_Encoded(groups, ids) for groups in (outputs, references))
+    vectors, uniform, idf = vectors_of(words), np.ones(len(words)), table.weights(words)
+    xs, ys = _Bags(outputs, ids), _Bags(references, ids)
 
     def mean(rewards: np.ndarray) -> np.ndarray:
         return rewards.mean(1).sum(1) / ys.groups.lengths
 
     scores = {}
     if {"Wasserstein", "Nested-Wasserstein"} & set(names):
-        rewards = _rewards(uniform, xs, ys)
+        rewards = _rewards(vectors, uniform, xs, ys)
         scores["Wasserstein"] = scores["Nested-Wasserstein"] = mean(rewards)
         if "Nested-Wasserstein" in names and rewards.shape[1] > 1:
-            # An empty output takes its share of the references, at no reward.
-            present = np.arange(rewards.shape[2]) < ys.groups.lengths[:, None]
-            sets = rewards, np.ones(rewards.shape[:2], bool), present
-            shares, _ = jax.vmap(match_sets)(*map(jnp.asarray, sets))
-            scores["Nested-Wasserstein"] = (np.asarray(shares) * rewards).sum(2).mean(1)
+            scores["Nested-Wasserstein"] = _nested(rewards, ys.groups.lengths)
     if "Wasserstein-IDF" in names:
-        scores["Wasserstein-IDF"] = mean(_rewards(weighted, xs, ys))
+        scores["Wasserstein-IDF"] = mean(_rewards(vectors, idf, xs, ys))
     if "Wasserstein-Pooled" in names:
-        pooled = _Encoded([[list(itertools.chain(*group))] for group in references], ids)
-        scores["Wasserstein-Pooled"] = _rewards(weighted, xs, pooled).mean(1)[:, 0]
+        pooled = _Bags([[list(itertools.chain(*group))] for group in references], ids)
+        scores["Wasserstein-Pooled"] = _rewards(vectors, idf, xs, pooled).mean(1)[:, 0]
     return {name: scores[name] for name in names}
 
 
-class _Encoded:
+class _Bags:
+    """Each sentence's distinct words, and how often it has them."""
+
     def __init__(self, groups: Groups, ids: dict[str, int]) -> None:
-        self.sentences = Ragged.of([[ids[w] for w in words] for one in groups for words in one])
-        self.groups = Ragged.ranges([len(group) for group in groups])
-        self.longest = np.maximum.reduceat(self.sentences.lengths, self.groups.offsets[:-1])
+        text = Ragged.of([[ids[word] for word in words] for group in groups for words in group])
+        count = len(text.lengths)
+        keys = np.repeat(np.arange(count), text.lengths) * len(ids) + text.values
+        keys, times = np.unique(keys, return_counts=True)
+        sentence, word = np.divmod(keys, len(ids))
+        offsets = np.searchsorted(sentence, np.arange(count + 1))
+        self.words, self.times = Ragged(word, offsets), Ragged(times, offsets)
+        self.groups, self.sizes = Ragged.ranges(list(map(len, groups))), np.diff(offsets)
 
-    def padded(self, items: np.ndarray, real: np.ndarray, count: int, length: int) -> Sequences:
-        rows, present = self.groups.padded(items, count, real)
-        return Sequences(*self.sentences.padded(rows, length, present))
+    def padded(self, rows: np.ndarray, relative: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Words, and masses that sum to 1. Words that all weigh 0 share equally."""
+        words, times = (x.padded(rows, self.sizes[rows].max())[0] for x in (self.words, self.times))
+        mass = times * relative[words]
+        mass = np.where(mass.any(1, keepdims=True), mass, times)
+        return words, (mass / mass.sum(1, keepdims=True)).astype(np.float32)
 
 
-def _rewards(lexicon: Lexicon, xs: _Encoded, ys: _Encoded) -> np.ndarray:
-    """`[items, outputs, references]`. Items go by length, so that a long one slows few others."""
-    count, most = xs.groups.lengths.max(), ys.groups.lengths.max()
-    rewards = np.zeros((len(xs.longest), count, 1 if most == 1 else _rounded(most, 8)))
-    order = np.argsort(np.maximum(xs.longest, ys.longest), kind="stable")
-    for first in range(0, len(order), _ITEMS_PER_CALL):
-        places = first + np.arange(_ITEMS_PER_CALL)
-        real, items = places < len(order), order[np.minimum(places, len(order) - 1)]
-        own = xs.padded(items, real, count, _rounded(xs.longest[items].max(), 24))
-        others = ys.padded(items, real, rewards.shape[2], _rounded(ys.longest[items].max(), 64))
-        rewards[items[real]] = np.asarray(_pairwise(lexicon, own, others)[0])[real]
+def _rewards(vectors: np.ndarray, mass: np.ndarray, xs: _Bags, ys: _Bags) -> np.ndarray:
+    """`[items, outputs, references]`. Pairs are solved together with others of their size."""
+    items = np.arange(len(xs.groups.lengths))
+    own, _ = xs.groups.padded(items, xs.groups.lengths.max())
+    others, present = ys.groups.padded(items, ys.groups.lengths.max())
+    own, others = np.broadcast_arrays(own[:, :, None], others[:, None])
+    n, m = xs.sizes[own].ravel(), (ys.sizes[others] * present[:, None]).ravel()
+    rewards, shapes = np.zeros(own.shape), (n + n % 2) * (m.max() + 2) + m + m % 2
+    for shape in np.unique(shapes[n * m > 0]):
+        pairs = np.flatnonzero((shapes == shape) & (n * m > 0))
+        parts = min(n[pairs] @ m[pairs] // _CELLS_AT_ONCE + 1, len(pairs))
+        for part in np.array_split(pairs, parts):
+            (x, a), (y, b) = xs.padded(own.flat[part], mass), ys.padded(others.flat[part], mass)
+            cosine = vectors[x] @ vectors[y].swapaxes(1, 2)
+            cosine[x[:, :, None] == y[:, None]] = 1  # A word without a vector matches itself.
+            rewards.flat[part] = _matched(*(np.moveaxis(z, 0, -1).copy() for z in (cosine, a, b)))
     return rewards
 
 
-def _rounded(size: int, least: int) -> int:
-    """`least` times a power of two."""
-    return least << (max(-(-int(size) // least), 1) - 1).bit_length()
+def _matched(cosine: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`ipot` on `[n, m, pairs]`. The scalings enter the plan only once a round, to save passes."""
+    real, cost = (a[:, None] > 0) & (b > 0), 1 - cosine
+    for axis in (1, 0):
+        cost = np.where(real, cost - cost.min(axis, keepdims=True, where=real, initial=4), 0)
+    kernel, plan, last = np.exp(-cost / _BETA), a[:, None] * b, (b > 0).astype(np.float32)
+    for _ in range(_ROUNDS):
+        np.maximum(plan, _FLOOR, out=plan)
+        columns = np.ones_like(b)
+        for _ in range(_STEPS_A_ROUND):
+            plan *= kernel
+            rows = a / np.einsum("nmp,mp->np", plan, columns * last)
+            before, columns = columns, b / np.einsum("nmp,np->mp", plan, rows)
+            last = columns / np.maximum(before, _FLOOR)
+        plan *= rows[:, None] * columns
+    return np.einsum("nmp,nmp->p", plan, cosine)
+
+
+def _nested(rewards: np.ndarray, references: np.ndarray) -> np.ndarray:
+    """An empty output takes its share of the references, at no reward."""
+    import jax
+
+    from nwsil.transport.nested import match_sets
+
+    sets = (
+        rewards,
+        np.ones(rewards.shape[:2], bool),
+        np.arange(rewards.shape[2]) < references[:, None],
+    )
+    shares, _ = jax.vmap(match_sets)(*map(jax.numpy.asarray, sets))
+    return (np.asarray(shares) * rewards).sum(2).mean(1)

@@ -226,10 +226,8 @@ def test_outputs_can_come_from_standard_input(score, monkeypatch):
     assert score(files, "--hypotheses=-") == score(FORMS["lines"])
 
 
-def test_n_gram_metrics_do_not_load_jax():
-    program = (
-        "import sys, nwsil; nwsil.score('a', 'a', metrics='CIDEr'); sys.exit('jax' in sys.modules)"
-    )
+def test_scoring_does_not_load_jax():
+    program = "import sys, nwsil; nwsil.score('a', 'a'); sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0
 
 
