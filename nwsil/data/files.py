@@ -27,6 +27,7 @@ STANDARD_INPUT = Path("standard input")  # Known by its identity, and named so i
 _GZIP_MAGIC = b"\x1f\x8b"
 _OTHER_ARCHIVES = (b"PK\x03\x04", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 _HEAD_BYTES = 1 << 16
+_TITLE_ROWS = 10  # How far down a table's header may stand.
 _BAD_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -78,15 +79,20 @@ def read_numbered_json_lines(path: PathLike) -> Iterator[tuple[int, Any]]:
             yield number, parse_json(line, path, number)
 
 
-def read_table(path: PathLike, columns: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
+def read_table(
+    path: PathLike, columns: Sequence[str], *, repair: bool = False
+) -> Iterator[tuple[int, dict[str, str]]]:
     """Streams each row of a CSV file with its line number. The header must name `columns`.
 
     The separator may be a comma, a semicolon or a tab, as spreadsheets choose by country.
     """
-    lines = [f"{line}\n" for line in read_lines(path, whole=True)]
-    header = next((line for line in lines if line.strip() and not line.startswith("sep=")), "")
-    if not header:
+    lines = [f"{line}\n" for line in read_lines(path, repair=repair, whole=True)]
+    filled = [line for line in lines if line.strip() and not line.startswith("sep=")][:_TITLE_ROWS]
+    if not filled:
         raise InputError(f"{path} is empty. Copy or write it again.")
+    header = max(
+        filled, key=lambda line: len(set(columns) & set(re.split(r'[,;\s"]+', line.lower())))
+    )
     skipped = lines.index(header)
     reader = csv.reader(lines[skipped:], delimiter=max(",;\t", key=header.count), strict=True)
     try:

@@ -80,7 +80,8 @@ def rating_tables(summary: Mapping[str, Any]) -> list[Table]:
 
 def _read_sheet(path: Path, codes: Collection[str], key_path: Path) -> dict[str, int]:
     ratings, seen = {}, set()
-    for line, row in read_table(path, ("code", "rating")):
+    # Excel's plain CSV is not UTF-8, which harms only the text, and that is not read.
+    for line, row in read_table(path, ("code", "rating"), repair=True):
         code, where = row["code"].lower(), f"{path}, line {line}"
         if not code and not row["rating"]:
             continue

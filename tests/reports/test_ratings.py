@@ -68,7 +68,8 @@ def test_sheets_are_blind_shuffled_and_inert(sheets):
 
 
 def test_filled_sheets_give_means_intervals_and_agreement(sheets, capsys):
-    fill(sheets[0], by_words)
+    fill(sheets[0], by_words, "cp1252")
+    sheets[0].write_bytes(b"My rating sheet,,,\r\n" + sheets[0].read_bytes())
     fill(sheets[1], lambda text: "" if text == "short" else f"{by_words(text)},0", "utf-16", ";")
     assert main(["ratings", "out/key.json", *map(str, sheets), "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
