@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from nwsil.commands.terminal import emit, show
-from nwsil.config_files import find_config, shipped_configs
+from nwsil.config_files import find_config, shipped_configs, split_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     if options.name:
-        return emit(Path(find_config(options.name)).read_text("utf-8"))
+        return emit(Path(find_config(split_name(options.name)[0])).read_text("utf-8"))
     for name, path in shipped_configs().items():
         summary = path.read_text("utf-8").partition("\n")[0].strip('"')
         show(f"{name:17} {summary}")

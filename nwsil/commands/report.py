@@ -5,6 +5,7 @@ import argparse
 from nwsil.commands import options as shared
 from nwsil.commands.terminal import show
 from nwsil.data.storage import expand_home, write_atomically
+from nwsil.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +20,8 @@ def run(options: argparse.Namespace) -> None:
     from nwsil.reports.finished import FinishedRun, intact
     from nwsil.reports.page import page
 
+    if not options.out.lower().endswith((".html", ".htm")):
+        raise InputError(f"--out is {options.out}. Name a file that ends in .html.")
     runs = list(map(FinishedRun.read, options.runs))
     with intact(", ".join(map(str, options.runs))):
         write_atomically(options.out, page(runs, options.examples))

@@ -1,7 +1,7 @@
 """Pairing outputs with their references. Nothing is dropped or guessed."""
 
 import collections
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from nwsil.data.caption_types import has_word
@@ -28,12 +28,19 @@ def align(outputs: Sequence[Texts], references: Sequence[Texts], subset: bool = 
         if texts.lined:
             texts = _fitted(texts, len(truths), names)
         found.append(_by_id(texts, merge=False))
+        # Line n is the id n only where it is the nth id too, as in a run's own outputs.
+        if texts.lined != references[0].lined and list(found[-1]) != list(truths):
+            raise InputError(
+                f"{texts.source} has {len(found[-1]):,} items and {names} has {len(truths):,}. "
+                "Only one of them has ids. Give both ids, or make both plain lines."
+            )
+        _refuse_word_lists(texts, truths)
         extra = [name for name in found[-1] if name not in truths]
         if subset and len(found) == 1 and not extra and found[0]:
             truths = {name: group for name, group in truths.items() if name in found[0]}
         missing = [name for name in truths if name not in found[-1]]
         if missing or extra:
-            raise _mismatch(texts, names, missing, extra, references[0].lined)
+            raise _mismatch(texts, names, missing, extra)
     groups = [[text for one in found for text in one[name] or [""]] for name in truths]
     check_references(len(groups[0]), f"{_names(outputs)}: an item")
     for name, group in zip(truths, groups, strict=True):
@@ -112,15 +119,21 @@ def _fitted(texts: Texts, count: int, other: str) -> Texts:
     return texts._replace(entries=texts.entries[:count])
 
 
-def _mismatch(
-    texts: Texts, references: str, missing: list[str], extra: list[str], lined: bool
-) -> InputError:
+def _refuse_word_lists(texts: Texts, truths: Mapping[str, list[str]]) -> None:
+    """They would be taken for as many outputs as words."""
+    if (
+        any(len(entry.texts) > 1 for entry in texts.entries)
+        and not any(" " in text for entry in texts.entries for text in entry.texts)
+        and any(" " in text for group in truths.values() for text in group)
+    ):
+        raise InputError(f"{texts.source} holds lists of words. Join each sentence's with spaces.")
+
+
+def _mismatch(texts: Texts, references: str, missing: list[str], extra: list[str]) -> InputError:
     faults = [f"it lacks {examples(missing)}"] * bool(missing)
     faults += [f"it has no references for {examples(extra)}"] * bool(extra)
     cure = "Check that both are of the same split."
-    if texts.lined != lined:
-        cure = "Only one of them has ids. Give both ids, or make both plain lines."
-    elif not extra:
+    if not extra:
         cure = "Add the outputs, or score the rest alone with --subset."
     return InputError(f"{texts.source} does not match {references}: {'; '.join(faults)}. {cure}")
 

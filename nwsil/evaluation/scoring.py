@@ -176,6 +176,6 @@ class Scoring:
             effect = "CIDEr is 0 and IDF masses are uniform" if items == 1 else "it is unreliable"
             notes.append(
                 f"IDF comes from these {items} item(s) alone, so {effect}. Store a larger set's "
-                "table with `nwsil score --references FILE --save-idf TABLE`, and name it as idf."
+                "table with `nwsil score --references FILE --save-idf TABLE`, and add --idf TABLE."
             )
         return notes

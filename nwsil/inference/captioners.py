@@ -29,6 +29,8 @@ from nwsil.tasks.captioning import CaptioningSettings
 from nwsil.tasks.video import VideoSettings
 from nwsil.training.task import Group
 
+_OBJECTS = 'An input is a list such as [{"label": "dog", "box": [0.5, 0.5, 0.4, 0.3]}].'
+
 
 class _Describer(Restored):
     noun: str
@@ -100,6 +102,9 @@ class Captioner(_Describer):
         self._limit = settings.data.max_regions
 
     def prepare(self, inputs: Sequence[Any], style: int) -> Prepared:
+        for path in (x for x in inputs if isinstance(x, str | os.PathLike)):
+            if not expand_home(path).is_file():
+                raise InputError(f"There is no image {path}. Check the path.")
         seen = (
             self._look(expand_home(x)) if isinstance(x, str | os.PathLike) else x for x in inputs
         )
@@ -120,7 +125,12 @@ class Captioner(_Describer):
         if self.form.width:
             raise InputError(f"This run takes images or features, and {path} is neither.")
         lines = ((f"{path}, line {n}", record) for n, record in read_numbered_json_lines(path))
-        return [(id_field(x, "id", where), parse_objects(x, where)) for where, x in lines]
+        try:
+            return [(id_field(x, "id", where), parse_objects(x, where)) for where, x in lines]
+        except InputError as error:
+            raise InputError(
+                f'{error} This run takes images, or JSON lines of "objects".'
+            ) from None
 
     @cached_property
     def _look(self) -> Callable[[Path], Any]:
@@ -173,7 +183,10 @@ def _has_arrays(path: Path) -> bool:
 def _objects(value: Any, where: str) -> list[LabelledBox]:
     if isinstance(value, list):
         value = {"objects": [x._asdict() if isinstance(x, LabelledBox) else x for x in value]}
-    return parse_objects(value, where)
+    try:
+        return parse_objects(value, where)
+    except InputError as error:
+        raise InputError(f"{error} {_OBJECTS}") from None
 
 
 def _actions(value: Any, where: str) -> list[Action]:

@@ -35,6 +35,11 @@ _KINDS: dict[str, Callable[[Any, Path], Restored]] = {
     "text": Sampler,
     "synthetic": Sampler,
 }
+_UNUSED = {
+    "greedy": {"beam_size", "length_penalty", "temperature", "top_k", "top_p"},
+    "beam": {"top_k", "top_p"},
+    "sample": {"beam_size", "length_penalty"},
+}
 
 
 class _Member(NamedTuple):
@@ -120,14 +125,21 @@ class Trained:
 
     def _settings(self, count: int, decode: dict[str, Any]) -> DecodeSettings:
         for method, fields in (
-            ("beam", {"beam_size"}),
+            ("beam", {"beam_size", "length_penalty"}),
             ("sample", {"top_k", "top_p", "temperature"}),
         ):
             if fields & decode.keys():
                 decode = {"method": method} | decode
         values = self._defaults | decode
         if count < 1 or (count > 1 and values["method"] == "greedy"):
-            raise InputError(f"A count of {count} needs to be 1, or the method beam or sample.")
+            raise InputError(
+                f"The count is {count}. It must be at least 1, and above 1 it needs the method "
+                "beam or sample."
+            )
+        if unused := decode.keys() & _UNUSED.get(values["method"], set()):
+            raise InputError(
+                f"The method {values['method']} has no use for {min(unused)}. Drop it."
+            )
         if values["method"] == "beam":
             if self._restored.end is None:
                 raise InputError("The synthetic task has no end mark, so it has no beam search.")
@@ -158,7 +170,7 @@ def takes_inputs(trained: Trained) -> bool:
 
 
 def _restore(name: PathLike, trust_code: bool) -> _Member:
-    phase = workdir.trained_phase("The run", str(name))
+    phase = workdir.trained_phase("The argument", str(name))
     config = read_record(phase.run)["config"]
     model = config.get("model")
     if isinstance(model, dict) and plugins.is_plugin(kind := model.get("kind", "")):

@@ -1,5 +1,6 @@
 """Filled rating sheets, as means, intervals and agreement."""
 
+import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -25,12 +26,17 @@ def summarise(key_path: Path, sheets: Sequence[Path]) -> dict[str, Any]:
         check_version(key_path, key["format_version"], FORMAT_VERSION)
         uses = {code: list(map(tuple, text["uses"])) for code, text in key["texts"].items()}
         rated: dict[str, dict[str, float]] = {name: {} for name in key["systems"]}
-    if len({path.resolve() for path in sheets}) < len(sheets):
-        raise InputError("A sheet is named twice, and would agree with itself. Name each once.")
-    counts = {code: np.zeros(5) for code in uses}
+    filled: dict[tuple, Path] = {}
     for path in sheets:
-        for code, rating in _read_sheet(path, uses, key_path).items():
-            counts[code][rating - 1] += 1
+        # Each rater's sheet has its own order, so equal lists are copies.
+        if (ratings := tuple(_read_sheet(path, uses, key_path).items())) in filled:
+            raise InputError(
+                f"{path} is a copy of {filled[ratings]}. Name each rater's sheet once."
+            )
+        filled[ratings] = path
+    counts = {code: np.zeros(5) for code in uses}
+    for code, rating in itertools.chain(*filled):
+        counts[code][rating - 1] += 1
     with intact(key_path):
         for code, own in counts.items():
             for system, item in uses[code] if own.any() else ():

@@ -3,6 +3,7 @@
 import collections
 import itertools
 import json
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -127,6 +128,11 @@ def _system(entries: list[_Entry], named: bool) -> System:
         return System(entries[0].name, [entry.outputs for entry in entries])
     # Runs that share a first phase bring it twice, and a repeat is no second seed.
     kept = [x for n, x in enumerate(entries) if all(x.seed != y.seed for y in entries[:n])]
+    for entry in entries:
+        if all(entry is not one for one in kept):
+            logging.getLogger("nwsil").info(
+                "%s repeats a seed, and is left out.", entry.outputs.source
+            )
     letters = zip(*(entry.name for entry in kept), strict=False)
     shared = itertools.takewhile(lambda column: len(set(column)) == 1, letters)
     name = "".join(column[0] for column in shared) + "*" * (len(kept) > 1)
@@ -145,7 +151,7 @@ def _in_one_order(systems: list[System]) -> list[System]:
         if odd := sorted(set(outputs.ids) ^ set(first.ids)):
             raise InputError(
                 f"{first.source} has {len(first.ids):,} items and {outputs.source} has "
-                f"{len(outputs.ids):,}, and only one of them has {examples(odd)}. "
+                f"{len(outputs.ids):,}. They do not share {examples(odd)}. "
                 "Use outputs for the same items."
             )
         places = {name: place for place, name in enumerate(outputs.ids)}

@@ -67,7 +67,7 @@ def test_a_damaged_file_of_a_run_never_gives_a_traceback(name, tmp_path, monkeyp
     for content in copies[:: len(copies) // 60 + 1]:
         (run / name).write_text(json.dumps(content))
         statuses = {
-            main(["report", str(run), f"--out={tmp_path / 'x'}"]),
+            main(["report", str(run), f"--out={tmp_path / 'x.html'}"]),
             main(["compare", str(run)]),
         }
         try:

@@ -72,6 +72,7 @@ def test_beams_samples_and_ensembles(translator):
     [
         ({"count": 2}, "the method beam or sample"),
         ({"beam_size": 2, "count": 3}, "count is 3, but beam_size is 2"),
+        ({"method": "greedy", "top_k": 2}, "no use for top_k"),
         ({"top_p": 2}, "top_p must be at most 1"),
         ({"beams": 2}, "Did you mean beam_size"),
         ({"style": "0"}, "has no styles"),
@@ -119,7 +120,8 @@ def test_a_captioner_of_features_makes_them_as_they_were_made(tmp_path, generate
     assert (first["id"], first["text"]) == ("garden", texts[1])
     makers = {Extractor("mine", 1): lambda _: arrays[2002]}
     monkeypatch.setattr(extraction, "feature_maker", makers.get)
-    assert nwsil.load(run).generate(["photo.jpg"]) == [texts[2]]
+    (tmp_path / "photo.jpg").touch()
+    assert nwsil.load(run).generate([tmp_path / "photo.jpg"]) == [texts[2]]
     with pytest.raises(nwsil.InputError, match="have width 3, but the run was trained on"):
         nwsil.load(run).generate([np.ones(3)])
 

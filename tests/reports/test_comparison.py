@@ -48,7 +48,7 @@ def test_named_seeds_are_averaged_in_every_format(compare):
 
 def test_different_items_are_refused(compare):
     assert "it lacks 59 id(s)" in compare("good", "part")
-    assert "only one of them has 59 id(s)" in compare("good", "part", "--subset")
+    assert "do not share 59 id(s)" in compare("good", "part", "--subset")
     assert "absent does not exist" in compare("x=good,absent")
 
 

@@ -92,7 +92,7 @@ def test_faulty_sheets_are_refused_and_none_is_overwritten(sheets, capsys):
     fill(sheets[0], lambda _: "6")
     assert "line 2: the rating is '6'" in refusal("ratings", "out/key.json", sheets[0])
     fill(sheets[0], by_words)
-    assert "named twice" in refusal("ratings", "out/key.json", sheets[0], sheets[0])
+    assert "is a copy of" in refusal("ratings", "out/key.json", sheets[0], sheets[0])
     assert "not as nwsil wrote it" in refusal("ratings", "first.json", sheets[0])
     assert "exists" in refusal("sheet", "first.json", "--out=out")
     assert main(["sheet", "second.json", "first.json", "--out=other"]) == 0
