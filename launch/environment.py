@@ -25,7 +25,16 @@ def programs(extras: str = "") -> Path:
     if not any(folder.glob("pip*")):
         venv.create(_FOLDER, with_pip=True)
     pip = [folder / "python", "-m", "pip", "install", "--quiet", "--no-compile"]
-    if subprocess.run([*pip, "--disable-pip-version-check", "-e", f"{ROOT}{extras}"]).returncode:
+    pip, project = [*pip, "--disable-pip-version-check"], ["-e", f"{ROOT}{extras}"]
+    uv = [folder / "uv", "pip", "install", "--quiet", "--python", folder / "python"]
+    # uv takes a fraction of pip's time, but does not know the mirrors in pip's settings.
+    if not (_succeeds([*pip, "uv"]) and _succeeds([*uv, *project])) and not _succeeds(
+        [*pip, *project]
+    ):
         sys.exit("error: pip could not install nwsil. Its reason is above.")
     stamp.write_text(wanted)
     return folder
+
+
+def _succeeds(command: list) -> bool:
+    return subprocess.run(command).returncode == 0

@@ -234,6 +234,7 @@ def test_scoring_does_not_load_jax():
 
 
 @pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
+@pytest.mark.slow
 def test_meteor_comes_from_its_own_program_and_survives_its_separator():
     found = nwsil.score(
         ["a red kite", "x ||| y"], [["a red kite"], ["x ||| y"]], metrics="METEOR", tokenize=False

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from nwsil.data.styles import StyleDataSettings, load_styles
 from nwsil.evaluation.style_judge import StyleJudge
@@ -10,6 +11,7 @@ def test_it_reads_pairs_of_words_and_is_not_swayed_by_the_larger_style():
     assert judge.styles(sentences[:4]).tolist() == [1, 1, 0, 0]
 
 
+@pytest.mark.slow
 def test_it_knows_the_style_of_unseen_yelp_sentences(real_data):
     train, val, _ = load_styles(StyleDataSettings(dir=str(real_data / "yelp"))).splits.values()
     judge = StyleJudge(train.sentences[::4], train.styles[::4])

@@ -52,6 +52,7 @@ def test_resuming_is_exact_with_a_discriminator_and_a_pool(finished, tmp_path, m
     assert all(name in stored for name in ("parameters-critic", "critic_optimizer", "pool-tokens"))
 
 
+@pytest.mark.slow
 def test_a_run_plots_the_one_that_it_started_from_beside_it(finished, tmp_path, drawn):
     config, run = finished
     own = [f"--workdir={tmp_path}", f"--config.init_from={run / 'mle'}", "--config.phases=gan"]

@@ -22,6 +22,7 @@ MODELS = [
     ("task", "kind", "objective"),
     [("captioning", "top_down", "wsil-i"), ("translation", "transformer", "wsil-d")],
 )
+@pytest.mark.slow
 def test_two_devices_keep_identical_parameters_and_buffers(task, kind, objective):
     fields = {"model__kind": kind, "p__imitation__first_rate": 1.0, "p__samples": 2}
     phase, parameters = tiny.phase(task, objective, **fields)
@@ -58,6 +59,7 @@ def test_the_hosts_shares_make_up_the_batch(task):
     jax.tree.map(np.testing.assert_array_equal, joined, stream.batch(7))
 
 
+@pytest.mark.slow
 def test_the_policy_gradient_raises_its_reward():
     mle, parameters = tiny.phase("captioning", "mle", p__steps=400, p__batch_size=16)
     state, metrics = tiny.advance(mle, parameters, calls=40)
