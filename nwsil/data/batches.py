@@ -44,6 +44,15 @@ class Ragged(NamedTuple):
         return values, mask
 
 
+def evenly_spaced(size: int, count: int) -> np.ndarray:
+    """At most `count` of `size` places, from the first to the last.
+
+    >>> evenly_spaced(5, 3).tolist(), evenly_spaced(2, 3).tolist()
+    ([0, 2, 4], [0, 1])
+    """
+    return np.linspace(0, size - 1, min(count, size), dtype=int)
+
+
 def shuffled_batch(count: int, batch_size: int, seed: int, step: int) -> np.ndarray:
     """The examples of batch number `step`, in an endless series of shuffled passes.
 

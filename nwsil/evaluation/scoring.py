@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from nwsil.data import tokenizer
 from nwsil.data.alignment import Aligned, align
 from nwsil.data.storage import PathLike
 from nwsil.data.texts import given_texts
-from nwsil.data.vectors import load_vectors
+from nwsil.data.vectors import word_vectors
 from nwsil.errors import InputError
 from nwsil.evaluation import java_metrics
 from nwsil.evaluation.caption_metrics import (
@@ -159,9 +160,7 @@ class Scoring:
         return "|".join(f"{name}:{value}" for name, value in parts.items())
 
     def _statistics(self, outputs: References, references: References) -> dict[str, np.ndarray]:
-        def vectors_of(words: list[str]) -> np.ndarray:
-            return load_vectors(words, self._vectors).table
-
+        vectors_of = partial(word_vectors, path=self._vectors)
         return caption_statistics(self.names, outputs, references, vectors_of, self._table)
 
     def _words(self, groups: Sequence[Sequence[str]]) -> References:

@@ -5,15 +5,13 @@ saves. Its settings are fixed, and more exact than training's, so scores do not 
 """
 
 import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 
 import numpy as np
 
 from nwsil.data.batches import Ragged
 from nwsil.evaluation.idf import IdfTable
-
-Groups = Sequence[Sequence[Sequence[str]]]
-"""For each item, sentences of words."""
+from nwsil.evaluation.ngram_metrics import References
 
 _BETA, _ROUNDS, _STEPS_A_ROUND = 0.5, 30, 5
 _CELLS_AT_ONCE = 1 << 16
@@ -22,8 +20,8 @@ _FLOOR = 1e-20  # Keeps float32 clear of subnormal numbers, which are slow.
 
 def wasserstein_scores(
     names: Collection[str],
-    outputs: Groups,
-    references: Groups,
+    outputs: References,
+    references: References,
     vectors_of: Callable[[list[str]], np.ndarray],
     table: IdfTable,
 ) -> dict[str, np.ndarray]:
@@ -56,7 +54,7 @@ def wasserstein_scores(
 class _Bags:
     """Each sentence's distinct words, and how often it has them."""
 
-    def __init__(self, groups: Groups, ids: dict[str, int]) -> None:
+    def __init__(self, groups: References, ids: dict[str, int]) -> None:
         text = Ragged.of([[ids[word] for word in words] for group in groups for words in group])
         count = len(text.lengths)
         keys = np.repeat(np.arange(count), text.lengths) * len(ids) + text.values
@@ -82,8 +80,9 @@ def _rewards(vectors: np.ndarray, mass: np.ndarray, xs: _Bags, ys: _Bags) -> np.
     own, others = np.broadcast_arrays(own[:, :, None], others[:, None])
     n, m = xs.sizes[own].ravel(), (ys.sizes[others] * present[:, None]).ravel()
     rewards, shapes = np.zeros(own.shape), (n + n % 2) * (m.max() + 2) + m + m % 2
-    for shape in np.unique(shapes[n * m > 0]):
-        pairs = np.flatnonzero((shapes == shape) & (n * m > 0))
+    real = n * m > 0
+    for shape in np.unique(shapes[real]):
+        pairs = np.flatnonzero((shapes == shape) & real)
         parts = min(n[pairs] @ m[pairs] // _CELLS_AT_ONCE + 1, len(pairs))
         for part in np.array_split(pairs, parts):
             (x, a), (y, b) = xs.padded(own.flat[part], mass), ys.padded(others.flat[part], mass)

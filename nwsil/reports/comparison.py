@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from nwsil.data.alignment import align
+from nwsil.data.batches import evenly_spaced
 from nwsil.data.texts import OUTPUT_FIELDS, Texts, read_texts
 from nwsil.errors import InputError
 from nwsil.evaluation.caption_metrics import folded
@@ -80,7 +79,7 @@ def comparison_tables(comparison: Mapping[str, Any]) -> list[Table]:
 def examples_table(systems: Sequence[System], count: int) -> Table:
     """Evenly spaced items, from each system's first seed."""
     inputs, rows = systems[0].seeds[0].inputs, [["Input", "System", "Output"]]
-    for item in np.unique(np.linspace(0, len(inputs) - 1, count, dtype=int)):
+    for item in evenly_spaced(len(inputs), count):
         for number, system in enumerate(systems):
             rows.append(["" if number else inputs[item], system.name, system.seeds[0].texts[item]])
     return Table("Outputs", rows, labels=3)

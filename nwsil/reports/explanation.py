@@ -9,7 +9,7 @@ import numpy as np
 
 from nwsil.data.storage import PathLike, write_atomically
 from nwsil.data.tokenizer import tokenize
-from nwsil.data.vectors import load_vectors
+from nwsil.data.vectors import word_vectors
 from nwsil.errors import InputError
 from nwsil.evaluation.idf import IdfTable
 from nwsil.reports.tables import Table, as_text
@@ -119,7 +119,7 @@ def explain(
             raise InputError(f"The {name} has {len(words)} words. Give it from 1 to {_LONGEST}.")
     table = IdfTable.load(idf) if idf else None
     a, b = (word_masses(np.ones(len(w), bool), table and table.weights(w)) for w in sides)  # type: ignore[arg-type]
-    rows = load_vectors(xs + ys, str(vectors or "")).table
+    rows = word_vectors(xs + ys, vectors or "")
     cosine = np.where(np.array(xs)[:, None] == ys, 1, rows[: len(xs)] @ rows[len(xs) :].T)
     plan = np.array(stacked_ipot(1 - cosine, a, b).plan)
     return Explanation(xs, ys, _uncrossed(_uncrossed(plan, xs).T, ys).T, cosine)

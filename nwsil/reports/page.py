@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 from typing import Any
 
-import numpy as np
-
+from nwsil.data.batches import evenly_spaced
 from nwsil.evaluation.plots import Line, Panel, chart
 from nwsil.evaluation.scales import lower_is_better, shown
 from nwsil.reports.comparison import HEADLINES
@@ -174,4 +173,4 @@ def _settings(run: FinishedRun) -> Markup:
 
 
 def _spaced(values: Sequence[Any], count: int) -> list[Any]:
-    return [values[n] for n in np.linspace(0, len(values) - 1, min(count, len(values)), dtype=int)]
+    return [values[n] for n in evenly_spaced(len(values), count)]

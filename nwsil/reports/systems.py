@@ -127,9 +127,11 @@ def _system(entries: list[_Entry], named: bool) -> System:
     if named:
         return System(entries[0].name, [entry.outputs for entry in entries])
     # Runs that share a first phase bring it twice, and a repeat is no second seed.
-    kept = [x for n, x in enumerate(entries) if all(x.seed != y.seed for y in entries[:n])]
+    kept: list[_Entry] = []
     for entry in entries:
-        if all(entry is not one for one in kept):
+        if all(entry.seed != one.seed for one in kept):
+            kept.append(entry)
+        else:
             logging.getLogger("nwsil").info(
                 "%s repeats a seed, and is left out.", entry.outputs.source
             )

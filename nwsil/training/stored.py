@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nwsil.data.batches import evenly_spaced
 from nwsil.replay.per_input import ReplayBuffer
 from nwsil.replay.pool import ReplayPool
 from nwsil.training.task import Stream, Writer
@@ -38,7 +39,7 @@ def pool_contents(
 
 
 def _spaced(rows: np.ndarray) -> np.ndarray:
-    return rows[np.linspace(0, len(rows) - 1, min(_SHOWN, len(rows)), dtype=int)]
+    return rows[evenly_spaced(len(rows), _SHOWN)]
 
 
 def _entry(memory: ReplayBuffer | ReplayPool, place: Any, writer: Writer) -> dict[str, Any]:
