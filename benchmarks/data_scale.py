@@ -79,7 +79,7 @@ def main() -> None:
         for factor, size in sizes.items():
             run, phases = settings = experiment(*size)
             task = settings.load_task()
-            parameters = jax.jit(partial(random_parameters, task, run))()
+            parameters = jax.jit(partial(random_parameters, task))(run.seed)
             parameters = harness.pretrained(task, run, phases["mle"], parameters, options.pretrain)
             for name, phase in phases.items():
                 frozen = dataclasses.replace(phase, learning_rate=harness.FROZEN_RATE)

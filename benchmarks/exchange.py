@@ -38,7 +38,7 @@ def main() -> None:
     options = parser.parse_args()
     run, phases = experiment = check_config(load_config(options.config, {}))
     task, chips = experiment.load_task(), options.chips
-    parameters = jax.eval_shape(partial(random_parameters, task, run))
+    parameters = jax.eval_shape(partial(random_parameters, task, run.seed))
     size = sum(leaf.size for leaf in jax.tree.leaves(parameters))
     print(f"{size:,} parameters. Each of {chips} chips takes the config's whole batch.")
     for name, settings in phases.items():
@@ -46,7 +46,7 @@ def main() -> None:
         state, sent = jax.eval_shape(phase.fresh_state, parameters), collections.Counter()
         with mock.patch.object(devices, "count", lambda: chips):
             trace = jax.make_jaxpr(phase._step, axis_env=[("devices", chips)])
-            program = trace(state, phase.objective.constants, phase.stream.batch(0))
+            program = trace(phase.knobs, state, phase.objective.constants, phase.stream.batch(0))
         for one in equations(program.jaxpr):
             if one.primitive.name in ("psum", "all_gather"):
                 sent[one.primitive.name] += sum(

@@ -53,7 +53,7 @@ def main() -> None:
         experiment.run,
         experiment.phases.values(),
     )
-    parameters = jax.jit(partial(random_parameters, task, run))()
+    parameters = jax.jit(partial(random_parameters, task))(run.seed)
     if options.pretrain:
         parameters = harness.pretrained(task, run, first, parameters, options.pretrain)
     stream = task.stream(first, 0, by_input=False)

@@ -32,7 +32,7 @@ def main() -> None:
     experiment = check_config(load_config(f"configs/coco_wsil.py{variant}", {}))
     task, run, phases = experiment.load_task(), *experiment
     mle = replace(phases["mle"], learning_rate=3e-3, warmup_steps=10)
-    parameters = jax.jit(partial(random_parameters, task, run))()
+    parameters = jax.jit(partial(random_parameters, task))(run.seed)
     parameters = harness.pretrained(task, run, mle, parameters, options.pretrain)
 
     imitation = replace(phases["wsil"].imitation, first_rate=1.0, last_rate=1.0)

@@ -35,7 +35,7 @@ def main() -> None:
 
     experiment = check_config(load_config(options.config, {}))
     task, run = experiment.load_task(), experiment.run
-    parameters = jax.jit(partial(random_parameters, task, run))()
+    parameters = jax.jit(partial(random_parameters, task))(run.seed)
     smooth = replace(
         experiment.phases["smooth"], batch_size=options.sequences, learning_rate=harness.FROZEN_RATE
     )

@@ -11,6 +11,7 @@ from nwsil.main import main as train
 
 _COMMANDS = {
     "configs": "list the shipped configs, or print one",
+    "study": "tune, train and compare several systems over several seeds",
     "generate": "caption, translate, restyle or sample with a trained run",
     "score": "score outputs against references",
     "compare": "set systems side by side, with intervals and tests",

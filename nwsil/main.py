@@ -66,7 +66,7 @@ def _train(options: argparse.Namespace, overrides: dict[str, str], preemption: P
         return
 
     from nwsil.training import hosts
-    from nwsil.training.compilation import keep_compiled_programs
+    from nwsil.training.compilation import start_quickly
     from nwsil.training.lock import WorkdirLock
     from nwsil.training.run import run_phases
     from nwsil.training.summary import summary
@@ -75,7 +75,7 @@ def _train(options: argparse.Namespace, overrides: dict[str, str], preemption: P
     path, variant = split_name(options.config)
     name = "-".join(filter(None, [Path(path).stem, variant]))
     check_reachable(folder := expand_home(options.workdir or Path("runs", name)))
-    keep_compiled_programs()
+    start_quickly()
     with contextlib.ExitStack() as stack:
         if options.distributed or options.coordinator:
             stack.enter_context(hosts.connected(hosts.Cluster(*cluster), preemption.at_exit))

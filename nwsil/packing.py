@@ -98,6 +98,11 @@ class Chunk(NamedTuple):
         return jax.lax.dynamic_update_slice_in_dim(array, blended, self.start, 0)
 
 
+def transposed_product(left: Array, right: Array) -> Array:
+    """`left.T @ right`. A CPU's fast kernel takes it only if the transpose is made first."""
+    return jax.lax.optimization_barrier(left.T) @ right
+
+
 def fold_chunks(
     body: Callable[[Chunk, PyTree], PyTree],
     total: PyTree,

@@ -46,12 +46,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from nwsil.inference.trained import load, read_inputs, takes_inputs
-    from nwsil.training.compilation import keep_compiled_programs
+    from nwsil.training.compilation import start_quickly
 
     check_spared(options.inputs, options.out)
     if options.format == "coco" and (options.count or 1) > 1:
         raise InputError("The COCO server takes one caption for each image. Leave --count out.")
-    keep_compiled_programs()
+    start_quickly()
     trained = load(options.run, *options.ensemble, trust_code=options.trust_code)
     paths = options.inputs or [STANDARD_INPUT] * takes_inputs(trained)
     if STANDARD_INPUT in paths and sys.stdin.isatty():

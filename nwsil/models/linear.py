@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.packing import Chunk, fold_chunks
+from nwsil.packing import Chunk, fold_chunks, transposed_product
 
 _CHUNK_SIZES = (128, 128)  # One size, because a deep model compiles this loop many times.
 
@@ -37,7 +37,7 @@ def _backward(saved: tuple[Array, Array, Array], d_y: Array) -> tuple:
     def multiply(chunk: Chunk, totals: tuple[Array, Array]) -> tuple[Array, Array]:
         rows = chunk.keep(chunk.read(d_y))
         d_x = chunk.write(totals[0], jnp.einsum("no,io->ni", rows, kernel))
-        return d_x, totals[1] + chunk.read(x).T @ rows
+        return d_x, totals[1] + transposed_product(chunk.read(x), rows)
 
     zeros = jnp.zeros_like(x), jnp.zeros_like(kernel)
     return *fold_chunks(multiply, zeros, count, len(x), _CHUNK_SIZES), None

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import PyTree, take_rows
-from nwsil.packing import Chunk, Packing, fold_chunks, shrinking_widths
+from nwsil.packing import Chunk, Packing, fold_chunks, shrinking_widths, transposed_product
 
 Project = Callable[[str, Array], Array]
 Cell = Callable[[Project, PyTree, PyTree, Array], tuple[PyTree, Array]]
@@ -131,7 +131,9 @@ def _backward(cell: Cell, saved: tuple, d_ys: Array) -> tuple:
     def accumulate(chunk: Chunk, totals: dict[str, Array]) -> dict[str, Array]:
         return {
             name: total
-            + chunk.keep(chunk.read(tape.operands[name])).T @ chunk.read(d_products[name])
+            + transposed_product(
+                chunk.keep(chunk.read(tape.operands[name])), chunk.read(d_products[name])
+            )
             for name, total in totals.items()
         }
 

@@ -52,12 +52,30 @@ def advantages(rewards: Array, *, baseline: Baseline, greedy_reward: Array | Non
     return centred * rewards.size / (rewards.size - 1)
 
 
+def minimum_risk_weights(
+    rewards: Array, log_probs: Array, distinct: Array, *, sharpness: float
+) -> Array:
+    """Weights whose policy gradient is that of `sum_k Q_k r_k` (Shen et al., 2016).
+
+    `Q` is `p ** sharpness`, normalised over the distinct samples. All arrays are `[samples]`.
+
+    >>> rewards, distinct = jnp.array([1.0, 3.0, 3.0]), jnp.array([True, True, False])
+    >>> minimum_risk_weights(rewards, jnp.zeros(3), distinct, sharpness=1.0).tolist()
+    [-0.5, 0.5, 0.0]
+    """
+    check_shapes(rewards=(rewards, "k"), log_probs=(log_probs, "k"), distinct=(distinct, "k"))
+    shares = jax.nn.softmax(sharpness * log_probs, where=distinct)
+    return jax.lax.stop_gradient(sharpness * shares * ((rewards[:, None] - rewards) @ shares))
+
+
 def centre(values: Array) -> Array:
     """Subtracts the mean, so that equal values give exactly 0 and can be skipped."""
     return (values[:, None] - values).mean(1)
 
 
 def merge_copies(sequences: Sequences, weights: Array) -> Array:
-    """Moves the weights of equal sentences onto the first, which leaves the loss as it is."""
-    copies = first_copies(sequences) == jnp.arange(weights.size)[:, None]
-    return jnp.where(copies, weights, 0).sum(1)
+    """Moves the weights of equal sentences onto the first, which leaves the loss as it is.
+
+    `weights` are `[count]`, or `[count, length]` to weigh each token.
+    """
+    return jax.ops.segment_sum(weights, first_copies(sequences), len(weights))

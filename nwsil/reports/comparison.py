@@ -42,7 +42,9 @@ def compare(systems: Sequence[System], wanted: Sequence[str]) -> dict[str, Any]:
                 "To score all alike, name each phase's test_outputs.json, with --references."
             )
     known = [m for m in first.sample.scores if all(m in x.sample.scores for x in everything)]
-    metrics = _chosen(wanted, known) or [name for name in HEADLINES if name in known] or known
+    metrics = (
+        chosen_metrics(wanted, known) or [name for name in HEADLINES if name in known] or known
+    )
     found = estimates([[one.sample for one in system.seeds] for system in systems], metrics)
     rows = []
     for system, own in zip(systems, found, strict=True):
@@ -96,7 +98,7 @@ def cell(metric: str, entry: Mapping[str, Any]) -> str:
     return text if entry.get("p") is None else f"{text} p={entry['p']:.3f}"
 
 
-def _chosen(wanted: Sequence[str], known: Sequence[str]) -> list[str]:
+def chosen_metrics(wanted: Sequence[str], known: Sequence[str]) -> list[str]:
     meanings = {folded(name): [name] for name in known} | {"all": list(known)}
     meanings["bleu"] = [name for name in known if name.startswith(("BLEU-", "sacreBLEU"))]
     for name in wanted:

@@ -70,7 +70,21 @@ def read_systems(arguments: Sequence[str], split: str, read_file: FileReader) ->
                 groups[name or entry.recipe].append(entry._replace(name=name or entry.name))
     named = {name for name, _ in parsed}
     systems = [_system(entries, key in named) for key, entries in groups.items()]
-    return _in_one_order(_with_distinct_names(systems))
+    return in_one_order(_with_distinct_names(systems))
+
+
+def phase_outputs(run: FinishedRun, phase: str, split: str) -> Outputs:
+    results, vectors = run.results, run.record["config"]["vectors"]["path"]
+    basis = [results["data"], split, results["signature"], os.path.basename(vectors)]
+    records = run.outputs(phase, split)
+    ids, inputs, texts = ([str(one[name]) for one in records] for name in ("id", "input", "text"))
+    statistics = {
+        name: np.array([one["statistics"][name] for one in records], float)
+        for name in records[0].get("statistics", ())
+    }
+    scores = {name: float(x) for name, x in results["phases"][phase][split].items()}
+    sample, source = Sample(scores, statistics), str(run.folder / phase)
+    return Outputs(source, ids, inputs, texts, sample, ", ".join(filter(None, basis)))
 
 
 def plain_outputs(path: Path) -> Outputs:
@@ -107,20 +121,10 @@ def _phases(run: FinishedRun, split: str) -> Iterator[_Entry]:
     with intact(run.folder):
         if not run.has(split):
             raise InputError(f"{run.folder} has not scored the {split} split. Try --split=val.")
-        results, vectors = run.results, run.record["config"]["vectors"]["path"]
-        basis = [results["data"], split, results["signature"], os.path.basename(vectors)]
         for phase in run.phases:
-            records = run.outputs(phase, split)
-            columns = [[str(one[name]) for one in records] for name in ("id", "input", "text")]
-            statistics = {
-                name: np.array([one["statistics"][name] for one in records], float)
-                for name in records[0].get("statistics", ())
-            }
-            scores = {name: float(x) for name, x in results["phases"][phase][split].items()}
-            sample, source = Sample(scores, statistics), str(run.folder / phase)
-            outputs = Outputs(source, *columns, sample, ", ".join(filter(None, basis)))  # type: ignore[call-arg, arg-type]
-            key = recipe(run.record, phase) + json.dumps(results["decode"])
-            yield _Entry(key, results["seed"], run.name, f"/{phase}", outputs)
+            key = recipe(run.record, phase) + json.dumps(run.results["decode"])
+            outputs = phase_outputs(run, phase, split)
+            yield _Entry(key, run.results["seed"], run.name, f"/{phase}", outputs)
 
 
 def _system(entries: list[_Entry], named: bool) -> System:
@@ -146,7 +150,7 @@ def _with_distinct_names(systems: list[System]) -> list[System]:
     return [x._replace(name=x.seeds[0].source) if uses[x.name] > 1 else x for x in systems]
 
 
-def _in_one_order(systems: list[System]) -> list[System]:
+def in_one_order(systems: list[System]) -> list[System]:
     first = systems[0].seeds[0]
 
     def reordered(outputs: Outputs) -> Outputs:

@@ -62,7 +62,8 @@ def ngram_table(
     total = len(distinct)
 
     def frequencies(gram: np.ndarray, row: np.ndarray, count: int) -> np.ndarray:
-        return np.bincount(np.unique(gram * total + document[row]) // total, minlength=count)
+        pairs = np.sort(gram * total + document[row])  # Many times as fast as `np.unique`'s hash.
+        return np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // total, minlength=count)
 
     # An n-gram seen once weighs the same as one never seen.
     size, counts, last_word, children = count_ngrams(ids, real, frequencies, least=2)

@@ -1,5 +1,7 @@
 """Drawing one token from one row of logits."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -19,14 +21,22 @@ def draw_token(logits: Array, uniforms: Array, greedy: Array) -> tuple[Array, Ar
       uniforms: `[2]` in [0, 1).
       greedy: take the likeliest token instead.
     """
-    blocks = jnp.pad(logits, (0, -logits.size % _BLOCK), constant_values=BANNED).reshape(-1, _BLOCK)
-    peaks = blocks.max(1)
+    logits = jnp.asarray(logits)
+    peaks = _by_block(jnp.max, logits)
     peak = peaks.max()
-    masses = jnp.exp(blocks - peak).sum(1)
+    masses = _by_block(jnp.sum, jnp.exp(logits - peak))
     block = jnp.where(greedy, peaks.argmax(), invert_cdf(masses, uniforms[0]))
-    words = blocks[block] - peak
+    words = (
+        logits.at[block * _BLOCK + jnp.arange(_BLOCK)].get(mode="fill", fill_value=BANNED) - peak
+    )
     word = jnp.where(greedy, words.argmax(), invert_cdf(jnp.exp(words), uniforms[1]))
     return (block * _BLOCK + word).astype(jnp.int32), words[word] - jnp.log(masses.sum())
+
+
+def _by_block(reduce: Callable[..., Array], values: Array) -> Array:
+    """The last block may be short. Padding it would copy the row, at twice the cost of all this."""
+    whole = (values.size - 1) // _BLOCK * _BLOCK
+    return jnp.append(reduce(values[:whole].reshape(-1, _BLOCK), 1), reduce(values[whole:]))
 
 
 def invert_cdf(masses: Array, uniform: Array) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil import marks
-from nwsil.arrays import PyTree, take_rows, true_first
+from nwsil.arrays import PyTree, Sequences, take_rows, true_first
 from nwsil.packing import shrinking_widths
 from nwsil.sampling.draw import draw_token, truncate
 from nwsil.sampling.policy import Decoded, Policy, Step, count_rows, row_keys
@@ -37,6 +37,7 @@ def sample(
     start: Array | int = marks.START,
     end: int | None = marks.END,
     budget: Array | None = None,
+    prefix: Sequences | None = None,
 ) -> Decoded:
     """Samples one sentence for each row of `state`.
 
@@ -54,6 +55,8 @@ def sample(
       start: the first input token, or `[rows]` of them.
       end: the token that ends a sentence, or None if all have `max_length` tokens.
       budget: `[rows]`, the most tokens of each row, where that is below `max_length`.
+      prefix: `[rows, max_length]` tokens and their mask. These are written, not drawn, and add
+        nothing to `log_prob`.
     """
     if max_length < 1 or top_k < 0 or not 0 < top_p <= 1:
         raise ValueError("Sampling needs max_length >= 1, top_k >= 0 and 0 < top_p <= 1.")
@@ -70,6 +73,9 @@ def sample(
             uniforms[rows.number, time],
             is_greedy[rows.number],
         )
+        if prefix is not None:
+            given, forced = (jnp.asarray(leaf)[rows.number, time] for leaf in prefix)
+            token, log_prob = jnp.where(forced, given, token), jnp.where(forced, 0, log_prob)
         written = jnp.where(rows.alive, rows.number, count)
         decoded = Decoded(
             decoded.tokens.at[written, time].set(token, mode="drop"),

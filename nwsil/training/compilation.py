@@ -1,13 +1,16 @@
 """How programs are compiled: their precision, and where they are kept."""
 
 import contextlib
+import gc
 import os
+from importlib.metadata import version
 
 import jax
 
 from nwsil.data.files import cache_dir
 
 _CACHE_BYTES = 2 << 30
+_QUICK_COMPILER = "--xla_cpu_use_fusion_emitters=false"
 # Left to itself a TPU rounds float32 operands to bfloat16, and a recent GPU to TensorFloat-32.
 _PRODUCTS = {"float32": "highest", "bfloat16": "BF16_BF16_F32"}
 
@@ -17,7 +20,16 @@ def products_in(precision: str) -> contextlib.AbstractContextManager:
     return jax.default_matmul_precision(_PRODUCTS[precision])
 
 
-def keep_compiled_programs() -> None:
+def start_quickly() -> None:
+    """Settings for the whole process, to be made before it first computes anything."""
+    gc.set_threshold(200_000, 50, 100)  # Reading and tracing make millions of small objects.
+    # Half the time to compile, for steps as fast. XLA aborts on a flag that it does not know.
+    if version("jaxlib").startswith("0.10."):
+        os.environ.setdefault("XLA_FLAGS", _QUICK_COMPILER)
+    _keep_compiled_programs()
+
+
+def _keep_compiled_programs() -> None:
     """In nwsil's cache, unless JAX has been given a place of its own or that cannot be written."""
     if jax.config.jax_compilation_cache_dir is not None:  # type: ignore[attr-defined]
         return

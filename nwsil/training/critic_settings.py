@@ -73,6 +73,8 @@ class LeakSettings(LeakFactors):
 
 @dataclass(frozen=True)
 class AdversarialSettings(PhaseSettings):
+    reads_transport = True
+
     objective: str = "adversarial"
     batch_size: int = bounded(16, at_least=1)
     select_by: str = "last"

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
 from nwsil.arrays import PyTree
 from nwsil.training import devices
@@ -16,10 +17,13 @@ Differentiated = tuple[tuple[Array, Report], PyTree]
 
 
 class Learner:
-    """AdamW on the phase's schedule, for a network that is updated once in `every` steps."""
+    """AdamW on the phase's schedule, for a network that is updated once in `every` steps.
+
+    `peak_rate` may be traced.
+    """
 
     def __init__(
-        self, phase: PhaseSettings, peak_rate: float, weight_decay: float, every: int = 1
+        self, phase: PhaseSettings, peak_rate: ArrayLike, weight_decay: float, every: int = 1
     ) -> None:
         self._phase, self._peak_rate, self._every = phase, peak_rate, every
         self._optimizer = optax.chain(
@@ -33,8 +37,8 @@ class Learner:
 
     def learning_rate(self, step: Array) -> Array:
         phase = self._phase
-        decay = optax.cosine_decay_schedule(self._peak_rate, phase.steps, phase.final_rate_share)
-        return decay(step) * jnp.minimum((step + 1) / (phase.warmup_steps + 1), 1)
+        decay = optax.cosine_decay_schedule(1.0, phase.steps, phase.final_rate_share)
+        return self._peak_rate * decay(step) * jnp.minimum((step + 1) / (phase.warmup_steps + 1), 1)
 
     def init(self, parameters: PyTree) -> optax.OptState:
         return self._optimizer.init(parameters)

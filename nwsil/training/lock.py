@@ -16,6 +16,12 @@ _BEAT_SECONDS = 5.0
 _MISSED_BEATS = 4
 
 
+class TakenError(InputError):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(f"Another run is using {folder}. Stop it, or choose another --workdir.")
+        self.folder = folder
+
+
 class WorkdirLock:
     """The system's lock where there is one. Elsewhere, a file that its owner keeps changing."""
 
@@ -36,7 +42,7 @@ class WorkdirLock:
                 try:
                     lock.acquire(blocking=False)
                 except filelock.Timeout:
-                    raise self._taken() from None
+                    raise TakenError(self._folder) from None
                 self._lock = lock
                 return
         self._take_lease()
@@ -55,11 +61,11 @@ class WorkdirLock:
             for _ in range(5 * _MISSED_BEATS):
                 time.sleep(_BEAT_SECONDS / 5)
                 if self._read() not in (seen, ""):
-                    raise self._taken()
+                    raise TakenError(self._folder)
         write_atomically(self._lease, owner := uuid.uuid4().hex)
         time.sleep(_BEAT_SECONDS / 5)
         if self._read() != owner:
-            raise self._taken()
+            raise TakenError(self._folder)
         self._beating = threading.Thread(target=self._beat, args=[owner], daemon=True)
         self._beating.start()
 
@@ -75,8 +81,3 @@ class WorkdirLock:
             return self._lease.read_bytes().decode(errors="replace")
         except FileNotFoundError:
             return ""
-
-    def _taken(self) -> InputError:
-        return InputError(
-            f"Another run is using {self._folder}. Stop it, or choose another --workdir."
-        )

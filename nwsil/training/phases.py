@@ -14,8 +14,10 @@ from nwsil.training.critic_settings import (
 )
 from nwsil.training.imitation import SelfImitation
 from nwsil.training.maximum_likelihood import MaximumLikelihood
+from nwsil.training.mixer import Mixer
 from nwsil.training.pretraining import Pretraining
 from nwsil.training.reinforce import Reinforce
+from nwsil.training.reranking import BestOfK, MinimumRisk
 from nwsil.training.settings import Objectives, PhaseSettings, ReinforceSettings
 from nwsil.training.smoothing import Smoothing
 from nwsil.training.smoothing_settings import SmoothingSettings
@@ -27,6 +29,9 @@ WITH_REFERENCES: Objectives = {
     "mle": (PhaseSettings, MaximumLikelihood),
     "smoothed": (SmoothingSettings, Smoothing),
     "scst": (ReinforceSettings, Reinforce),
+    "minimum-risk": (ReinforceSettings, MinimumRisk),
+    "mixer": (ReinforceSettings, Mixer),
+    "best-of-k": (ReinforceSettings, BestOfK),
     **dict.fromkeys(_IMITATING, (ReinforceSettings, SelfImitation)),
 }
 WITHOUT_INPUTS: Objectives = {

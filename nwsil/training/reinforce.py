@@ -6,8 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from nwsil import marks
 from nwsil.arrays import PyTree, Sequences, first_columns
 from nwsil.objectives.policy_gradient import merge_copies
+from nwsil.sampling.policy import Decoded, Policy
 from nwsil.training.imitator import Choice
 from nwsil.training.judge import Judge, RewardTables, load_reward
 from nwsil.training.network import Network
@@ -49,22 +51,18 @@ class Reinforce(Objective):
     def uses_greedy(self) -> bool:
         return self.phase.baseline == "greedy"
 
+    @property
+    def policy(self) -> Policy:
+        phase = self.phase
+        return self.task.policy(temperature=phase.temperature, allow_unknown=phase.allow_unknown)
+
     def loss(
         self, network: Network, constants: Constants, memory: PyTree, batch: Batch, keys: Array
     ) -> tuple[Array, Report]:
-        phase = self.phase
-        policy = self.task.policy(temperature=phase.temperature, allow_unknown=phase.allow_unknown)
+        phase, policy = self.phase, self.policy
         encoded = network.encode(batch.inputs)
-        rollouts = roll_out(
-            network,
-            encoded,
-            policy,
-            keys,
-            samples=phase.samples,
-            max_length=self.max_length,
-            with_greedy=self.uses_greedy,
-        )
-        choice = self.choose(constants.tables, memory, batch, rollouts.sequences)
+        rollouts = self.roll_out(network, encoded, keys, self.prefix(memory, batch))
+        choice = self.choose(constants.tables, memory, batch, rollouts)
         weights = jax.vmap(merge_copies)(choice.sentences, choice.weights)
         loss = network.weighted_nll(encoded, choice.sentences, weights, policy)
 
@@ -72,12 +70,44 @@ class Reinforce(Objective):
         metrics = choice.metrics | describe(samples, constants.dangling_words)
         return loss, Report(samples.log_prob.size, metrics, choice.lessons)
 
+    def prefix(self, memory: PyTree, batch: Batch) -> Sequences | None:
+        """What each input's rollouts must begin with."""
+        return None
+
+    def roll_out(
+        self,
+        network: Network,
+        encoded: PyTree,
+        keys: Array,
+        prefix: Sequences | None,
+    ) -> Decoded:
+        return roll_out(
+            network,
+            encoded,
+            self.policy,
+            keys,
+            samples=self.phase.samples,
+            max_length=self.max_length,
+            with_greedy=self.uses_greedy,
+            prefix=prefix,
+        )
+
+    def in_own_ids(self, references: Sequences) -> Sequences:
+        """As the model would read them: cut or padded to its length, and with the unknown word."""
+        spare = max(self.max_length - references.mask.shape[-1], 0)
+        tokens, mask = (
+            jnp.pad(leaf, ((0, 0), (0, 0), (0, spare)))[..., : self.max_length]
+            for leaf in references
+        )
+        return Sequences(jnp.where(tokens < len(self.task.vocabulary), tokens, marks.UNKNOWN), mask)
+
     def judge(self, tables: RewardTables, sentences: Sequences, references: Sequences) -> Judge:
         return Judge(tables, self._solver, sentences, references, self._own_reward)
 
     def choose(
-        self, tables: RewardTables, memory: PyTree, batch: Batch, rollouts: Sequences
+        self, tables: RewardTables, memory: PyTree, batch: Batch, rollouts: Decoded
     ) -> Choice:
-        phase, judge = self.phase, self.judge(tables, rollouts, batch.references)
+        phase, judge = self.phase, self.judge(tables, rollouts.sequences, batch.references)
         weights, metrics = sample_advantages(judge.mix(phase.reward), phase.samples, phase.baseline)
-        return Choice(first_columns(rollouts, phase.samples), weights, metrics | judge.metrics)
+        samples = first_columns(judge.sentences, phase.samples)
+        return Choice(samples, weights, metrics | judge.metrics)

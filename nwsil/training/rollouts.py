@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil import marks
-from nwsil.arrays import PyTree
+from nwsil.arrays import PyTree, Sequences
 from nwsil.objectives.policy_gradient import Baseline, advantages
 from nwsil.sampling.policy import Decoded, Policy
 from nwsil.sampling.rollout import sample
@@ -28,8 +28,12 @@ def roll_out(
     max_length: int,
     with_greedy: bool = False,
     end: int | None = marks.END,
+    prefix: Sequences | None = None,
 ) -> Decoded:
-    """`[inputs, samples]` sentences, followed by each input's greedy decode if asked."""
+    """`[inputs, samples]` sentences, followed by each input's greedy decode if asked.
+
+    All of an input's sentences begin with its `prefix`.
+    """
     network, copies = network.frozen(), samples + with_greedy
     decoded = sample(
         copy_keys(keys, copies).ravel(),
@@ -39,6 +43,7 @@ def roll_out(
         max_length=max_length,
         greedy=jnp.tile(jnp.arange(copies) == samples, len(keys)),
         end=end,
+        prefix=jax.tree.map(lambda leaf: jnp.repeat(leaf, copies, 0), prefix),
     )
     return jax.tree.map(lambda leaf: leaf.reshape(-1, copies, *leaf.shape[1:]), decoded)
 

@@ -39,13 +39,13 @@ def run_phases(
 ) -> Results:
     for name, phase_settings in settings.items():
         _check(name, phase_settings, task)
-    config = dataclasses.asdict(run) | {name: dataclasses.asdict(s) for name, s in settings.items()}
+    config = recorded_config(run, settings)
     shared = fixed_fields(config), config["decode"], run.log_every, run.checkpoint_every
     hosts.check_alike([shared, task.fingerprint], "settings or data", "Give all the same.")
     workdir.check(folder, task, config, list(settings))
-    initialise = jax.jit(partial(random_parameters, task, run))
+    initialise = jax.jit(partial(random_parameters, task))
     with users_code(task.model_kind, "The model"):
-        shapes = initialise.eval_shape()
+        shapes = initialise.eval_shape(run.seed)
     # A run that has its own checkpoint no longer needs the one that it started from.
     resumes = checkpoints.exists(folder / next(iter(settings)) / "checkpoints")
     borrows = run.init_from and not resumes
@@ -72,7 +72,7 @@ def run_phases(
     sweep = partial(charts.sweep, validator, run.sweep_temperatures, results.splits[-1])
     if borrowed:
         sweep(borrowed, f"{name_of(Path(run.init_from))} (init_from)", folder)
-    parameters = shapes if resumes else borrowed or initialise()
+    parameters = shapes if resumes else borrowed or initialise(run.seed)
     while phases:
         phase = phases.pop(0)  # A finished phase's compiled program is then freed.
         last = train_phase(phase, parameters, run, validator, folder / phase.name, preemption)
@@ -87,9 +87,13 @@ def run_phases(
     return results
 
 
-def random_parameters(task: Task, run: RunSettings) -> PyTree:
+def recorded_config(run: RunSettings, phases: Mapping[str, PhaseSettings]) -> dict[str, Any]:
+    return dataclasses.asdict(run) | {name: dataclasses.asdict(x) for name, x in phases.items()}
+
+
+def random_parameters(task: Task, seed: int) -> PyTree:
     inputs = task.inputs("val", np.zeros(1, int))
-    parameters = initial_parameters(task.model, jax.random.key(run.seed), inputs)
+    parameters = initial_parameters(task.model, jax.random.key(seed), inputs)
     if "output_bias" not in parameters:
         return parameters
     # Starting at the words' frequencies spares the hidden units from saturating to learn them.

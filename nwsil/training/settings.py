@@ -104,6 +104,8 @@ class RunSettings:
 
 @dataclass(frozen=True)
 class PhaseSettings:
+    reads_transport: ClassVar[bool] = False
+
     objective: str = "mle"
     steps: int = bounded(1000, at_least=1)
     batch_size: int = bounded(80, at_least=1)
@@ -172,11 +174,26 @@ class ImitationSettings:
 class BufferSettings(ImitationSettings):
     buffer_size: int = bounded(5, at_least=1)
     store_greedy: bool = False
+    store_beams: int = bounded(0, at_least=0)
+    store_references: int = bounded(0, at_least=0)
     baseline: Literal["samples", "greedy"] = "samples"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.store_references > self.buffer_size:
+            raise InputError("{}store_references is above {}buffer_size. Enlarge the buffer.")
+
+
+@dataclass(frozen=True)
+class MixerSettings:
+    prefix: int = bounded(8, at_least=0)
+    ramp_share: float = bounded(0.5, above=0, at_most=1)
 
 
 @dataclass(frozen=True)
 class PolicySettings(PhaseSettings):
+    reads_transport = True
+
     objective: str = "scst"
     batch_size: int = bounded(16, at_least=1)
     samples: int = bounded(5, at_least=1)
@@ -191,6 +208,8 @@ class PolicySettings(PhaseSettings):
                 f"The {self.baseline} baseline compares samples with each other, but {{}}samples "
                 "is 1. Raise it, or set {}baseline=greedy."
             )
+        if self.samples == 1 and self.objective in ("minimum-risk", "best-of-k"):
+            raise InputError(f"{self.objective} compares samples. Raise {{}}samples above 1.")
         if self.samples == 1 and self.objective.endswith("-i") and self.imitation.centred:
             raise InputError(
                 "A centred bonus is always 0 when {}samples is 1. "
@@ -202,3 +221,5 @@ class PolicySettings(PhaseSettings):
 class ReinforceSettings(PolicySettings):
     reward: RewardSettings = RewardSettings()
     imitation: BufferSettings = BufferSettings()
+    mixer: MixerSettings = MixerSettings()
+    risk_sharpness: float = bounded(0.005, above=0)

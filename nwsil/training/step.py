@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
 from nwsil.arrays import PyTree, take_rows
 from nwsil.training import devices
@@ -36,6 +37,21 @@ class TrainState(NamedTuple):
     memory: PyTree
 
 
+class Knobs(NamedTuple):
+    """Arguments of the step, so that runs which differ in these alone share one program."""
+
+    seed: ArrayLike
+    learning_rate: ArrayLike
+
+
+class Call(NamedTuple):
+    """Up to `STEPS_PER_CALL` steps."""
+
+    steps: Array
+    knobs: Knobs
+    batches: Batch
+
+
 class Phase:
     """One objective with its optimisers and its data. Making one compiles nothing."""
 
@@ -43,12 +59,12 @@ class Phase:
         self.name, self.settings, self.model = name, settings, task.model
         self._precision = run.precision
         # By name, so that a phase runs the same after `init_from` as in one longer run.
-        self.seed = zlib.crc32(f"{run.seed} {name}".encode()) >> 1
+        seed = zlib.crc32(f"{run.seed} {name}".encode()) >> 1
+        self.knobs = Knobs(np.int32(seed), np.float32(settings.learning_rate))
         self.objective: Objective = run.objectives[settings.objective][1](task, run, settings)
-        self.stream = task.stream(settings, self.seed, by_input=self.objective.by_input)
+        self.stream = task.stream(settings, seed, by_input=self.objective.by_input)
         # Shapes alone, so that a memory too large is refused before any phase trains.
         jax.eval_shape(partial(self.objective.initial_memory, self.stream.inputs, {}))
-        self.learner = Learner(settings, settings.learning_rate, settings.weight_decay)
         critic, self.critic_learner = self.objective.critic, None
         if critic.every:
             rates = critic.learning_rate, critic.weight_decay
@@ -60,7 +76,7 @@ class Phase:
         return TrainState(
             jnp.int32(0),
             parameters,
-            self.learner.init(generator),
+            self._learner(self.knobs).init(generator),
             self.critic_learner.init(critic) if self.critic_learner else None,
             self.objective.initial_memory(self.stream.inputs, parameters),
         )
@@ -69,24 +85,30 @@ class Phase:
         """The state before the first step, on the host."""
         return jax.tree.map(np.asarray, jax.jit(self.fresh_state)(parameters))
 
-    def batches(self, first: int, count: int) -> tuple[Array, Batch]:
+    def batches(self, first: int, count: int) -> Call:
         """What `advance` needs for `count` steps after step `first`: this host's share alone."""
         share = devices.own_share(self.settings.batch_size)
         batches = [self.stream.batch(first + index, share) for index in range(count)]
         batches += batches[-1:] * (STEPS_PER_CALL - count)
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves, 1), *batches)
-        return devices.replicate(np.int32(count)), devices.split(stacked)
+        return Call(*devices.replicate((np.int32(count), self.knobs)), devices.split(stacked))
 
     def advance(
-        self, state: TrainState, constants: PyTree, batches: tuple[Array, Batch]
+        self, state: TrainState, constants: PyTree, call: Call
     ) -> tuple[TrainState, Metrics]:
         """Takes the steps, consuming `state`. Each metric gets a leading axis of steps."""
-        return self._parallel_steps(state, constants, *batches)
+        return self._parallel_steps(state, constants, call)
+
+    def _learner(self, knobs: Knobs) -> Learner:
+        return Learner(self.settings, knobs.learning_rate, self.settings.weight_decay)
 
     def _steps(
-        self, state: TrainState, constants: PyTree, count: Array, batches: Batch
+        self, state: TrainState, constants: PyTree, call: Call
     ) -> tuple[TrainState, Metrics]:
-        step = jax.jit(self._step)  # So that finding the metrics' shapes traces nothing twice.
+        count, knobs, batches = call
+        step = jax.jit(
+            partial(self._step, knobs)
+        )  # So that finding the metrics' shapes traces nothing twice.
 
         def take(index: Array, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
             state, metrics = step(carry[0], constants, take_rows(batches, (slice(None), index)))
@@ -98,9 +120,9 @@ class Phase:
             return jax.lax.fori_loop(0, count, take, (state, log))
 
     def _step(
-        self, state: TrainState, constants: PyTree, batch: Batch
+        self, knobs: Knobs, state: TrainState, constants: PyTree, batch: Batch
     ) -> tuple[TrainState, Metrics]:
-        key = jax.random.fold_in(jax.random.key(self.seed), state.step)
+        key = jax.random.fold_in(jax.random.key(knobs.seed), state.step)
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, devices.batch_positions(len(batch.ids)))
 
         generator, critic = split_critic(state.parameters)
@@ -119,10 +141,9 @@ class Phase:
         branches = [partial(differentiate, crop) for crop in self.stream.crops or [lambda x: x]]
         differentiated = jax.lax.switch(0 if batch.bucket is None else batch.bucket[0], branches)
         (_, report), _ = differentiated
-        generator, optimizer, metrics = self.learner.update(
-            generator, state.optimizer, differentiated
-        )
-        metrics["learning_rate"] = tally(self.learner.learning_rate(state.step))
+        learner = self._learner(knobs)
+        generator, optimizer, metrics = learner.update(generator, state.optimizer, differentiated)
+        metrics["learning_rate"] = tally(learner.learning_rate(state.step))
 
         def critic_loss(own: PyTree) -> tuple[Array, Report]:
             own_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, _CRITIC_STREAM)

@@ -32,5 +32,5 @@ def test_each_model_traces_with_self_imitation(kind):
     phase, parameters = tiny.phase("video", "wsil-d", model__kind=kind)
     state = jax.eval_shape(phase.fresh_state, parameters)
     step = jax.make_jaxpr(phase._step, axis_env=[("devices", 2)], return_shape=True)
-    _, (after, _) = step(state, phase.objective.constants, phase.stream.batch(0))
+    _, (after, _) = step(phase.knobs, state, phase.objective.constants, phase.stream.batch(0))
     assert jax.tree.map(np.shape, after) == jax.tree.map(np.shape, state)

@@ -30,7 +30,9 @@ def test_every_method_is_one_program_that_never_calls_python(method):
     step = jax.make_jaxpr(phase._step, axis_env=[("devices", 1)], return_shape=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(devices, "count", lambda: 1)
-        program, (after, metrics) = step(state, phase.objective.constants, phase.stream.batch(0))
+        program, (after, metrics) = step(
+            phase.knobs, state, phase.objective.constants, phase.stream.batch(0)
+        )
     assert "callback" not in str(program)
     assert jax.tree.map(np.shape, after) == jax.tree.map(np.shape, state)
     assert ("manager" in parameters) == (not method.startswith(("lstm", "seqgan")))

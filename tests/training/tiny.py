@@ -49,7 +49,7 @@ def config_file(folder, task, phases, **fields):
 @cache
 def loaded(run):
     task = Experiment(run, {}).load_task()
-    return task, jax.jit(partial(random_parameters, task, run))
+    return task, jax.jit(partial(random_parameters, task, run.seed))
 
 
 def phase(task, objective, shapes_only=False, **fields):

@@ -1,0 +1,116 @@
+"""Running a study: choose on validation data, train every seed, compare."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from nwsil.config import Experiment
+from nwsil.errors import DivergedError
+from nwsil.evaluation.scales import lower_is_better
+from nwsil.reports.comparison import chosen_metrics, compare
+from nwsil.reports.finished import intact
+from nwsil.reports.systems import Outputs, System, in_one_order, phase_outputs
+from nwsil.studies.plan import Candidate, Study
+from nwsil.studies.store import Store
+from nwsil.training.lock import TakenError
+
+FORMAT_VERSION = 1
+SECONDS = "Seconds"
+_PAUSE_SECONDS = 3
+
+_logger = logging.getLogger("nwsil")
+K = TypeVar("K")
+T = TypeVar("T")
+
+
+class _Scored(NamedTuple):
+    """`entry` is the last phase's in `results.json`."""
+
+    entry: dict[str, Any]
+    outputs: Outputs
+
+
+def conduct(study: Study, store: Store) -> dict[str, Any]:
+    """Plain values: each system's trials and seeds, and what `nwsil compare` finds."""
+    experiments = [one.experiment for candidates in study.systems.values() for one in candidates]
+    run, phases = experiments[0]
+    task = store.task(Experiment(replace(run, seed=study.seeds[0]), phases))
+    chosen_metrics(study.metrics, [*task.metrics, SECONDS])
+    split = "test" if all(one.run.score_test for one in experiments) else "val"
+
+    def score(name: str, candidate: Candidate, seed: int, split: str) -> _Scored:
+        run, phases = candidate.experiment
+        run = replace(run, seed=seed, score_test=split == "test")
+        with store.finished(Experiment(run, phases)) as found, intact(found.folder):
+            entry = found.results["phases"][phase := found.phases[-1]]
+            outputs = phase_outputs(found, phase, split)
+        tuned = "".join(f", {field}={value}" for field, value in candidate.tuned.items())
+        value = entry["val"][task.main_metric]
+        _logger.info("%s%s, seed %d: val %s %.2f", name, tuned, seed, task.main_metric, value)
+        scores = {**outputs.sample.scores, SECONDS: entry["seconds"]}
+        return _Scored(entry, outputs._replace(sample=outputs.sample._replace(scores=scores)))
+
+    def trial(name: str, candidate: Candidate) -> dict[str, float] | None:
+        try:
+            return score(name, candidate, study.seeds[0], "val").entry["val"]
+        except DivergedError as error:
+            _logger.warning("%s: %s", name, error)
+            return None
+
+    trials = _in_any_order(
+        {
+            (name, number): partial(trial, name, candidate)
+            for name, candidates in study.systems.items()
+            for number, candidate in enumerate(candidates)
+            if len(candidates) > 1
+        }
+    )
+    records: dict[str, Any] = {}
+    best: dict[str, Candidate] = {}
+    for name, candidates in study.systems.items():
+        found = {number: scores for (own, number), scores in trials.items() if own == name}
+        best[name] = candidates[_best(name, found, task.main_metric)]
+        tried = [{"fields": candidates[n].tuned, "val": scores} for n, scores in found.items()]
+        records[name] = {"trials": tried, "chosen": best[name].tuned}
+    runs = _in_any_order(
+        {
+            (name, seed): partial(score, name, candidate, seed, split)
+            for seed in study.seeds
+            for name, candidate in best.items()
+        }
+    )
+    for name, record in records.items():
+        record["seeds"] = {str(seed): runs[name, seed].entry for seed in study.seeds}
+    systems = [System(name, [runs[name, seed].outputs for seed in study.seeds]) for name in best]
+    comparison = compare(in_one_order(systems), study.metrics)
+    return {"format_version": FORMAT_VERSION, "systems": records, "comparison": comparison}
+
+
+def _best(name: str, trials: Mapping[int, Mapping[str, float] | None], metric: str) -> int:
+    sign = -1 if lower_is_better(metric) else 1
+    scores = {number: sign * found[metric] for number, found in trials.items() if found}
+    if trials and not scores:
+        raise DivergedError(f"Every setting of {name} diverged. Add a lower learning rate to tune.")
+    return max(scores, key=scores.__getitem__, default=0)
+
+
+def _in_any_order(jobs: Mapping[K, Callable[[], T]]) -> dict[K, T]:
+    """Comes back to the jobs that another process holds, so that several can share a study."""
+    done: dict[K, T] = {}
+    waited = False
+    while len(done) < len(jobs):
+        before, reason = len(done), ""
+        for key in [key for key in jobs if key not in done]:
+            try:
+                done[key] = jobs[key]()
+            except TakenError as error:
+                reason = f"Waiting for another process to finish {error.folder}."
+        if len(done) == before:
+            if not waited:
+                _logger.info(reason)
+            time.sleep(_PAUSE_SECONDS)
+        waited = len(done) == before
+    return {key: done[key] for key in jobs}

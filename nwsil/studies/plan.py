@@ -1,0 +1,98 @@
+"""A study's file, checked whole before anything trains."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nwsil.config import Experiment, check_config, load_config
+from nwsil.config_files import split_name
+from nwsil.data.files import read_lines
+from nwsil.errors import InputError
+from nwsil.schema import flatten
+
+_KEYS = ("config", "seeds", "metrics", "all", "systems")
+
+
+class Candidate(NamedTuple):
+    """One setting of a system. `tuned` holds the fields that tell it from the others."""
+
+    tuned: dict[str, Any]
+    experiment: Experiment
+
+
+class Study(NamedTuple):
+    path: Path
+    seeds: list[int]
+    metrics: list[str]
+    systems: dict[str, list[Candidate]]
+
+    def only(self, names: list[str]) -> "Study":
+        for name in names:
+            if name not in self.systems:
+                choices = "; ".join(self.systems)
+                raise InputError(f"{self.path} has no system {name!r}. Choose from: {choices}.")
+        return self._replace(systems={name: self.systems[name] for name in names or self.systems})
+
+
+def read_study(path: Path, overrides: Mapping[str, str]) -> Study:
+    """`overrides` go to every system, after the file's own."""
+    text = "\n".join(read_lines(path))
+    try:
+        content = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Correct it there.") from None
+    if odd := [key for key in content if key not in _KEYS]:
+        raise InputError(
+            f"{path} has the key {odd[0]!r}. A study has only: {', '.join(_KEYS)}. "
+            "Put config fields under [all] or [systems.NAME]."
+        )
+    seeds, metrics = content.get("seeds", [0]), content.get("metrics", [])
+    valid = _is_list(seeds, int) and seeds and all(0 <= seed < 2**31 for seed in seeds)
+    if not valid or len(set(seeds)) < len(seeds):
+        raise InputError(f"{path}: seeds is {seeds!r}. List different ones, such as [0, 1, 2].")
+    if not _is_list(metrics, str):
+        raise InputError(f'{path}: metrics is {metrics!r}. List names, such as ["CIDEr"].')
+    shared, sections = content.get("all", {}), content.get("systems")
+    if not (isinstance(sections, dict) and sections):
+        raise InputError(f"{path} has no system. Give each a section [systems.NAME].")
+    systems = {}
+    for name, section in sections.items():
+        try:
+            if not (isinstance(section, dict) and isinstance(shared, dict)):
+                raise InputError("Write [all] and each [systems.NAME] as a section of fields.")
+            fields = flatten(shared) | flatten(section)
+            config = _config_name(path, fields.pop("config", content.get("config")))
+            systems[name] = _candidates(config, fields, overrides)
+        except InputError as error:
+            raise InputError(f"{path}, system {name}: {error}") from None
+    return Study(path, seeds, metrics, systems)
+
+
+def _config_name(study: Path, name: Any) -> str:
+    if not isinstance(name, str):
+        raise InputError('It names no config. Start the file with config = "coco_wsil", say.')
+    return str(study.parent / name) if (study.parent / split_name(name)[0]).is_file() else name
+
+
+def _candidates(config: str, fields: dict[str, Any], last: Mapping[str, str]) -> list[Candidate]:
+    tries = fields.pop("tune", [{}])
+    if not (_is_list(tries, dict) and tries) or any(x.startswith("tune.") for x in fields):
+        raise InputError("Write tune as a list, such as [{ mle.steps = 10 }, { mle.steps = 20 }].")
+    candidates = []
+    for tuned in map(flatten, tries):
+        texts = {name: _text(name, value) for name, value in (fields | tuned).items()} | dict(last)
+        if "seed" in texts:
+            raise InputError("The study sets seed itself. List them at the top: seeds = [0, 1].")
+        candidates.append(Candidate(tuned, check_config(load_config(config, texts))))
+    return candidates
+
+
+def _text(name: str, value: Any) -> str:
+    if not isinstance(value, str | int | float):
+        raise InputError(f"{name} must be one number, text or truth value. List choices in tune.")
+    return str(value)
+
+
+def _is_list(value: Any, kind: type) -> bool:
+    return isinstance(value, list) and all(type(one) is kind for one in value)

@@ -1,0 +1,112 @@
+"""A study's folder. Each phase is a run of its own, named after all that shapes it.
+
+So systems that begin alike share their first phases, in one study or in several.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from nwsil.config import Experiment
+from nwsil.reports.finished import FinishedRun
+from nwsil.training import checkpoints, workdir
+from nwsil.training.lock import WorkdirLock
+from nwsil.training.preemption import Preemption
+from nwsil.training.record import fixed_fields, read_record
+from nwsil.training.run import recorded_config, run_phases
+from nwsil.training.settings import (
+    DecodeSettings,
+    RunSettings,
+    TransportSettings,
+)
+from nwsil.training.task import Task
+
+_KEPT_TASKS = 2
+
+
+class Store:
+    def __init__(self, folder: Path, preemption: Preemption) -> None:
+        self._folder, self._preemption = folder, preemption
+        self._tasks: dict[RunSettings, Task] = {}
+
+    def task(self, experiment: Experiment) -> Task:
+        return self._task(*next(self._stages(experiment)))
+
+    @contextlib.contextmanager
+    def finished(self, experiment: Experiment) -> Iterator[FinishedRun]:
+        """The last phase, trained and scored if need be, and locked while it is read.
+
+        Raises `TakenError` if another process is at work on a phase that this one needs.
+        """
+        *earlier, last = self._stages(experiment)
+        for folder, stage in earlier:
+            if not self._is_scored(folder, stage, any_way=True):
+                with self._locked(folder) as lock:
+                    self._train(folder, stage, lock)
+        folder, stage = last
+        with self._locked(folder) as lock:
+            if not self._is_scored(folder, stage, any_way=False):
+                self._train(folder, stage, lock)
+            yield FinishedRun.read(folder)
+
+    def _stages(self, experiment: Experiment) -> Iterator[tuple[Path, Experiment]]:
+        whole, phases = experiment
+        start = digest = whole.init_from
+        for number, (name, phase) in enumerate(phases.items(), 1):
+            tests = whole.score_test and number == len(phases)
+            run = replace(whole, phases=name, init_from=start, score_test=tests)
+            if not phase.reads_transport:
+                run = replace(run, transport=TransportSettings())
+            parts = digest, run.task, _changed(replace(run, seed=0, init_from="")), name
+            text = json.dumps([*parts, _changed(phase)], sort_keys=True)
+            digest = hashlib.sha256(text.encode()).hexdigest()
+            label = re.sub(r"[^\w-]", "", run.label(phase))
+            folder = self._folder / f"{label}-{digest[:10]}" / f"seed-{run.seed}"
+            if checkpoints.exists(folder / name / "checkpoints"):  # The study may have moved.
+                run = replace(run, init_from=read_record(folder)["config"]["init_from"])
+            yield folder, Experiment(run, {name: phase})
+            start = str(folder)
+
+    def _task(self, folder: Path, stage: Experiment) -> Task:
+        """Loaded once for the runs that read the same data into the same model."""
+        key = replace(stage.run, phases="", init_from="", score_test=True, decode=DecodeSettings())
+        task = self._tasks.pop(key, None)
+        task = task or stage.load_task(workdir.trained_run(folder, stage.run.init_from))
+        self._tasks = dict([*self._tasks.items(), (key, task)][-_KEPT_TASKS:])
+        return task
+
+    def _is_scored(self, folder: Path, stage: Experiment, any_way: bool) -> bool:
+        if not (folder / "results.json").exists():
+            return False
+        found, run = FinishedRun.read(folder), stage.run
+        workdir.check(
+            folder, self._task(folder, stage), recorded_config(*stage), list(stage.phases)
+        )
+        same_decode = found.results["decode"] == dataclasses.asdict(run.decode)
+        return any_way or (same_decode and found.has("test" if run.score_test else "val"))
+
+    def _train(self, folder: Path, stage: Experiment, lock: WorkdirLock) -> None:
+        run_phases(self._task(folder, stage), *stage, folder, lock, self._preemption)
+        jax.clear_caches()
+
+    @contextlib.contextmanager
+    def _locked(self, folder: Path) -> Iterator[WorkdirLock]:
+        (lock := WorkdirLock(folder)).acquire()
+        try:
+            yield lock
+        finally:
+            lock.release()
+
+
+def _changed(settings: Any) -> dict[str, Any]:
+    """Defaults are left out, so that a field which a later release adds renames no folder."""
+    own, defaults = (fixed_fields(dataclasses.asdict(x)) for x in (settings, type(settings)()))
+    return {name: value for name, value in own.items() if value != defaults[name]}
