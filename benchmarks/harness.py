@@ -10,11 +10,14 @@ import numpy as np
 
 from nwsil.arrays import PyTree
 from nwsil.training import devices
+from nwsil.training.compilation import start_quickly
 from nwsil.training.settings import PhaseSettings, RunSettings
 from nwsil.training.step import STEPS_PER_CALL, Phase
 from nwsil.training.task import Task
 
 FROZEN_RATE = 1e-12  # The whole update runs, but every variant keeps the same policy.
+
+start_quickly()  # As the trainer does.
 
 
 class Stepper:
@@ -37,9 +40,18 @@ class Stepper:
         self._batches = self.phase.batches(next(self._firsts), STEPS_PER_CALL)
         self.metrics.append(devices.unreplicate(metrics))
 
+    def per_step(self, name: str) -> np.ndarray:
+        """A metric's sum and count."""
+        return np.mean([metrics[name] for metrics in self.metrics], (0, 1))
+
     def mean(self, name: str) -> float:
-        total, count = np.sum([metrics[name] for metrics in self.metrics], (0, 1))
+        total, count = self.per_step(name)
         return float(total / count)
+
+    def program(self) -> str:
+        """The compiled step, as XLA prints it."""
+        lowered = self.phase._parallel_steps.lower(self.state, self._constants, self._batches)
+        return lowered.compile().as_text()
 
 
 def pretrained(

@@ -1,4 +1,4 @@
-"""Times a WSIL step beside our SCST step, self-critical.pytorch's, and the arithmetic's floor.
+"""Times a WSIL step beside our SCST step and self-critical.pytorch's.
 
 python -m benchmarks.rl_step [--size=paper] [--peer SELF_CRITICAL_CHECKOUT CIDER_CHECKOUT]
 
@@ -18,18 +18,18 @@ from nwsil.training.run import random_parameters
 from nwsil.training.step import STEPS_PER_CALL
 
 _CALLS = 2  # Few enough batches that their buffers are full after two passes.
+_SIZES = {"laptop": {"model.embedding_size": "128", "model.hidden_size": "256"}, "paper": {}}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", choices=["laptop", "paper"], default="laptop")
+    parser.add_argument("--size", choices=_SIZES, default="laptop")
     parser.add_argument("--peer", nargs=2, metavar="CHECKOUT")
     parser.add_argument("--pretrain", type=int, default=200, help="MLE steps for both models")
     parser.add_argument("--rounds", type=int, default=10)
     options = parser.parse_args()
 
-    variant = ":paper" if options.size == "paper" else ""
-    experiment = check_config(load_config(f"configs/coco_wsil.py{variant}", {}))
+    experiment = check_config(load_config("coco_wsil:paper", _SIZES[options.size]))
     task, run, phases = experiment.load_task(), *experiment
     mle = replace(phases["mle"], learning_rate=3e-3, warmup_steps=10)
     parameters = jax.jit(partial(random_parameters, task))(run.seed)
@@ -73,14 +73,6 @@ def main() -> None:
         if options.peer:
             line += f", {np.median(times['peer'] / values):.2f} times as fast as the peer"
         print(line)
-
-    hidden = run.model.hidden_size
-    per_token = 2 * hidden * (4 * (run.model.embedding_size + hidden) + len(task.vocabulary))
-    # One pass for every rollout and the greedy decode, then three to learn from each sample.
-    passes = shared.batch_size * (shared.samples + 1 + 3 * shared.samples)
-    rate = harness.matmul_rate()
-    print(f"floor   {1000 * passes * (words + 1) * per_token / rate:.1f} ms", end=" ")
-    print(f"at {rate / 1e9:.0f} GFLOP/s")
 
 
 if __name__ == "__main__":

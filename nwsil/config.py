@@ -3,7 +3,6 @@
 import dataclasses
 import operator
 import runpy
-import traceback
 from collections.abc import Callable, Mapping
 from functools import reduce
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from nwsil.config_files import find_config, split_name
-from nwsil.errors import InputError
+from nwsil.errors import InputError, failing_place
 from nwsil.schema import build, flatten, unknown_field
 from nwsil.tasks.captioning import Captioning, CaptioningSettings
 from nwsil.tasks.free_text import FreeText, TextSettings
@@ -79,10 +78,7 @@ def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
         get_config = runpy.run_path(path).get("get_config")
         config = get_config and (get_config(variant) if variant else get_config())
     except Exception as error:  # The user's own code: say where it failed, in one line.
-        lines = [
-            at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == path
-        ]
-        raise InputError(f"{path}{f', line {lines[-1]}' if lines else ''}: {error}") from None
+        raise InputError(f"{failing_place(error, path) or path}: {error}") from None
     if not isinstance(config, ConfigDict):
         raise InputError(f"{path} must define get_config(), which returns a ConfigDict.")
     _assign(config, overrides, _parse)

@@ -1,5 +1,10 @@
 """The errors that the command line prints as one message, with no traceback."""
 
+import contextlib
+import os
+import traceback
+from collections.abc import Iterator
+
 
 class InputError(ValueError):
     """A file or setting cannot be used. The message names it and says what to do."""
@@ -11,3 +16,24 @@ class HostError(ConnectionError):
 
 class DivergedError(ArithmeticError):
     """Training produced a value that is not finite."""
+
+
+@contextlib.contextmanager
+def intact(place: object) -> Iterator[None]:
+    """Around code that trusts the form of nwsil's own files."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (KeyError, TypeError, AttributeError, IndexError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"A file of {place} is not as nwsil wrote it ({error!r}). "
+            "Repeat the command that made it."
+        ) from None
+
+
+def failing_place(error: Exception, path: str) -> str:
+    """`path` and the last of its lines that `error` passed through, or else nothing."""
+    frames, whole = traceback.extract_tb(error.__traceback__), os.path.abspath(path)
+    lines = [at.lineno for at in frames if os.path.abspath(at.filename) == whole]
+    return f"{path}, line {lines[-1]}" if lines else ""

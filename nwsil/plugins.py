@@ -7,13 +7,12 @@ import importlib.util
 import os
 import re
 import sys
-import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from nwsil.data.storage import expand_home
-from nwsil.errors import InputError
+from nwsil.errors import InputError, failing_place
 
 _NAME = re.compile(r"(.+\.py|\w[\w.]*):(\w+)")
 FORM = "FILE.py:NAME or package.module:NAME"
@@ -53,9 +52,7 @@ def users_code(name: str, what: str) -> Iterator[None]:
             raise
         module = sys.modules.get(name.rpartition(":")[0])
         path = os.path.abspath(str(file_of(name) or getattr(module, "__file__", None)))
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [at.lineno for at in frames if os.path.abspath(at.filename) == path]
-        where = f"{path}, line {lines[-1]}" if lines else name
+        where = failing_place(error, path) or name
         reason = str(error).strip().partition("\n")[0]
         raise InputError(f"{what} failed in {where}: {type(error).__name__}: {reason}") from None
 

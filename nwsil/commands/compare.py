@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> None:
     from nwsil.evaluation.scoring import Scoring
     from nwsil.reports import comparison
     from nwsil.reports.systems import read_systems
-    from nwsil.reports.tables import FORMATS
+    from nwsil.tables import FORMATS
 
     wanted = [name.strip() for name in options.metrics.split(",") if name.strip()]
     references = [read_texts(path, REFERENCE_FIELDS) for path in options.references]

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from nwsil.reports.ratings import rating_tables, summarise
-    from nwsil.reports.tables import FORMATS
+    from nwsil.tables import FORMATS
 
     summary = summarise(options.key, options.sheets)
     if options.format == "json":

@@ -17,7 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from nwsil.reports.finished import FinishedRun, intact
+    from nwsil.errors import intact
+    from nwsil.reports.finished import FinishedRun
     from nwsil.reports.page import page
 
     if not options.out.lower().endswith((".html", ".htm")):

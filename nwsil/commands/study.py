@@ -1,6 +1,8 @@
 """Trains every system of a study with every seed, and compares them. The same command resumes."""
 
 import argparse
+import contextlib
+import sys
 from pathlib import Path
 
 from nwsil.commands import options as shared
@@ -29,10 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from nwsil.data.files import json_text, write_json
     from nwsil.reports.comparison import comparison_tables
-    from nwsil.reports.tables import FORMATS
     from nwsil.studies.conduct import conduct
     from nwsil.studies.plan import read_study
     from nwsil.studies.store import Store
+    from nwsil.tables import FORMATS
     from nwsil.training.compilation import start_quickly
     from nwsil.training.preemption import Preemption
 
@@ -40,7 +42,9 @@ def run(options: argparse.Namespace) -> None:
     check_spared([options.study], options.out)
     check_reachable(folder := expand_home(options.workdir))
     start_quickly()
-    with (preemption := Preemption()).listening(owns_process=False):
+    # Only the result goes to standard output, so that it can be piped.
+    progress = contextlib.redirect_stdout(sys.stderr)
+    with (preemption := Preemption()).listening(owns_process=False), progress:
         found = conduct(study, Store(folder, preemption))
     for system in found["comparison"]["systems"]:  # So that the file can be published.
         system["sources"] = ["/".join(Path(source).parts[-3:]) for source in system["sources"]]

@@ -14,7 +14,7 @@ from nwsil.evaluation.scoring import Scoring
 from nwsil.evaluation.significance import RESAMPLES, Sample, estimates
 from nwsil.evaluation.statistics import corpus_scores
 from nwsil.reports.systems import Outputs, System, outputs_of
-from nwsil.reports.tables import Table
+from nwsil.tables import Table
 
 HEADLINES = (
     *("CIDEr", "BLEU-4", "ROUGE-L", "Wasserstein-IDF", "sacreBLEU", "chrF"),

@@ -12,8 +12,8 @@ from nwsil.data.tokenizer import tokenize
 from nwsil.data.vectors import word_vectors
 from nwsil.errors import InputError
 from nwsil.evaluation.idf import IdfTable
-from nwsil.reports.tables import Table, as_text
 from nwsil.rewards.wasserstein import word_masses
+from nwsil.tables import Table, as_text
 from nwsil.transport.ipot import stacked_ipot
 
 _LONGEST = 80

@@ -1,13 +1,11 @@
 """Reading what a finished run wrote."""
 
-import contextlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nwsil.data.files import check_version, read_json, read_json_lines
 from nwsil.data.location import name_of
-from nwsil.errors import InputError
+from nwsil.errors import InputError, intact
 from nwsil.training.record import FORMAT_VERSION, find_run, read_record
 
 
@@ -50,17 +48,3 @@ class FinishedRun(NamedTuple):
     def buffer(self, phase: str) -> dict[str, Any] | None:
         path = self.folder / phase / "buffer.json"
         return read_json(path) if path.exists() else None
-
-
-@contextlib.contextmanager
-def intact(place: object) -> Iterator[None]:
-    """Around code that trusts the form of nwsil's own files."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (KeyError, TypeError, AttributeError, IndexError, ValueError, OverflowError) as error:
-        raise InputError(
-            f"A file of {place} is not as nwsil wrote it ({error!r}). "
-            "Repeat the command that made it."
-        ) from None

@@ -13,7 +13,7 @@ from nwsil.data.files import write_json
 from nwsil.data.storage import write_atomically
 from nwsil.errors import InputError
 from nwsil.reports.systems import System
-from nwsil.reports.tables import one_line
+from nwsil.tables import one_line
 
 FORMAT_VERSION = 1
 KEY_FILE = "key.json"

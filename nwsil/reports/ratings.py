@@ -10,11 +10,10 @@ import numpy as np
 from scipy import stats
 
 from nwsil.data.files import check_version, read_json, read_table
-from nwsil.errors import InputError
+from nwsil.errors import InputError, intact
 from nwsil.evaluation.agreement import exact_agreement, ordinal_alpha
-from nwsil.reports.finished import intact
 from nwsil.reports.rating_sheet import FORMAT_VERSION
-from nwsil.reports.tables import Table
+from nwsil.tables import Table
 
 _RATING = re.compile(r"([1-5])(?:[.,]0*)?")
 

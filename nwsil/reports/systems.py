@@ -14,9 +14,9 @@ import numpy as np
 from nwsil.data.alignment import Aligned, align, examples
 from nwsil.data.storage import expand_home
 from nwsil.data.texts import OUTPUT_FIELDS, read_texts
-from nwsil.errors import InputError
+from nwsil.errors import InputError, intact
 from nwsil.evaluation.significance import Sample
-from nwsil.reports.finished import FinishedRun, intact
+from nwsil.reports.finished import FinishedRun
 from nwsil.training.record import recipe
 
 

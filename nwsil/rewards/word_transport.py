@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from nwsil.arrays import Sequences, check_shapes, first_copies, take_rows, true_first
 from nwsil.rewards.wasserstein import WORD_SOLVER, matched_cosine, word_masses
@@ -29,6 +30,14 @@ class Lexicon(NamedTuple):
 
     vectors: Array
     mass: Array
+
+    @classmethod
+    def of(cls, vectors: ArrayLike, idf: Array | None = None) -> "Lexicon":
+        """Uniform masses without `idf`. Ids past its end weigh as much as its rarest word."""
+        table = jnp.asarray(vectors)
+        if idf is None:
+            return cls(table, jnp.ones(len(table)))
+        return cls(table, jnp.pad(idf, (0, len(table) - len(idf)), "maximum"))
 
 
 class _Bag(NamedTuple):

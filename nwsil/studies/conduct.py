@@ -8,14 +8,14 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from nwsil.config import Experiment
-from nwsil.errors import DivergedError
+from nwsil.errors import DivergedError, intact
 from nwsil.evaluation.scales import lower_is_better
 from nwsil.reports.comparison import chosen_metrics, compare
-from nwsil.reports.finished import intact
 from nwsil.reports.systems import Outputs, System, in_one_order, phase_outputs
 from nwsil.studies.plan import Candidate, Study
 from nwsil.studies.store import Store
 from nwsil.training.lock import TakenError
+from nwsil.training.run import check_phase
 
 FORMAT_VERSION = 1
 SECONDS = "Seconds"
@@ -39,6 +39,9 @@ def conduct(study: Study, store: Store) -> dict[str, Any]:
     run, phases = experiments[0]
     task = store.task(Experiment(replace(run, seed=study.seeds[0]), phases))
     chosen_metrics(study.metrics, [*task.metrics, SECONDS])
+    for experiment in experiments:
+        for name, phase in experiment.phases.items():
+            check_phase(name, phase, task)
     split = "test" if all(one.run.score_test for one in experiments) else "val"
 
     def score(name: str, candidate: Candidate, seed: int, split: str) -> _Scored:

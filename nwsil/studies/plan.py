@@ -66,6 +66,8 @@ def read_study(path: Path, overrides: Mapping[str, str]) -> Study:
             systems[name] = _candidates(config, fields, overrides)
         except InputError as error:
             raise InputError(f"{path}, system {name}: {error}") from None
+    if len({one.experiment.run.task for own in systems.values() for one in own}) > 1:
+        raise InputError(f"The systems of {path} have different tasks. Write a study for each.")
     return Study(path, seeds, metrics, systems)
 
 

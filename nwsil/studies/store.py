@@ -78,6 +78,7 @@ class Store:
     def _task(self, folder: Path, stage: Experiment) -> Task:
         """Loaded once for the runs that read the same data into the same model."""
         key = replace(stage.run, phases="", init_from="", score_test=True, decode=DecodeSettings())
+        key = replace(key, transport=TransportSettings())
         task = self._tasks.pop(key, None)
         task = task or stage.load_task(workdir.trained_run(folder, stage.run.init_from))
         self._tasks = dict([*self._tasks.items(), (key, task)][-_KEPT_TASKS:])

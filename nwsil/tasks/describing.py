@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from nwsil import marks
@@ -130,11 +129,9 @@ class Describing(ReferenceTask):
     def ngram_table(self) -> NgramTable:
         return self._ngram_table
 
-    def lexicon(self) -> Lexicon:
-        mass = np.ones(self._reference_ids, np.float32)
-        if self._settings.transport.masses == "idf":
-            mass = np.asarray(self.ngram_table().word_idf)
-        return Lexicon(jnp.asarray(self._vectors[: self._reference_ids]), jnp.asarray(mass))
+    def lexicon(self, by_idf: bool) -> Lexicon:
+        idf = self.ngram_table().word_idf if by_idf else None
+        return Lexicon.of(self._vectors[: self._reference_ids], idf)
 
     def word_vectors(self) -> np.ndarray:
         return self._vectors[: len(self.vocabulary)]

@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import jax.numpy as jnp
 import numpy as np
 
 from nwsil.arrays import Sequences
@@ -88,15 +87,13 @@ class StyleTransfer(StyleTask):
 
         return Stream(len(rows), batch)
 
-    def lexicon(self) -> Lexicon:
+    def lexicon(self, by_idf: bool) -> Lexicon:
         vectors = load_vectors(self.vocabulary.words, self._settings.vectors.path).table
-        mass = np.ones(len(vectors), np.float32)
-        if self._settings.transport.masses == "idf":
-            train = self._ids["train"]
-            rows = np.arange(len(train.lengths))
-            table = ngram_table(*train.padded(rows, self._settings.max_length), rows)
-            mass = np.pad(table.word_idf, (0, len(mass) - len(table.word_idf)), "maximum")
-        return Lexicon(jnp.asarray(vectors), jnp.asarray(mass))
+        if not by_idf:
+            return Lexicon.of(vectors)
+        rows = np.arange(len(self._ids["train"].lengths))
+        sentences = self._ids["train"].padded(rows, self._settings.max_length)
+        return Lexicon.of(vectors, ngram_table(*sentences, rows).word_idf)
 
     def word_counts(self) -> np.ndarray:
         return np.bincount(self._ids["train"].values, minlength=len(self.vocabulary))

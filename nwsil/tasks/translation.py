@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from nwsil import marks
@@ -120,12 +119,8 @@ class Translation(ReferenceTask):
     def ngram_table(self) -> NgramTable:
         return self._ngram_table
 
-    def lexicon(self) -> Lexicon:
-        mass = np.ones(len(self._vectors), np.float32)
-        if self._settings.transport.masses == "idf":
-            idf = np.asarray(self.ngram_table().word_idf)
-            mass = np.pad(idf, (0, len(mass) - len(idf)), "maximum")
-        return Lexicon(jnp.asarray(self._vectors), jnp.asarray(mass))
+    def lexicon(self, by_idf: bool) -> Lexicon:
+        return Lexicon.of(self._vectors, self.ngram_table().word_idf if by_idf else None)
 
     def word_vectors(self) -> np.ndarray:
         return self._vectors[: len(self.vocabulary)]

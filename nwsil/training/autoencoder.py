@@ -21,7 +21,7 @@ from nwsil.training.task import Batch, Task
 class StyleTask(Task, Protocol):
     """A batch's inputs are `Restyling`s into the other style, and its references their sources."""
 
-    def lexicon(self) -> Lexicon: ...
+    def lexicon(self, by_idf: bool) -> Lexicon: ...
 
 
 def style_margins(

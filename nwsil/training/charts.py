@@ -9,7 +9,7 @@ from nwsil.arrays import PyTree
 from nwsil.data.files import read_json, read_json_lines, write_json
 from nwsil.data.location import name_of
 from nwsil.data.storage import write_atomically
-from nwsil.errors import InputError
+from nwsil.errors import InputError, intact
 from nwsil.evaluation.plots import Line, Panel, chart
 from nwsil.evaluation.scales import lower_is_better
 from nwsil.training import hosts
@@ -44,13 +44,8 @@ def sweep(
 
 def draw(runs: Sequence[Path], folder: Path) -> list[Path]:
     """Writes `training.png`, and `quality_diversity.png` if there are sweeps, into `folder`."""
-    try:
+    with intact(", ".join(map(str, runs))):
         pictures = _pictures({run: _read_results(run) for run in runs})
-    except (KeyError, TypeError, AttributeError, IndexError) as error:
-        raise InputError(
-            f"A results.json, log.jsonl or {_SWEEP} in {', '.join(map(str, runs))} is not as "
-            f"nwsil wrote it ({error!r}). Repeat the run's command to write it again."
-        ) from None
     for name, picture in pictures.items():
         write_atomically(folder / name, picture)
     return [folder / name for name in pictures]

@@ -105,7 +105,7 @@ class PoolImitation:
 def _own_lexicon(network: Network) -> Lexicon:
     vectors = network.parameters["words"]["embedding"]
     norms = jnp.linalg.norm(vectors, axis=1, keepdims=True)
-    return Lexicon(vectors / jnp.maximum(norms, 1e-12), jnp.ones(len(vectors)))
+    return Lexicon.of(vectors / jnp.maximum(norms, 1e-12))
 
 
 def _f1_bleu(sentences: Sequences, corpus: CorpusTable) -> Array:

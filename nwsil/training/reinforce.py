@@ -13,7 +13,7 @@ from nwsil.sampling.policy import Decoded, Policy
 from nwsil.training.imitator import Choice
 from nwsil.training.judge import Judge, RewardTables, load_reward
 from nwsil.training.network import Network
-from nwsil.training.objective import Objective, Report
+from nwsil.training.objective import Objective, Report, ratio
 from nwsil.training.rollouts import describe, roll_out, sample_advantages
 from nwsil.training.settings import ReinforceSettings, RunSettings
 from nwsil.training.task import Batch, ReferenceTask
@@ -39,7 +39,7 @@ class Reinforce(Objective):
         self._solver = run.transport.word_solver()
         tables = RewardTables(
             task.ngram_table() if phase.reward.cider else None,
-            task.lexicon() if self.uses_transport else None,
+            task.lexicon(run.transport.by_idf) if self.uses_transport else None,
         )
         self.constants = Constants(tables, jnp.asarray(task.dangling_words()))
 
@@ -59,16 +59,11 @@ class Reinforce(Objective):
     def loss(
         self, network: Network, constants: Constants, memory: PyTree, batch: Batch, keys: Array
     ) -> tuple[Array, Report]:
-        phase, policy = self.phase, self.policy
         encoded = network.encode(batch.inputs)
         rollouts = self.roll_out(network, encoded, keys, self.prefix(memory, batch))
         choice = self.choose(constants.tables, memory, batch, rollouts)
-        weights = jax.vmap(merge_copies)(choice.sentences, choice.weights)
-        loss = network.weighted_nll(encoded, choice.sentences, weights, policy)
-
-        samples = first_columns(rollouts, phase.samples)
-        metrics = choice.metrics | describe(samples, constants.dangling_words)
-        return loss, Report(samples.log_prob.size, metrics, choice.lessons)
+        samples = first_columns(rollouts, self.phase.samples)
+        return learn_from(choice, network, encoded, self.policy, samples, constants.dangling_words)
 
     def prefix(self, memory: PyTree, batch: Batch) -> Sequences | None:
         """What each input's rollouts must begin with."""
@@ -111,3 +106,20 @@ class Reinforce(Objective):
         weights, metrics = sample_advantages(judge.mix(phase.reward), phase.samples, phase.baseline)
         samples = first_columns(judge.sentences, phase.samples)
         return Choice(samples, weights, metrics | judge.metrics)
+
+
+def learn_from(
+    choice: Choice,
+    network: Network,
+    encoded: PyTree,
+    policy: Policy,
+    samples: Decoded,
+    dangling_words: Array | None = None,
+) -> tuple[Array, Report]:
+    """The weighted likelihood of the chosen sentences, to be divided by the number of samples."""
+    weights = jax.vmap(merge_copies)(choice.sentences, choice.weights)
+    loss = network.weighted_nll(encoded, choice.sentences, weights, policy)
+    learnt = choice.sentences.lengths * (jnp.atleast_3d(weights) != 0).any(-1)
+    metrics = choice.metrics | describe(samples, dangling_words)
+    metrics["learnt_tokens"] = ratio(learnt.sum(), samples.mask.sum())
+    return loss, Report(samples.log_prob.size, metrics, choice.lessons)

@@ -38,7 +38,7 @@ def run_phases(
     preemption: Preemption,
 ) -> Results:
     for name, phase_settings in settings.items():
-        _check(name, phase_settings, task)
+        check_phase(name, phase_settings, task)
     config = recorded_config(run, settings)
     shared = fixed_fields(config), config["decode"], run.log_every, run.checkpoint_every
     hosts.check_alike([shared, task.fingerprint], "settings or data", "Give all the same.")
@@ -101,7 +101,7 @@ def random_parameters(task: Task, seed: int) -> PyTree:
     return parameters | {"output_bias": np.log(counts / counts.sum(), dtype=np.float32)}
 
 
-def _check(name: str, phase: PhaseSettings, task: Task) -> None:
+def check_phase(name: str, phase: PhaseSettings, task: Task) -> None:
     if phase.batch_size % (parts := devices.count() * phase.micro_batches):
         each = f", in {phase.micro_batches} micro-batches each," * (phase.micro_batches > 1)
         raise InputError(

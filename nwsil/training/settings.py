@@ -31,6 +31,10 @@ class TransportSettings:
     epsilon: float = bounded(0.01, above=0)
     sinkhorn_iterations: int = bounded(200, at_least=1)
 
+    @property
+    def by_idf(self) -> bool:
+        return self.masses == "idf"
+
     def word_solver(self) -> Solver:
         if self.solver == "ipot":
             return partial(stacked_ipot, beta=self.beta, iterations=self.iterations)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nwsil.evaluation.scales import shown
+from nwsil.tables import aligned
 
 _EXAMPLES = 4
 _COLUMNS = 10
@@ -47,11 +48,7 @@ def _table(rows: Sequence[tuple[list[str], Mapping[str, float]]], metrics: list[
         [*names, *(shown(name, scores[name]) if name in scores else "-" for name in metrics)]
         for names, scores in rows
     ]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(c.ljust(widths[i]) if i < 3 else c.rjust(widths[i]) for i, c in enumerate(row))
-        for row in cells
-    ]
+    return aligned(cells, labels=3)
 
 
 def _describe(decode: Mapping[str, Any]) -> str:

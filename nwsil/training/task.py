@@ -154,7 +154,7 @@ class ReferenceTask(Task, Protocol):
     def ngram_table(self) -> NgramTable:
         """Document frequencies of the training references, end marks included."""
 
-    def lexicon(self) -> Lexicon:
+    def lexicon(self, by_idf: bool) -> Lexicon:
         """Vectors and masses of every id that a reference may hold."""
 
     def word_vectors(self) -> np.ndarray:

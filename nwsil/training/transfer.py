@@ -9,7 +9,6 @@ from jax import Array
 
 from nwsil.arrays import PyTree, Sequences, first_columns, join
 from nwsil.models.style_gru import Restyling
-from nwsil.objectives.policy_gradient import merge_copies
 from nwsil.sampling.prefixes import followed_log_probs
 from nwsil.training import devices
 from nwsil.training.autoencoder import StyleTask, style_margins
@@ -19,7 +18,8 @@ from nwsil.training.judge import Judge, RewardTables
 from nwsil.training.network import Network, split_critic
 from nwsil.training.objective import Objective, Report, tally
 from nwsil.training.pool_imitation import PoolMemory
-from nwsil.training.rollouts import copy_keys, describe, roll_out, sample_advantages
+from nwsil.training.reinforce import learn_from
+from nwsil.training.rollouts import copy_keys, roll_out, sample_advantages
 from nwsil.training.settings import BLEU_ALONE, RunSettings
 from nwsil.training.stored import pool_contents
 from nwsil.training.task import Batch, Stream
@@ -51,7 +51,7 @@ class Transfer(Objective):
             Imitator(phase.objective, phase.imitation, BLEU_ALONE, 1) if imitates else None
         )
         nested = self.imitator and self.imitator.nested
-        self.constants = RewardTables(None, task.lexicon() if nested else None)
+        self.constants = RewardTables(None, task.lexicon(run.transport.by_idf) if nested else None)
 
     def initial_memory(self, inputs: int, parameters: PyTree) -> Memory:
         anchor = split_critic(parameters)[0] if self.phase.anchor_weight else None
@@ -86,12 +86,7 @@ class Transfer(Objective):
         choice = self.choose(
             network.frozen(), constants, memory, inputs, stored, rollouts.sequences
         )
-        weights = jax.vmap(merge_copies)(choice.sentences, choice.weights)
-        loss = network.weighted_nll(encoded, choice.sentences, weights, policy)
-        samples = first_columns(rollouts, phase.samples)
-        return loss, Report(
-            samples.log_prob.size, choice.metrics | describe(samples), choice.lessons
-        )
+        return learn_from(choice, network, encoded, policy, first_columns(rollouts, phase.samples))
 
     def choose(
         self,

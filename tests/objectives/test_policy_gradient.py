@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from nwsil import advantages
 from nwsil.arrays import Sequences
-from nwsil.objectives.policy_gradient import merge_copies
+from nwsil.objectives.policy_gradient import merge_copies, minimum_risk_weights
 from tests.objectives.enumeration import (
     BANNED_TOKENS,
     GREEDY,
@@ -76,6 +76,20 @@ def test_no_gradient_flows_through_the_weights():
         return sum(weigh(baseline=name)[1] for name in names)
 
     assert not np.asarray(jax.jit(jax.grad(total))(REWARDS[:3])).any()
+
+
+def test_minimum_risk_weights_are_the_derivative_of_the_expected_reward():
+    rng, distinct = np.random.default_rng(0), np.array([True, True, False, True, True])
+    rewards, log_probs = rng.random(5), -20 * rng.random(5)
+
+    def expected_reward(log_probs):
+        masses = np.exp(0.3 * log_probs) * distinct
+        return masses @ rewards / masses.sum()
+
+    nudges = 1e-5 * np.eye(5)
+    slopes = [(expected_reward(log_probs + h) - expected_reward(log_probs - h)) for h in nudges]
+    weights = minimum_risk_weights(rewards, log_probs, distinct, sharpness=0.3)
+    assert_allclose(weights, np.array(slopes) / 2e-5, atol=1e-6)
 
 
 def test_copies_hand_their_weight_to_the_first():

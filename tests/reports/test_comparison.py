@@ -6,7 +6,7 @@ import pytest
 
 import nwsil
 from nwsil.__main__ import main
-from nwsil.reports.tables import Table, as_latex, as_markdown, as_text
+from nwsil.tables import Table, as_latex, as_markdown, as_text
 
 REFERENCES = {n: [f"a goat on hill {n}", f"goat {n} is grazing there"] for n in range(60)}
 GOOD = {n: texts[0] for n, texts in REFERENCES.items()}

@@ -8,9 +8,11 @@ from numpy.testing import assert_allclose
 from scipy.stats import chisquare
 
 from nwsil import Policy, greedy_decode, marks, sample
+from nwsil.arrays import Sequences
 from tests.sampling.tiny_model import (
     RESERVED,
     VOCABULARY,
+    as_arrays,
     as_tuples,
     distribution,
     first_state,
@@ -133,6 +135,18 @@ def test_greedy_decode_takes_the_likeliest_word_at_each_step():
     assert as_tuples(tokens, mask) == expected
     chances = [distribution(logits, LENGTH)[s] for logits, s in zip(table, expected, strict=True)]
     assert_allclose(log_prob, np.log(chances), atol=1e-5)
+
+
+def test_a_prefix_is_kept_and_the_rest_is_drawn_given_it():
+    prefixes = [(5, 4), (), (6, marks.END), (4,)] * 8
+    run = jax.jit(partial(sample, step=stepper(TABLE), max_length=LENGTH))
+    prefix = Sequences(*as_arrays(prefixes, LENGTH))
+    found = run(jax.random.key(0), state=first_state([0] * 32), policy=Policy(WORDS), prefix=prefix)
+    chances = distribution(TABLE[0], LENGTH)
+    for start, sentence, log_prob in zip(prefixes, as_tuples(*found[:2]), found[2], strict=True):
+        assert sentence[: len(start)] == start
+        given = sum(p for other, p in chances.items() if other[: len(start)] == start)
+        assert_allclose(log_prob, np.log(chances[sentence] / given), atol=1e-5)
 
 
 def test_the_policy_over_words_bans_the_marks():

@@ -5,8 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from nwsil import cider_reward, marks, nested_wasserstein_reward
+from nwsil import beam_search, cider_reward, greedy_decode, marks, nested_wasserstein_reward
 from nwsil.arrays import Sequences, join, take_rows
+from nwsil.sampling.policy import Decoded
+from nwsil.training.network import Network
 from tests.training import tiny
 
 SAMPLES = SIZE = 3
@@ -50,6 +52,10 @@ def expected_weights(objective, tables, stored, rollouts, references):
     return np.append(advantages + WEIGHT * (bonus - bonus.mean()), none)
 
 
+def decoded(sentences):
+    return Decoded(*sentences, -1.0 * sentences.lengths)
+
+
 def by_sentence(sentences, weights):
     pairs = zip(sentences.tokens.tolist(), np.asarray(weights), strict=True)
     return {tuple(tokens): float(weight) for tokens, weight in pairs if weight}
@@ -77,7 +83,7 @@ def test_rl_and_imitation_updates_weigh_sentences_as_the_formulas_say(objective,
 
     for imitates in (False, True):
         schedule = memory.schedule._replace(credit=jnp.float32(imitates))
-        choice = choose(tables, memory._replace(schedule=schedule), batch, rollouts)
+        choice = choose(tables, memory._replace(schedule=schedule), batch, decoded(rollouts))
         for row in range(len(batch.ids)):
             own = take_rows((stored, rollouts, batch.references), row)
             expected = expected_weights(objective, tables, *own)
@@ -89,3 +95,75 @@ def test_rl_and_imitation_updates_weigh_sentences_as_the_formulas_say(objective,
             wanted = by_sentence(join(take_rows(own[1], slice(SAMPLES)), own[0]), expected)
             found = by_sentence(*take_rows((choice.sentences, choice.weights), row))
             assert found == pytest.approx(wanted, abs=5e-3)
+
+
+def test_references_seed_only_an_empty_buffer_and_only_if_they_can_be_written():
+    fields = {"p__imitation__buffer_size": SIZE, "p__imitation__store_references": 2}
+    phase, _ = tiny.phase("captioning", "sil-d", p__samples=SAMPLES, **fields)
+    rng, batch, method = np.random.default_rng(0), phase.stream.batch(0), phase.objective
+    batch.references.tokens[1, 0, 0] = len(method.task.vocabulary)
+    memory, old = method.initial_memory(phase.stream.inputs, {}), sentences_like(batch, rng, 1)
+    buffer = jax.jit(memory.buffer.add)(batch.ids[:1], *take_rows(old, slice(1)), jnp.zeros((1, 1)))
+    rollouts = decoded(sentences_like(batch, rng, SAMPLES + 1))
+    memory = memory._replace(buffer=buffer)
+    _, tokens, mask, _ = jax.jit(method.choose)(
+        method.constants.tables, memory, batch, rollouts
+    ).lessons
+
+    def listed(tokens, mask):
+        return [row[real].tolist() for row, real in zip(tokens, mask, strict=True) if real.any()]
+
+    references = [listed(*take_rows(batch.references, row)) for row in range(3)]
+    stored = [listed(tokens[row, :SIZE], mask[row, :SIZE]) for row in range(3)]
+    assert stored == [listed(*take_rows(old, 0)), references[1][1:3], references[2][:2]]
+
+
+def test_the_beam_and_the_greedy_decode_are_offered_to_the_buffer():
+    fields = {"p__imitation__store_beams": 2, "p__imitation__store_greedy": True}
+    phase, parameters = tiny.phase("captioning", "sil-d", p__samples=SAMPLES, **fields)
+    batch, method = phase.stream.batch(0), phase.objective
+
+    @jax.jit
+    def offered_and_decoded(parameters):
+        network, keys = Network(phase.model, parameters), jax.random.split(jax.random.key(0), 4)
+        memory = method.initial_memory(phase.stream.inputs, {})
+        _, report = method.loss(network, method.constants, memory, batch, keys)
+        decoder = network.step, network.start(network.encode(batch.inputs), 20), method.policy
+        beams = beam_search(*decoder, max_length=20, beam_size=2)
+        return report.lessons[1], beams.tokens, greedy_decode(*decoder, max_length=20).tokens
+
+    offered, beams, greedy = offered_and_decoded(parameters)
+    np.testing.assert_array_equal(offered[:, 5 + SAMPLES :], np.hstack([beams, greedy[:, None]]))
+
+
+@pytest.mark.parametrize("objective", ["best-of-k", "minimum-risk"])
+def test_the_reranking_objectives_weigh_samples_as_their_formulas_say(objective):
+    phase, _ = tiny.phase("captioning", objective, p__samples=SAMPLES, p__risk_sharpness=0.5)
+    batch, tables = phase.stream.batch(0), phase.objective.constants.tables
+    samples = decoded(sentences_like(batch, np.random.default_rng(0), SAMPLES))
+    choice = jax.jit(phase.objective.choose)(tables, None, batch, samples)
+    for row, weights in enumerate(np.asarray(choice.weights) / SAMPLES):
+        own = take_rows((samples.sequences, batch.references), row)
+        rewards, shares = np.asarray(ciders(tables.ngrams, *own)), np.exp(samples.log_prob[row] / 2)
+        shares /= shares.sum()
+        risk = shares * (rewards - shares @ rewards) / 2
+        expected = risk if objective == "minimum-risk" else rewards == rewards.max()
+        np.testing.assert_allclose(weights, expected, atol=1e-5)
+
+
+def test_mixer_learns_a_shrinking_prefix_by_likelihood_and_the_rest_by_its_advantage():
+    phase, _ = tiny.phase("captioning", "mixer", p__samples=SAMPLES, p__mixer__prefix=3)
+    batch, method = phase.stream.batch(0), phase.objective
+    rollouts, tables = sentences_like(batch, np.random.default_rng(0), 4), method.constants.tables
+    rewards = np.asarray(jax.vmap(ciders, (None, 0, 0))(tables.ngrams, rollouts, batch.references))
+    choose, prefix_of = jax.jit(method.choose), jax.jit(method.prefix)
+    for updates, length in [(0, 3), (3, 2), (5, 1), (6, 0), (11, 0)]:
+        tokens, mask = prefix_of(updates, batch)
+        assert mask.sum(1).tolist() == [length] * 4
+        reference = batch.references.tokens[:, updates % 5]
+        np.testing.assert_array_equal(tokens[:, :length], reference[:, :length])
+        weights = choose(tables, updates, batch, decoded(rollouts)).weights
+        advantages = (rewards[:, :-1] - rewards[:, -1:])[..., None]
+        expected = np.where(np.arange(20) < length, 1, advantages)
+        real = rollouts.mask[:, :-1]
+        np.testing.assert_allclose(weights * real, expected * real, atol=1e-4)

@@ -27,16 +27,19 @@ class Table(NamedTuple):
 
 
 def as_text(table: Table) -> str:
-    rows = [list(map(one_line, row)) for row in table.rows]
+    return "\n".join([one_line(table.title), *aligned(table.rows, table.labels)])
+
+
+def aligned(cells: Sequence[Sequence[str]], labels: int) -> list[str]:
+    rows = [list(map(one_line, row)) for row in cells]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = (
+    return [
         "  ".join(
-            cell.ljust(widths[n]) if n < table.labels else cell.rjust(widths[n])
+            cell.ljust(widths[n]) if n < labels else cell.rjust(widths[n])
             for n, cell in enumerate(row)
-        )
+        ).rstrip()
         for row in rows
-    )
-    return "\n".join([one_line(table.title), *map(str.rstrip, lines)])
+    ]
 
 
 def as_markdown(table: Table) -> str:

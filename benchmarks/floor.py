@@ -1,0 +1,68 @@
+"""Times each phase of the tag LSTM captioner against its floor.
+
+python -m benchmarks.floor [--config=coco_wsil:paper] [FIELD=VALUE ...]
+
+The floor is the step's matrix products on live tokens, at the machine's best rate.
+"""
+
+import argparse
+from dataclasses import replace
+from functools import partial
+
+import jax
+
+from benchmarks import harness
+from nwsil.config import check_config, load_config
+from nwsil.training.run import random_parameters
+from nwsil.training.step import STEPS_PER_CALL
+
+_CALLS = 2  # Few enough batches that their buffers are full after two passes.
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("fields", nargs="*", metavar="FIELD=VALUE")
+    parser.add_argument("--config", default="coco_wsil")
+    parser.add_argument("--pretrain", type=int, default=200, help="MLE steps")
+    parser.add_argument("--rounds", type=int, default=10)
+    options = parser.parse_args()
+
+    fields = dict(field.split("=", 1) for field in options.fields)
+    experiment = check_config(load_config(options.config, fields))
+    task, run, phases = experiment.load_task(), *experiment
+    parameters = jax.jit(partial(random_parameters, task))(run.seed)
+    mle = replace(phases["mle"], learning_rate=3e-3)
+    parameters = harness.pretrained(task, run, mle, parameters, options.pretrain)
+    steppers = {
+        name: harness.Stepper(
+            task, run, replace(phase, learning_rate=harness.FROZEN_RATE), parameters, _CALLS
+        )
+        for name, phase in phases.items()
+    }
+    for stepper in steppers.values():
+        for _ in range(2 * _CALLS):
+            stepper()
+        stepper.metrics.clear()
+    times, rate = harness.milliseconds(steppers, options.rounds), harness.matmul_rate()
+
+    hidden = run.model.hidden_size
+    per_pass = 2 * hidden * (4 * (run.model.embedding_size + hidden) + len(task.vocabulary))
+    print(f"The machine multiplies at {rate / 1e9:.0f} GFLOP/s.")
+    for name, stepper in steppers.items():
+        floor = 1000 * passes(stepper) * per_pass / rate
+        each = times[name] / STEPS_PER_CALL
+        print(f"{name:5} {harness.spread(each)} ms, floor {floor:.1f} ms:", end=" ")
+        print(f"{harness.spread(each / floor, 2)} times")
+
+
+def passes(stepper: harness.Stepper) -> float:
+    """In one step: a pass for each token that is written, and three for each that is learnt."""
+    if "learnt_tokens" not in stepper.metrics[0]:
+        return 3 * stepper.per_step("loss")[1]
+    learnt, sampled = stepper.per_step("learnt_tokens")
+    greedy = stepper.phase.objective.uses_greedy / stepper.phase.settings.samples
+    return 3 * learnt + sampled * (1 + greedy)
+
+
+if __name__ == "__main__":
+    main()
