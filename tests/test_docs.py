@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -13,3 +14,15 @@ def test_every_link_leads_to_a_page_and_its_heading(page):
         text = (page.parent / name if name else page).read_text("utf-8", "replace")
         headings = [re.sub(r"[^\w -]", "", line).lower() for line in re.findall(r"#+ (.*)", text)]
         assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
+
+
+def test_the_api_reference_is_current():
+    writer = runpy.run_path(str(ROOT / "docs" / "write_api.py"))
+    assert writer["PAGE"].read_text("utf-8") == writer["page"](), "Run python docs/write_api.py."
+
+
+def test_the_map_of_the_papers_names_code_that_exists():
+    named = re.findall(r"`([\w/]+\.py):(\w+)`", (ROOT / "docs" / "papers.md").read_text("utf-8"))
+    assert len(named) > 20
+    for file, name in named:
+        assert re.search(rf"(def|class) {name}\b", (ROOT / "nwsil" / file).read_text("utf-8"))

@@ -30,7 +30,7 @@ transport.masses = "idf"
 
 
 def write(folder, text=STUDY):
-    tiny.config_file(folder, "captioning", {"a": "mle", "b": "mle"})
+    tiny.config_file(folder, "captioning", {"a": "mle", "b": "mle"}, b__steps=100, log_every=50)
     (folder / "study.toml").write_text(text)
     return ["study", str(folder / "study.toml"), f"--workdir={folder / 'runs'}", "--json"]
 
