@@ -49,7 +49,9 @@ def generate(folder: Path, images: int) -> None:
 def experiment(folder: Path, min_count: int) -> Experiment:
     fields = {"data.dir": folder, "data.features": folder / "regions.npy", "model.kind": "top_down"}
     fields |= {"data.min_count": min_count, "model.hidden_size": 128, "mle.batch_size": 32}
-    return check_config(load_config("coco_wsil", {k: str(v) for k, v in fields.items()}))
+    fields |= {"model.embedding_size": 128, "wsil.baseline": "leave_one_out"}
+    fields |= {"transport.masses": "idf", "mle.learning_rate": 4e-3}
+    return check_config(load_config("coco_wsil:paper", {k: str(v) for k, v in fields.items()}))
 
 
 def prepare(folder: Path, min_count: int) -> tuple[float, float]:

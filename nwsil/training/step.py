@@ -91,7 +91,8 @@ class Phase:
         batches = [self.stream.batch(first + index, share) for index in range(count)]
         batches += batches[-1:] * (STEPS_PER_CALL - count)
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves, 1), *batches)
-        return Call(*devices.replicate((np.int32(count), self.knobs)), devices.split(stacked))
+        steps, knobs = devices.replicate((np.int32(count), self.knobs))
+        return Call(steps, knobs, devices.split(stacked))
 
     def advance(
         self, state: TrainState, constants: PyTree, call: Call
