@@ -3,14 +3,12 @@
 import contextlib
 import gc
 import os
-from importlib.metadata import version
 
 import jax
 
 from nwsil.data.files import cache_dir
 
 _CACHE_BYTES = 2 << 30
-_QUICK_COMPILER = "--xla_cpu_use_fusion_emitters=false"
 # Left to itself a TPU rounds float32 operands to bfloat16, and a recent GPU to TensorFloat-32.
 _PRODUCTS = {"float32": "highest", "bfloat16": "BF16_BF16_F32"}
 
@@ -21,11 +19,8 @@ def products_in(precision: str) -> contextlib.AbstractContextManager:
 
 
 def start_quickly() -> None:
-    """Settings for the whole process, to be made before it first computes anything."""
+    """Settings for the whole process, to be made before it reads its data."""
     gc.set_threshold(200_000, 50, 100)  # Reading and tracing make millions of small objects.
-    # Half the time to compile, for steps as fast. XLA aborts on a flag that it does not know.
-    if version("jaxlib").startswith("0.10."):
-        os.environ.setdefault("XLA_FLAGS", _QUICK_COMPILER)
     _keep_compiled_programs()
 
 
