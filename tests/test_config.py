@@ -114,3 +114,12 @@ def test_a_file_is_no_workdir(tmp_path, capsys):
     assert main([f"--config={CONFIGS[0]}", f"--workdir={tmp_path}/notes"]) == 2
     assert "notes is a file" in capsys.readouterr().err
     assert (tmp_path / "notes").read_text() == "mine"
+
+
+def test_the_two_wsil_captioners_differ_in_their_first_phase_alone():
+    plain, smoothed = (
+        load_config(name, {}).to_dict() for name in ("coco_wsil", "coco_tokseq_wsil")
+    )
+    first = smoothed.pop("smooth")
+    assert [name for name, x in plain.pop("mle").items() if first[name] != x] == ["objective"]
+    assert plain | {"phases": ""} == smoothed | {"phases": ""}
