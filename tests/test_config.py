@@ -47,7 +47,7 @@ def test_one_override_picks_any_published_row(name):
         ("coco_wsil.py", "mle.learning_rate=nan", "must be a finite number"),
         ("coco_wsil.py", "wsil.samples=1", "config.wsil.samples is 1"),
         ("coco_wsil.py", "wsil.objective=ppo", "Choose one of: mle, smoothed, scst"),
-        ("coco_wsil.py", "wsil.reward.cider=0", "Every reward weighs 0"),
+        ("coco_wsil.py", "wsil.reward.cider=0 wsil.reward.wasserstein=0", "Every reward weighs 0"),
         ("coco_wsil.py", "model.kind=bi_lstm", "Choose one of: tag_lstm, top_down, transformer"),
         ("coco_wsil.py", "model.kind=transformer model.heads=3", "does not divide"),
         ("coco_wsil.py", "decode.n_best=2", "config.decode.method=beam"),

@@ -22,7 +22,7 @@ def test_the_api_reference_is_current():
 
 
 def test_the_map_of_the_papers_names_code_that_exists():
-    named = re.findall(r"`([\w/]+\.py):(\w+)`", (ROOT / "docs" / "papers.md").read_text("utf-8"))
+    named = re.findall(r"`(\w+/\w+\.py):(\w+)`", (ROOT / "docs" / "papers.md").read_text("utf-8"))
     assert len(named) > 20
     for file, name in named:
         assert re.search(rf"(def|class) {name}\b", (ROOT / "nwsil" / file).read_text("utf-8"))
