@@ -14,15 +14,12 @@ import resource
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
 
-import jax
 import numpy as np
 
 from benchmarks import harness
 from nwsil.config import Experiment, check_config, load_config
-from nwsil.training.run import random_parameters
 from nwsil.training.step import STEPS_PER_CALL, Phase
 
 _IMAGES, _WORDS, _HELD_OUT = 123_287, 30_000, 500
@@ -81,7 +78,7 @@ def main() -> None:
         for factor, size in sizes.items():
             run, phases = settings = experiment(*size)
             task = settings.load_task()
-            parameters = jax.jit(partial(random_parameters, task))(run.seed)
+            parameters = harness.fresh_parameters(task, run)
             parameters = harness.pretrained(task, run, phases["mle"], parameters, options.pretrain)
             for name, phase in phases.items():
                 frozen = dataclasses.replace(phase, learning_rate=harness.FROZEN_RATE)

@@ -7,16 +7,10 @@ The floor is the step's matrix products on live tokens, at the machine's best ra
 
 import argparse
 from dataclasses import replace
-from functools import partial
-
-import jax
 
 from benchmarks import harness
 from nwsil.config import check_config, load_config
-from nwsil.training.run import random_parameters
 from nwsil.training.step import STEPS_PER_CALL
-
-_CALLS = 2  # Few enough batches that their buffers are full after two passes.
 
 
 def main() -> None:
@@ -30,19 +24,15 @@ def main() -> None:
     fields = dict(field.split("=", 1) for field in options.fields)
     experiment = check_config(load_config(options.config, fields))
     task, run, phases = experiment.load_task(), *experiment
-    parameters = jax.jit(partial(random_parameters, task))(run.seed)
+    parameters = harness.fresh_parameters(task, run)
     mle = replace(phases["mle"], learning_rate=3e-3)
     parameters = harness.pretrained(task, run, mle, parameters, options.pretrain)
     steppers = {
-        name: harness.Stepper(
-            task, run, replace(phase, learning_rate=harness.FROZEN_RATE), parameters, _CALLS
+        name: harness.warmed_up(
+            task, run, replace(phase, learning_rate=harness.FROZEN_RATE), parameters
         )
         for name, phase in phases.items()
     }
-    for stepper in steppers.values():
-        for _ in range(2 * _CALLS):
-            stepper()
-        stepper.metrics.clear()
     times, rate = harness.milliseconds(steppers, options.rounds), harness.matmul_rate()
 
     hidden = run.model.hidden_size

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import jax
 import numpy as np
@@ -11,10 +12,12 @@ import numpy as np
 from nwsil.arrays import PyTree
 from nwsil.training import devices
 from nwsil.training.compilation import start_quickly
+from nwsil.training.run import random_parameters
 from nwsil.training.settings import PhaseSettings, RunSettings
 from nwsil.training.step import STEPS_PER_CALL, Phase
 from nwsil.training.task import Task
 
+WARM_CALLS = 2
 FROZEN_RATE = 1e-12  # The whole update runs, but every variant keeps the same policy.
 
 start_quickly()  # As the trainer does.
@@ -52,6 +55,19 @@ class Stepper:
         """The compiled step, as XLA prints it."""
         lowered = self.phase._parallel_steps.lower(self.state, self._constants, self._batches)
         return lowered.compile().as_text()
+
+
+def fresh_parameters(task: Task, run: RunSettings) -> PyTree:
+    return jax.jit(partial(random_parameters, task))(run.seed)
+
+
+def warmed_up(task: Task, run: RunSettings, settings: PhaseSettings, parameters: PyTree) -> Stepper:
+    """A stepper that has made two passes over so few batches that their buffers are full."""
+    stepper = Stepper(task, run, settings, parameters, WARM_CALLS)
+    for _ in range(2 * WARM_CALLS):
+        stepper()
+    stepper.metrics.clear()
+    return stepper
 
 
 def pretrained(

@@ -15,7 +15,6 @@ from nwsil import ReplayPool, marks
 from nwsil.arrays import PyTree
 from nwsil.config import check_config, load_config
 from nwsil.training import devices
-from nwsil.training.run import random_parameters
 from nwsil.training.step import STEPS_PER_CALL
 
 _LARGE = 100_000
@@ -53,7 +52,7 @@ def main() -> None:
         experiment.run,
         experiment.phases.values(),
     )
-    parameters = jax.jit(partial(random_parameters, task))(run.seed)
+    parameters = harness.fresh_parameters(task, run)
     if options.pretrain:
         parameters = harness.pretrained(task, run, first, parameters, options.pretrain)
     stream = task.stream(first, 0, by_input=False)

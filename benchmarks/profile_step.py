@@ -9,7 +9,6 @@ import argparse
 import collections
 import re
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import jax
@@ -17,7 +16,6 @@ import jax
 from benchmarks import harness
 from nwsil.config import check_config, load_config
 from nwsil.training import devices
-from nwsil.training.run import random_parameters
 from nwsil.training.step import STEPS_PER_CALL
 
 _INSTRUCTION = re.compile(r'^\s*(?:ROOT )?%(\S+) = (\S+).*?op_name="([^"]*)"', re.MULTILINE)
@@ -39,7 +37,7 @@ def main() -> None:
     fields = dict(field.split("=", 1) for field in options.fields)
     experiment = check_config(load_config(options.config, fields))
     task, run, calls = experiment.load_task(), experiment.run, options.calls
-    parameters = jax.jit(partial(random_parameters, task))(run.seed)
+    parameters = harness.fresh_parameters(task, run)
     for name, settings in experiment.phases.items():
         stepper = harness.Stepper(task, run, settings, parameters, calls)
         for _ in range(calls):

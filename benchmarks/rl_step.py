@@ -9,15 +9,12 @@ import argparse
 from dataclasses import replace
 from functools import partial
 
-import jax
 import numpy as np
 
 from benchmarks import harness
 from nwsil.config import check_config, load_config
-from nwsil.training.run import random_parameters
 from nwsil.training.step import STEPS_PER_CALL
 
-_CALLS = 2  # Few enough batches that their buffers are full after two passes.
 _SIZES = {"laptop": {"model.embedding_size": "128", "model.hidden_size": "256"}, "paper": {}}
 
 
@@ -32,7 +29,7 @@ def main() -> None:
     experiment = check_config(load_config("coco_wsil:paper", _SIZES[options.size]))
     task, run, phases = experiment.load_task(), *experiment
     mle = replace(phases["mle"], learning_rate=3e-3, warmup_steps=10)
-    parameters = jax.jit(partial(random_parameters, task))(run.seed)
+    parameters = harness.fresh_parameters(task, run)
     parameters = harness.pretrained(task, run, mle, parameters, options.pretrain)
 
     imitation = replace(phases["wsil"].imitation, first_rate=1.0, last_rate=1.0)
@@ -46,20 +43,16 @@ def main() -> None:
         imitation=imitation,
     )
     steppers = {
-        name: harness.Stepper(task, run, replace(shared, objective=name), parameters, _CALLS)
+        name: harness.warmed_up(task, run, replace(shared, objective=name), parameters)
         for name in ("scst", "wsil-d", "wsil-i")
     }
-    for stepper in steppers.values():
-        for _ in range(2 * _CALLS):
-            stepper()
-        stepper.metrics.clear()
     calls = dict(steppers)
     if options.peer:
         from benchmarks.torch_peer import TorchCaptioner
 
         peer = TorchCaptioner(options.peer, task, run, shared.samples)
         peer.pretrain(mle, options.pretrain)
-        peer.prepare(shared, _CALLS * STEPS_PER_CALL)
+        peer.prepare(shared, harness.WARM_CALLS * STEPS_PER_CALL)
         calls["peer"] = partial(peer.self_critical_steps, STEPS_PER_CALL, harness.FROZEN_RATE)
         calls["peer"]()
         print(f"The peer's samples average {peer.sample_length():.1f} words.")

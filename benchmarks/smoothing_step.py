@@ -5,13 +5,9 @@ python -m benchmarks.smoothing_step [--config=configs/coco_tokseq.py] [LOSS ...]
 
 import argparse
 from dataclasses import fields, replace
-from functools import partial
-
-import jax
 
 from benchmarks import harness
 from nwsil.config import check_config, load_config
-from nwsil.training.run import random_parameters
 from nwsil.training.settings import PhaseSettings
 from nwsil.training.smoothing_settings import Loss
 from nwsil.training.step import STEPS_PER_CALL
@@ -35,7 +31,7 @@ def main() -> None:
 
     experiment = check_config(load_config(options.config, {}))
     task, run = experiment.load_task(), experiment.run
-    parameters = jax.jit(partial(random_parameters, task))(run.seed)
+    parameters = harness.fresh_parameters(task, run)
     smooth = replace(
         experiment.phases["smooth"], batch_size=options.sequences, learning_rate=harness.FROZEN_RATE
     )

@@ -52,6 +52,11 @@ def take_rows(tree: PyTree, rows: Any) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[rows], tree)
 
 
+def repeat_rows(tree: PyTree, copies: int) -> PyTree:
+    """Consecutive copies of each row of every leaf."""
+    return jax.tree.map(lambda leaf: jnp.repeat(leaf, copies, axis=0), tree)
+
+
 def first_columns(tree: PyTree, count: int) -> PyTree:
     """The first `count` along the second axis of every leaf."""
     return take_rows(tree, (slice(None), slice(count)))

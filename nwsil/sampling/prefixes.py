@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil import marks
-from nwsil.arrays import PyTree, Sequences
+from nwsil.arrays import PyTree, Sequences, repeat_rows
 from nwsil.sampling.policy import Policy, Step, row_keys
 from nwsil.sampling.rollout import sample
 
@@ -55,7 +55,7 @@ def complete_prefixes(
 
     def finish(prefixes: tuple) -> Sequences:
         keys, *shared = prefixes
-        state, last, budget = jax.tree.map(lambda leaf: jnp.repeat(leaf, rollouts, 0), shared)
+        state, last, budget = repeat_rows(shared, rollouts)
         options = {"max_length": length - 1, "start": last, "end": end, "budget": budget}
         return sample(keys.ravel(), step, state, policy, **options).sequences
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil import marks
-from nwsil.arrays import PyTree, Sequences, fold_seeds
+from nwsil.arrays import PyTree, Sequences, fold_seeds, repeat_rows
 from nwsil.models.generator import Generator
 from nwsil.objectives.likelihood import OutputLayer, weighted_nll
 from nwsil.objectives.targets import Targets
@@ -46,7 +46,7 @@ class Network(NamedTuple):
 
     def start(self, encoded: PyTree, max_length: int, copies: int = 1) -> PyTree:
         """A decoder state with `copies` consecutive rows for each input."""
-        return self.call("start", _repeat(encoded, copies), max_length)
+        return self.call("start", repeat_rows(encoded, copies), max_length)
 
     def step(self, state: PyTree, tokens: Array) -> tuple[PyTree, Array]:
         state, hidden = self.call("step", state, tokens)
@@ -66,7 +66,9 @@ class Network(NamedTuple):
         if seeds is not None:
             source, copy = jnp.divmod(packing.row, count)
             seeds = fold_seeds(fold_seeds(seeds[source], copy), packing.time)
-        hidden = self.call("force", _repeat(encoded, count), packing.pack(previous), packing, seeds)
+        hidden = self.call(
+            "force", repeat_rows(encoded, count), packing.pack(previous), packing, seeds
+        )
         return hidden, packing
 
     def weighted_nll(
@@ -113,7 +115,3 @@ class Network(NamedTuple):
 
     def call(self, method: str | Callable, *arguments: Any) -> Any:
         return self.model.apply({"params": self.parameters}, *arguments, method=method)
-
-
-def _repeat(tree: PyTree, copies: int) -> PyTree:
-    return jax.tree.map(lambda leaf: jnp.repeat(leaf, copies, axis=0), tree)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil import marks
-from nwsil.arrays import PyTree, Sequences
+from nwsil.arrays import PyTree, Sequences, repeat_rows
 from nwsil.objectives.policy_gradient import Baseline, advantages
 from nwsil.sampling.policy import Decoded, Policy
 from nwsil.sampling.rollout import sample
@@ -43,7 +43,7 @@ def roll_out(
         max_length=max_length,
         greedy=jnp.tile(jnp.arange(copies) == samples, len(keys)),
         end=end,
-        prefix=jax.tree.map(lambda leaf: jnp.repeat(leaf, copies, 0), prefix),
+        prefix=repeat_rows(prefix, copies),
     )
     return jax.tree.map(lambda leaf: leaf.reshape(-1, copies, *leaf.shape[1:]), decoded)
 

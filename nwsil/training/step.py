@@ -107,9 +107,8 @@ class Phase:
         self, state: TrainState, constants: PyTree, call: Call
     ) -> tuple[TrainState, Metrics]:
         count, knobs, batches = call
-        step = jax.jit(
-            partial(self._step, knobs)
-        )  # So that finding the metrics' shapes traces nothing twice.
+        # Jitted, so that finding the metrics' shapes traces nothing twice.
+        step = jax.jit(partial(self._step, knobs))
 
         def take(index: Array, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
             state, metrics = step(carry[0], constants, take_rows(batches, (slice(None), index)))
