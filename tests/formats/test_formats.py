@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import nwsil
@@ -14,6 +15,8 @@ from nwsil.data.vocabulary import Vocabulary
 from nwsil.reports import page
 from nwsil.training import record
 from tests.data.samples import damaged_copies
+from tests.formats.task_configs import RUNS
+from tests.training import tiny
 
 HERE = Path(__file__).parent
 VERSIONS = [HERE / f"version-{number}" for number in range(1, record.FORMAT_VERSION + 1)]
@@ -34,6 +37,43 @@ def test_a_stored_run_generates_reports_and_resumes(stored, tmp_path):
     before, after = (json.loads((x / "results.json").read_text())["phases"] for x in (stored, run))
     for name, phase in before.items():
         assert after[name] == phase | {"val": pytest.approx(phase["val"], abs=0.01)}
+
+
+def generated(name, trained, outputs):
+    """The validation split's outputs again, from inputs as a user would give them."""
+    inputs = [output["input"] for output in outputs]
+    if name == "adversarial":
+        return trained.generate(count=len(outputs))
+    if name == "style":
+        return trained.generate(inputs[:2], style=1) + trained.generate(inputs[2:], style=0)
+    if name == "video":
+        scenes = demo_captions().splits["val"].objects[: len(outputs)]
+        inputs = [[(a, x - w / 2, x + w / 2) for a, (x, _, w, _) in boxes] for boxes in scenes]
+    return trained.generate(inputs)
+
+
+@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+def test_a_stored_run_of_each_task_writes_the_same_text_and_takes_the_same_steps(
+    version, name, tmp_path
+):
+    stored = HERE / f"{version.name}-{name}"
+    run = shutil.copytree(stored, tmp_path / "run")
+    outputs = json.loads((run / "last" / "val_outputs.json").read_text())
+    assert generated(name, nwsil.load(run), outputs) == [output["text"] for output in outputs]
+
+    shutil.rmtree(run / "last" / "checkpoints" / "8")  # As if killed after step 4.
+    assert main(["train", f"--config={HERE / 'task_configs.py'}:{name}", f"--workdir={run}"]) == 0
+    found, expected = (tiny.stored_arrays(x / "last")["state"] for x in (run, stored))
+    assert found.keys() == expected.keys()
+    for key, array in expected.items():
+        squares = expected.get(f"optimizer-1-0-nu-{key.removeprefix('parameters-')}")
+        known = ... if squares is None else ~tiny.is_rounding(squares)
+        np.testing.assert_allclose(found[key][known], array[known], 1e-3, 1e-4, err_msg=key)
+    for line, released in zip(tiny.log(run / "last"), tiny.log(stored / "last"), strict=True):
+        assert line.pop("split") == released.pop("split")
+        assert line == pytest.approx(released, rel=1e-3, abs=1e-4)
+    assert record.read_record(run) == record.read_record(stored)
 
 
 @pytest.mark.parametrize(

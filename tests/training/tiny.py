@@ -80,6 +80,11 @@ def stored_arrays(folder):
     return {item: reader.restore(newest / item) for item in ("state", "best")}
 
 
+def is_rounding(squares):
+    """Where Adam's mean squared gradient is mere rounding, of which it still makes whole steps."""
+    return (squares > 0) & (squares < 1e-15)
+
+
 def signal_during(monkeypatch, step, number=signal.SIGTERM):
     """Sends the signal once in each phase, during the call that starts from `step`."""
     advance, seen = Phase.advance, set()
