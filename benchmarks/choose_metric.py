@@ -13,9 +13,9 @@ from collections.abc import Sequence
 import numpy as np
 import ot
 
-from nwsil.data.captions import load_caption_data
-from nwsil.data.features import image_features
-from nwsil.data.tokenizer import tokenize
+from nwsil.data.captions.load import load_caption_data
+from nwsil.data.images.features import image_features
+from nwsil.data.tokenizers.treebank import tokenize
 from nwsil.data.vectors import load_vectors
 
 _NEIGHBOURS, _REFERENCES = 4, 4

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import stats
 
 import nwsil
-from nwsil.data.files import read_json_lines, read_lines
+from nwsil.data.io.files import read_json_lines, read_lines
 
 _METRICS = "BLEU-1,BLEU-4,ROUGE-L,CIDEr,Wasserstein,Wasserstein-IDF,Wasserstein-Pooled"
 

@@ -15,7 +15,7 @@ from jax import Array
 from benchmarks import harness
 from nwsil import Policy, marks, sample
 from nwsil.arrays import PyTree
-from nwsil.models.plain_lstm import PlainLstm
+from nwsil.models.recurrent import PlainLstm
 from nwsil.sampling.prefixes import complete_prefixes
 from nwsil.training.network import Network, initial_parameters
 

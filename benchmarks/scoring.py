@@ -15,7 +15,7 @@ from pathlib import Path
 
 import nwsil
 from benchmarks import harness
-from nwsil.data.captions import load_caption_data
+from nwsil.data.captions.load import load_caption_data
 
 _NGRAMS = "BLEU,ROUGE-L,CIDEr"
 # As COCOEvalCap does, less METEOR and SPICE. Its text, so that a cold process can run it too.

@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks import harness
 from nwsil import self_bleu
-from nwsil.data.sentences import LineSettings, Sentences, read_sentences
+from nwsil.data.sentences.corpus import LineSettings, Sentences, read_sentences
 
 
 def by_fast_bleu(sentences: Sentences) -> np.ndarray:

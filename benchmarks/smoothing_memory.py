@@ -12,8 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.objectives.likelihood import OutputLayer, weighted_nll
-from nwsil.objectives.targets import Targets
+from nwsil.objectives.likelihood import OutputLayer, Targets, weighted_nll
 from nwsil.objectives.token_smoothing import smooth_by_table
 from nwsil.objectives.token_table import TokenTable, token_table
 from nwsil.sampling.policy import Policy

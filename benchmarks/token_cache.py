@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from nwsil.data.translation import TranslationDataSettings, load_translation_data
+from nwsil.data.translation.load import TranslationDataSettings, load_translation_data
 
 WORDS, MEAN_LENGTH, SIZE = 100_000, 25, 32_000
 

@@ -20,9 +20,9 @@ from benchmarks import harness
 from nwsil import tokenize, word_vectors
 from nwsil.arrays import Sequences
 from nwsil.data.batches import Ragged
-from nwsil.data.captions import load_caption_data
-from nwsil.data.vocabulary import Vocabulary
-from nwsil.rewards.word_transport import Lexicon, pairwise_rewards
+from nwsil.data.captions.load import load_caption_data
+from nwsil.data.tokenizers.vocabulary import Vocabulary
+from nwsil.rewards.wasserstein import Lexicon, pairwise_rewards
 
 _IMAGES, _REFERENCES, _ERROR = 80, 5, 0.002
 _SETTINGS = [

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nwsil.commands.terminal import exit_status, show
 from nwsil.config_files import split_name
-from nwsil.data.storage import check_reachable, expand_home
+from nwsil.data.io.storage import check_reachable, expand_home
 from nwsil.errors import InputError
 from nwsil.training.preemption import STOPPED, Preemption
 
@@ -65,11 +65,11 @@ def _train(options: argparse.Namespace, overrides: dict[str, str], preemption: P
         print(config, end="")
         return
 
+    from nwsil.reports.summary import summary
+    from nwsil.runs.lock import WorkdirLock
     from nwsil.training import hosts
     from nwsil.training.compilation import start_quickly
-    from nwsil.training.lock import WorkdirLock
     from nwsil.training.run import run_phases
-    from nwsil.training.summary import summary
     from nwsil.training.workdir import trained_run
 
     path, variant = split_name(options.config)

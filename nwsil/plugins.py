@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from nwsil.data.storage import expand_home
+from nwsil.data.io.storage import expand_home
 from nwsil.errors import InputError, failing_place
 
 _NAME = re.compile(r"(.+\.py|\w[\w.]*):(\w+)")

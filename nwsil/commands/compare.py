@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from nwsil.data.texts import REFERENCE_FIELDS, read_texts
+    from nwsil.data.outputs.texts import REFERENCE_FIELDS, read_texts
     from nwsil.errors import InputError
     from nwsil.evaluation.caption_metrics import metric_names
     from nwsil.evaluation.scoring import Scoring

@@ -4,7 +4,7 @@ import argparse
 
 from nwsil.commands import options as shared
 from nwsil.commands.terminal import show
-from nwsil.data.storage import expand_home
+from nwsil.data.io.storage import expand_home
 from nwsil.errors import InputError
 
 
@@ -32,11 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from nwsil.data import extraction, feature_writing
-    from nwsil.data.alignment import reference_groups
-    from nwsil.data.images import find_images
-    from nwsil.data.input_format import Extractor
-    from nwsil.data.texts import REFERENCE_FIELDS, read_texts
+    from nwsil.data.images import extraction, feature_writing
+    from nwsil.data.images.input_format import Extractor
+    from nwsil.data.images.photographs import find_images
+    from nwsil.data.outputs.alignment import reference_groups
+    from nwsil.data.outputs.texts import REFERENCE_FIELDS, read_texts
 
     images = find_images(options.images)
     if options.kind != "tags":

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from nwsil.commands import options as shared
 from nwsil.commands.terminal import check_spared, emit
-from nwsil.data.files import STANDARD_INPUT, json_text
-from nwsil.data.storage import write_atomically
+from nwsil.data.io.files import STANDARD_INPUT, json_text
+from nwsil.data.io.storage import write_atomically
 from nwsil.errors import InputError
 
 _DECODE = {

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from nwsil.data.files import STANDARD_INPUT
-from nwsil.data.storage import expand_home
+from nwsil.data.io.files import STANDARD_INPUT
+from nwsil.data.io.storage import expand_home
 
 
 def source(text: str) -> Path:

@@ -4,7 +4,7 @@ import argparse
 
 from nwsil.commands import options as shared
 from nwsil.commands.terminal import show
-from nwsil.data.storage import expand_home, write_atomically
+from nwsil.data.io.storage import expand_home, write_atomically
 from nwsil.errors import InputError
 
 
@@ -18,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from nwsil.errors import intact
-    from nwsil.reports.finished import FinishedRun
     from nwsil.reports.page import page
+    from nwsil.runs.finished import FinishedRun
 
     if not options.out.lower().endswith((".html", ".htm")):
         raise InputError(f"--out is {options.out}. Name a file that ends in .html.")

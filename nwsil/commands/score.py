@@ -32,9 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from nwsil.data.alignment import align, reference_groups
-    from nwsil.data.storage import write_atomically
-    from nwsil.data.texts import OUTPUT_FIELDS, REFERENCE_FIELDS, read_texts
+    from nwsil.data.io.storage import write_atomically
+    from nwsil.data.outputs.alignment import align, reference_groups
+    from nwsil.data.outputs.texts import OUTPUT_FIELDS, REFERENCE_FIELDS, read_texts
     from nwsil.evaluation.caption_metrics import metric_names
     from nwsil.evaluation.scoring import Scoring
 

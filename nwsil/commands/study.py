@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nwsil.commands import options as shared
 from nwsil.commands.terminal import check_spared, show
-from nwsil.data.storage import check_reachable, expand_home
+from nwsil.data.io.storage import check_reachable, expand_home
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from nwsil.data.files import json_text, write_json
+    from nwsil.data.io.files import json_text, write_json
     from nwsil.reports.comparison import comparison_tables
     from nwsil.studies.conduct import conduct
     from nwsil.studies.plan import read_study

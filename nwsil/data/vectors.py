@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nwsil.data.files import read_lines
-from nwsil.data.storage import PathLike
-from nwsil.data.vocabulary import MARK_WORDS
+from nwsil.data.io.files import read_lines
+from nwsil.data.io.storage import PathLike
+from nwsil.data.tokenizers.vocabulary import MARK_WORDS
 from nwsil.errors import InputError
 
 _LOW_COVERAGE = 0.8

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nwsil.data.files import check_version, read_json
-from nwsil.data.storage import PathLike, write_atomically
+from nwsil.data.io.files import check_version, read_json
+from nwsil.data.io.storage import PathLike, write_atomically
 from nwsil.errors import InputError
 
 _FORMAT_VERSION = 1

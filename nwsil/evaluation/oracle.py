@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from nwsil.arrays import PyTree, Sequences
-from nwsil.data.oracle_weights import OracleWeights
+from nwsil.data.sentences.oracle_weights import OracleWeights
 from nwsil.sampling.policy import Policy
 from nwsil.sampling.prefixes import followed_log_probs
 from nwsil.sampling.rollout import sample

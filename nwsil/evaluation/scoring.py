@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nwsil import __version__
-from nwsil.data import tokenizer
-from nwsil.data.alignment import Aligned, align
-from nwsil.data.storage import PathLike
-from nwsil.data.texts import given_texts
+from nwsil.data.io.storage import PathLike
+from nwsil.data.outputs.alignment import Aligned, align
+from nwsil.data.outputs.texts import given_texts
+from nwsil.data.tokenizers import treebank
 from nwsil.data.vectors import word_vectors
 from nwsil.errors import InputError
 from nwsil.evaluation import java_metrics
@@ -164,7 +164,7 @@ class Scoring:
         return caption_statistics(self.names, outputs, references, vectors_of, self._table)
 
     def _words(self, groups: Sequence[Sequence[str]]) -> References:
-        cut = tokenizer.tokenize if self._tokenize else str.split
+        cut = treebank.tokenize if self._tokenize else str.split
         return [list(map(cut, group)) for group in groups]
 
     def _notes(self, outputs: References) -> list[str]:

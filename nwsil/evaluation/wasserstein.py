@@ -114,7 +114,7 @@ def _nested(rewards: np.ndarray, references: np.ndarray) -> np.ndarray:
     """An empty output takes its share of the references, at no reward."""
     import jax
 
-    from nwsil.transport.nested import match_sets
+    from nwsil.rewards.wasserstein import match_sets
 
     sets = (
         rewards,

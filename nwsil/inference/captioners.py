@@ -10,18 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from nwsil.data import charades, extraction, regions
-from nwsil.data.alignment import examples
-from nwsil.data.caption_lines import parse_objects
-from nwsil.data.caption_types import LabelledBox, id_field
-from nwsil.data.feature_files import bare_id, checked_regions, feature_ids, stream_regions
-from nwsil.data.features import pooled, tags
-from nwsil.data.files import STANDARD_INPUT, read_numbered_json_lines, read_table
-from nwsil.data.frames import Action, action_tags, at_most, with_times
-from nwsil.data.images import find_images, is_image
-from nwsil.data.input_format import InputFormat
-from nwsil.data.storage import expand_home
-from nwsil.data.vocabulary import Vocabulary
+from nwsil.data.captions.json_lines import parse_objects
+from nwsil.data.captions.records import LabelledBox, id_field
+from nwsil.data.images import extraction, regions
+from nwsil.data.images.feature_files import bare_id, checked_regions, feature_ids, stream_regions
+from nwsil.data.images.features import pooled, tags
+from nwsil.data.images.input_format import InputFormat
+from nwsil.data.images.photographs import find_images, is_image
+from nwsil.data.io.files import STANDARD_INPUT, read_numbered_json_lines, read_table
+from nwsil.data.io.storage import expand_home
+from nwsil.data.outputs.alignment import examples
+from nwsil.data.tokenizers.vocabulary import Vocabulary
+from nwsil.data.videos import charades
+from nwsil.data.videos.frames import Action, action_tags, at_most, with_times
 from nwsil.errors import InputError
 from nwsil.inference.restored import Prepared, Restored
 from nwsil.models.source import Source

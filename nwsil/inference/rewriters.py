@@ -9,11 +9,11 @@ import numpy as np
 
 from nwsil import marks
 from nwsil.data.batches import Ragged
-from nwsil.data.codec_training import SIDES
-from nwsil.data.files import read_lines
-from nwsil.data.sentences import encode_sentences
-from nwsil.data.text_codecs import Codec, load_codec
-from nwsil.data.vocabulary import Vocabulary
+from nwsil.data.io.files import read_lines
+from nwsil.data.sentences.corpus import encode_sentences
+from nwsil.data.tokenizers.reversible import Codec, load_codec
+from nwsil.data.tokenizers.training import SIDES
+from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import InputError
 from nwsil.inference.restored import Prepared, Restored
 from nwsil.limits import check_words

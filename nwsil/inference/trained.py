@@ -13,17 +13,18 @@ import numpy as np
 from nwsil import plugins
 from nwsil.arrays import PyTree
 from nwsil.config import check_values
-from nwsil.data.storage import PathLike
+from nwsil.data.io.storage import PathLike
 from nwsil.errors import InputError
 from nwsil.inference.captioners import Captioner, VideoCaptioner
 from nwsil.inference.restored import Restored
 from nwsil.inference.rewriters import Restyler, Sampler, Translator
+from nwsil.runs import checkpoints
+from nwsil.runs.manifest import read_record
 from nwsil.schema import build
 from nwsil.tasks.models import OWN_MODEL_FILE
-from nwsil.training import checkpoints, workdir
+from nwsil.training import workdir
 from nwsil.training.decoder import Decoder
 from nwsil.training.network import initial_parameters
-from nwsil.training.record import read_record
 from nwsil.training.settings import DecodeSettings, RunSettings
 from nwsil.training.task import Group
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.models.linear import Linear
+from nwsil.models.layers import Linear
 from nwsil.packing import Packing
 from nwsil.sampling.policy import BANNED
 

@@ -1,10 +1,27 @@
-"""Small pieces that the models share."""
+"""The layers that models share. They work on packed tokens, and skip the padding."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import fold_seeds
+from nwsil.arrays import PyTree, fold_seeds, take_rows
+from nwsil.packing import Chunk, Packing, fold_chunks, shrinking_widths, transposed_product
+
+_LINEAR_CHUNKS = (128, 128)  # One size, because a deep model compiles this loop many times.
+Project = Callable[[str, Array], Array]
+Cell = Callable[[Project, PyTree, PyTree, Array], tuple[PyTree, Array]]
+"""`cell(project, context, carry, x) -> (carry, y)`, on rows of floats.
+
+`project(name, x)` is `x @ kernels[name]`; call it once for each name. `context` is constant over
+time. The cell closes over no array.
+"""
+
+_GRADIENT_CHUNKS = (512, 128)
 
 
 def lstm(gates: Array, memory: Array) -> tuple[Array, Array]:
@@ -32,3 +49,190 @@ def dropout(x: Array, rate: float, seeds: Array | None, site: int) -> Array:
     units = jnp.arange(x.size // len(x)).reshape(x.shape[1:])
     bits = fold_seeds(fold_seeds(seeds, site).reshape(-1, *[1] * units.ndim), units)
     return jnp.where(bits >= jnp.uint32(int(rate * 2**32)), x / (1 - rate), 0)
+
+
+class Linear(nn.Module):
+    """`x @ kernel + bias`. Given `count`, only that many leading rows of `x` are multiplied."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self, x: Array, count: Array | None = None) -> Array:
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
+        bias = self.param("bias", nn.initializers.zeros, self.features)
+        return (x @ kernel if count is None else _live_product(x, kernel, count)) + bias
+
+
+@jax.custom_vjp
+def _live_product(x: Array, kernel: Array, count: Array) -> Array:
+    def multiply(chunk: Chunk, y: Array) -> Array:
+        return chunk.write(y, chunk.read(x) @ kernel)
+
+    zeros = jnp.zeros((len(x), kernel.shape[1]), x.dtype)
+    return fold_chunks(multiply, zeros, count, len(x), _LINEAR_CHUNKS)
+
+
+def _live_product_backward(saved: tuple[Array, Array, Array], d_y: Array) -> tuple:
+    x, kernel, count = saved
+
+    def multiply(chunk: Chunk, totals: tuple[Array, Array]) -> tuple[Array, Array]:
+        rows = chunk.keep(chunk.read(d_y))
+        d_x = chunk.write(totals[0], jnp.einsum("no,io->ni", rows, kernel))
+        return d_x, totals[1] + transposed_product(chunk.read(x), rows)
+
+    zeros = jnp.zeros_like(x), jnp.zeros_like(kernel)
+    return *fold_chunks(multiply, zeros, count, len(x), _LINEAR_CHUNKS), None
+
+
+_live_product.defvjp(
+    lambda *arguments: (_live_product(*arguments), arguments), _live_product_backward
+)
+
+
+class _Record(NamedTuple):
+    """What one step leaves for the backward pass."""
+
+    carry: PyTree
+    operands: dict[str, Array]
+    products: dict[str, Array]
+    y: Array
+
+
+def apply_cell(
+    cell: Cell, kernels: dict[str, Array], context: PyTree, carry: PyTree, x: Array
+) -> tuple[PyTree, Array]:
+    """One step, for decoding."""
+    return cell(lambda name, operand: operand @ kernels[name], context, carry, x)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def recur(
+    cell: Cell,
+    kernels: dict[str, Array],
+    context: PyTree,
+    carry: PyTree,
+    xs: Array,
+    packing: Packing,
+) -> Array:
+    """The packed outputs of `cell` over the packed `xs`.
+
+    `lax.scan` would run every row to the maximum length, and add a full-size weight gradient at
+    every step. This loop narrows as rows finish and stops with the last. It records the cell's
+    matrix products, so that the backward pass repeats none of them and finds each weight gradient
+    with one large product at the end.
+
+    The rows of `context` and `carry` must be in `packing.order`.
+    """
+    return _recur_forward(cell, kernels, context, carry, xs, packing)[0]
+
+
+def _recur_forward(
+    cell: Cell,
+    kernels: dict[str, Array],
+    context: PyTree,
+    carry: PyTree,
+    xs: Array,
+    packing: Packing,
+) -> tuple[Array, tuple]:
+    def recorded(context: PyTree, carry: PyTree, x: Array) -> tuple[PyTree, _Record]:
+        operands, products = {}, {}
+
+        def project(name: str, operand: Array) -> Array:
+            operands[name], products[name] = operand, operand @ kernels[name]
+            return products[name]
+
+        following, y = cell(project, context, carry, x)
+        return following, _Record(carry, operands, products, y)
+
+    def advance(width: int, context: PyTree, time: Array, loop: tuple) -> tuple:
+        carry, tape = loop
+        chunk = _step_chunk(packing, time, width)
+        carry, record = recorded(context, carry, chunk.read(xs))
+        # Finished rows spill into the places of the next step, which overwrites them.
+        write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=chunk.start, axis=0)
+        return carry, jax.tree.map(write, tape, record)
+
+    shapes = jax.eval_shape(recorded, context, carry, xs[: packing.order.size])[1]
+    tape = jax.tree.map(lambda leaf: jnp.zeros((len(xs), *leaf.shape[1:]), leaf.dtype), shapes)
+    for width, first, last in _stages(packing):
+        body = partial(advance, width, take_rows(context, slice(width)))
+        carry, tape = jax.lax.fori_loop(first, last, body, (take_rows(carry, slice(width)), tape))
+    return tape.y, (kernels, context, xs, packing, tape)
+
+
+def _recur_backward(cell: Cell, saved: tuple, d_ys: Array) -> tuple:
+    kernels, context, xs, packing, tape = saved
+
+    def replayed(context: PyTree, carry: PyTree, x: Array, products: dict[str, Array]) -> tuple:
+        def project(name: str, operand: Array) -> Array:
+            return _known_product(operand, kernels[name], products[name])
+
+        return cell(project, context, carry, x)
+
+    def retreat(width: int, context: PyTree, last: Array, back: Array, loop: tuple) -> tuple:
+        # Each product is read once, so its gradient takes its place on the tape.
+        (d_context, d_carry), d_xs, products = loop
+        chunk = _step_chunk(packing, last - 1 - back, width)
+        carry, x, known = jax.tree.map(chunk.read, (tape.carry, xs, products))
+        _, pull_back = jax.vjp(replayed, context, carry, x, known)
+        d_step, d_carry, *d_packed = pull_back((d_carry, chunk.keep(chunk.read(d_ys))))
+        d_xs, products = jax.tree.map(chunk.write, [d_xs, products], d_packed)
+        return (jax.tree.map(jnp.add, d_context, d_step), d_carry), d_xs, products
+
+    def widen(width: int, leaf: Array) -> Array:
+        return jnp.pad(leaf, [(0, width - len(leaf))] + [(0, 0)] * (leaf.ndim - 1))
+
+    d_rows, d_xs, d_products = (
+        take_rows((context, tape.carry), slice(0)),
+        jnp.zeros_like(xs),
+        tape.products,
+    )
+    for width, first, last in reversed(_stages(packing)):
+        body = partial(retreat, width, take_rows(context, slice(width)), last)
+        d_rows = jax.tree.map(partial(widen, width), d_rows)
+        d_rows, d_xs, d_products = jax.lax.fori_loop(
+            0, last - first, body, (d_rows, d_xs, d_products)
+        )
+
+    def accumulate(chunk: Chunk, totals: dict[str, Array]) -> dict[str, Array]:
+        return {
+            name: total
+            + transposed_product(
+                chunk.keep(chunk.read(tape.operands[name])), chunk.read(d_products[name])
+            )
+            for name, total in totals.items()
+        }
+
+    zeros = jax.tree.map(jnp.zeros_like, kernels)
+    return (
+        fold_chunks(accumulate, zeros, packing.size, len(xs), _GRADIENT_CHUNKS),
+        *d_rows,
+        d_xs,
+        None,
+    )
+
+
+recur.defvjp(_recur_forward, _recur_backward)
+
+
+def _stages(packing: Packing) -> list[tuple[int, Array, Array]]:
+    """Each batch width, with the range of steps that run at it."""
+    return [
+        (width, (packing.live > width).sum(), (packing.live > narrower).sum())
+        for width, narrower in shrinking_widths(packing.order.size)
+    ]
+
+
+def _step_chunk(packing: Packing, time: Array, width: int) -> Chunk:
+    return Chunk(packing.offset[time], width, jnp.arange(width) < packing.live[time])
+
+
+@jax.custom_vjp
+def _known_product(operand: Array, kernel: Array, product: Array) -> Array:
+    return product
+
+
+_known_product.defvjp(
+    lambda operand, kernel, product: (product, kernel),
+    lambda kernel, d_product: (jnp.einsum("no,io->ni", d_product, kernel), None, d_product),
+)

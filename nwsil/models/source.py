@@ -7,7 +7,7 @@ import jax
 from jax import Array
 
 from nwsil.arrays import fold_seeds
-from nwsil.models.linear import Linear
+from nwsil.models.layers import Linear
 from nwsil.packing import Packing
 
 

@@ -9,9 +9,8 @@ from jax import Array
 
 from nwsil.arrays import PyTree, fold_seeds
 from nwsil.models.attention import AdditiveAttention
-from nwsil.models.layers import dropout
-from nwsil.models.recurrence import Project, recur
-from nwsil.models.recurrent_generator import RecurrentGenerator
+from nwsil.models.layers import Project, dropout, recur
+from nwsil.models.recurrent import RecurrentGenerator
 from nwsil.packing import Packing
 
 

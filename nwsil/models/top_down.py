@@ -6,9 +6,8 @@ from jax import Array
 
 from nwsil.arrays import PyTree
 from nwsil.models.attention import AdditiveAttention
-from nwsil.models.layers import dropout, lstm
-from nwsil.models.recurrence import Project
-from nwsil.models.recurrent_generator import RecurrentGenerator
+from nwsil.models.layers import Project, dropout, lstm
+from nwsil.models.recurrent import RecurrentGenerator
 from nwsil.models.source import Source, SourceEmbedding
 
 

@@ -13,8 +13,7 @@ from jax import Array
 
 from nwsil.arrays import PyTree, fold_seeds
 from nwsil.models.generator import Generator
-from nwsil.models.layers import dropout
-from nwsil.models.linear import Linear
+from nwsil.models.layers import Linear, dropout
 from nwsil.models.source import Source, SourceEmbedding
 from nwsil.packing import Packing
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import check_shapes, divide
-from nwsil.objectives.targets import Spread, Targets
+from nwsil.objectives.likelihood import Spread, Targets
 from nwsil.sampling.hamming import replacement_log_odds
 
 

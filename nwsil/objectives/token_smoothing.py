@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import check_shapes
-from nwsil.objectives.targets import Spread, Targets
+from nwsil.objectives.likelihood import Spread, Targets
 from nwsil.objectives.token_table import TokenTable
 
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from nwsil.data.alignment import align
 from nwsil.data.batches import evenly_spaced
-from nwsil.data.texts import OUTPUT_FIELDS, Texts, read_texts
+from nwsil.data.outputs.alignment import align
+from nwsil.data.outputs.texts import OUTPUT_FIELDS, Texts, read_texts
 from nwsil.errors import InputError
 from nwsil.evaluation.caption_metrics import folded
 from nwsil.evaluation.scales import shown

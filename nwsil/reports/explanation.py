@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from nwsil.data.storage import PathLike, write_atomically
-from nwsil.data.tokenizer import tokenize
+from nwsil.data.io.storage import PathLike, write_atomically
+from nwsil.data.tokenizers.treebank import tokenize
 from nwsil.data.vectors import word_vectors
 from nwsil.errors import InputError
 from nwsil.evaluation.idf import IdfTable
 from nwsil.rewards.wasserstein import word_masses
 from nwsil.tables import Table, as_text
-from nwsil.transport.ipot import stacked_ipot
+from nwsil.transport.solvers import stacked_ipot
 
 _LONGEST = 80
 _FAINTEST = 0.002  # Less mass is the solver's rounding.

@@ -10,7 +10,7 @@ from nwsil.data.batches import evenly_spaced
 from nwsil.evaluation.plots import Line, Panel, chart
 from nwsil.evaluation.scales import lower_is_better, shown
 from nwsil.reports.comparison import HEADLINES
-from nwsil.reports.finished import FinishedRun
+from nwsil.runs.finished import FinishedRun
 from nwsil.schema import flatten
 
 _WATCHED = {

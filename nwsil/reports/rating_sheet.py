@@ -9,8 +9,8 @@ import random
 from collections.abc import Sequence
 from pathlib import Path
 
-from nwsil.data.files import write_json
-from nwsil.data.storage import write_atomically
+from nwsil.data.io.files import write_json
+from nwsil.data.io.storage import write_atomically
 from nwsil.errors import InputError
 from nwsil.reports.systems import System
 from nwsil.tables import one_line

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nwsil.data.alignment import Aligned, align, examples
-from nwsil.data.storage import expand_home
-from nwsil.data.texts import OUTPUT_FIELDS, read_texts
+from nwsil.data.io.storage import expand_home
+from nwsil.data.outputs.alignment import Aligned, align, examples
+from nwsil.data.outputs.texts import OUTPUT_FIELDS, read_texts
 from nwsil.errors import InputError, intact
 from nwsil.evaluation.significance import Sample
-from nwsil.reports.finished import FinishedRun
-from nwsil.training.record import recipe
+from nwsil.runs.finished import FinishedRun
+from nwsil.runs.manifest import recipe
 
 
 class Outputs(NamedTuple):

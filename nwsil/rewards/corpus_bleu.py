@@ -7,8 +7,7 @@ import numpy as np
 from jax import Array
 
 from nwsil.arrays import Sequences, divide
-from nwsil.rewards.bleu import bleu_reward, clipped_bleu
-from nwsil.rewards.ngrams import count_ngrams, ngram_counts, ngram_nodes
+from nwsil.rewards.ngrams import bleu_reward, clipped_bleu, count_ngrams, ngram_counts, ngram_nodes
 
 
 class CorpusTable(NamedTuple):

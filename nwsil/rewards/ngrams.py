@@ -1,4 +1,4 @@
-"""Exact n-gram counting and document frequencies over token ids.
+"""N-gram rewards over token ids: CIDEr-D (Vedantam et al., 2015) and BLEU (Papineni et al., 2002).
 
 Nothing is hashed. N-grams are compared token by token, and looked up in a trie that is stored
 as sorted arrays, so the device needs no 64-bit keys.
@@ -13,6 +13,9 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from nwsil.arrays import check_shapes, divide
+
+_LENGTH_SIGMA = 6.0
 ORDERS = 4
 _BITS = 32
 
@@ -33,6 +36,109 @@ class NgramTable(NamedTuple):
     idf: Array
     last_word: Array
     children: Array
+
+
+def cider_reward(
+    tokens: Array, references: Array, mask: Array, references_mask: Array, table: NgramTable
+) -> Array:
+    """CIDEr-D of one sentence, from 0 to 10, equal to pycocoevalcap's.
+
+    For training, keep the end mark inside every mask and in the table; without it a policy
+    learns to stop on "with a". Give each reference word outside the vocabulary its own id.
+
+    Args:
+      tokens: `[length]` ids.
+      references: `[count, reference length]` ids.
+      mask: `[length]`, true on real tokens.
+      references_mask: like `references`. An all-false row is padding.
+      table: document frequencies, from `ngram_table`.
+
+    >>> from nwsil import ngram_table
+    >>> corpus = jnp.array([[[4, 5, 6, 7]], [[8, 9, 10, 11]]])
+    >>> real = corpus > 0
+    >>> table = ngram_table(corpus, real)
+    >>> round(float(cider_reward(corpus[0, 0], corpus[0], real[0, 0], real[0], table)), 3)
+    10.0
+    """
+    check_shapes(
+        tokens=(tokens, "n"),
+        mask=(mask, "n"),
+        references=(references, "count m"),
+        references_mask=(references_mask, "count m"),
+    )
+
+    def profile(tokens: Array, mask: Array) -> tuple[Array, Array, Array, Array]:
+        counts, weights = ngram_counts(tokens, mask, tokens, mask), ngram_idf(table, tokens) ** 2
+        bigrams = jnp.maximum(mask.sum() - 1, 0)  # The reference code's measure of length.
+        return counts, weights, jnp.sqrt((counts * weights).sum(1)), bigrams
+
+    counts, weights, norm, length = profile(tokens, mask)
+
+    def similarity(reference: Array, reference_mask: Array) -> Array:
+        _, _, reference_norm, reference_length = profile(reference, reference_mask)
+        shared = ngram_counts(tokens, mask, reference, reference_mask)
+        # Sums run over positions, so each of an n-gram's `counts` positions takes its share.
+        overlap = (divide(jnp.minimum(counts, shared), counts) * shared * weights).sum(1)
+        penalty = jnp.exp(-((length - reference_length) ** 2) / (2 * _LENGTH_SIGMA**2))
+        return divide(overlap, norm * reference_norm).mean() * penalty
+
+    scores = jax.vmap(similarity)(references, references_mask)
+    return 10 * divide(scores.sum(), references_mask.any(1).sum())
+
+
+def bleu_reward(
+    tokens: Array,
+    references: Array,
+    mask: Array,
+    references_mask: Array,
+    *,
+    order: int = 4,
+    smooth: bool = False,
+) -> Array:
+    """BLEU of one sentence, from 0 to 1, equal to pycocoevalcap's score for one image.
+
+    Args:
+      tokens: `[length]` ids.
+      references: `[count, reference length]` ids.
+      mask: `[length]`, true on real tokens.
+      references_mask: like `references`. An all-false row is padding.
+      order: the longest n-gram, from 1 to 4.
+      smooth: add one to the counts above unigrams (Lin and Och, 2004). Without it a sentence
+        that shares no 4-gram scores almost 0, which gives a policy little to learn from.
+
+    >>> tokens, mask = jnp.array([4, 5, 6, 7]), jnp.ones(4, bool)
+    >>> references = jnp.array([[4, 5, 6, 8]])
+    >>> round(float(bleu_reward(tokens, references, mask, mask[None], order=1)), 3)
+    0.75
+    """
+    check_shapes(
+        tokens=(tokens, "n"),
+        mask=(mask, "n"),
+        references=(references, "count m"),
+        references_mask=(references_mask, "count m"),
+    )
+    if not 1 <= order <= ORDERS:
+        raise ValueError(f"`order` must be from 1 to {ORDERS}, not {order}.")
+    counts = ngram_counts(tokens, mask, tokens, mask)
+    allowed = jax.vmap(ngram_counts, (None, None, 0, 0))(tokens, mask, references, references_mask)
+    lengths = jnp.sum(references_mask, 1)
+    return clipped_bleu(counts, allowed.max(0), mask.sum(), lengths, order=order, smooth=smooth)
+
+
+def clipped_bleu(
+    counts: Array, allowed: Array, length: Array, lengths: Array, *, order: int = 4, smooth: bool
+) -> Array:
+    """BLEU from a sentence's `ngram_counts` in itself, and their most in any one reference."""
+    correct = divide(jnp.minimum(counts, allowed), counts).sum(1)
+    added = smooth * (jnp.arange(ORDERS) > 0)
+    # The two small constants are pycocoevalcap's.
+    precision = (correct + added + 1e-15) / ((counts > 0).sum(1) + added + 1e-9)
+
+    distance = 2 * jnp.abs(lengths - length) + (lengths > length)  # Ties go to the shorter.
+    closest = lengths[jnp.argmin(jnp.where(lengths > 0, distance, distance.max() + 1))]
+    brevity = jnp.minimum(1 - divide(closest, length), 0)
+    score = jnp.exp(jnp.log(precision[:order]).mean() + brevity)
+    return jnp.where((length > 0) & (closest > 0), score, 0)
 
 
 def ngram_table(

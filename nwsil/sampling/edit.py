@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nwsil.sampling.draw import invert_cdf
 from nwsil.sampling.hamming import check_sampler_arguments
+from nwsil.sampling.policy import invert_cdf
 from nwsil.sampling.word_set import WordSet
 
 

@@ -10,8 +10,7 @@ from jax import Array
 from nwsil import marks
 from nwsil.arrays import PyTree, Sequences, take_rows, true_first
 from nwsil.packing import shrinking_widths
-from nwsil.sampling.draw import draw_token, truncate
-from nwsil.sampling.policy import Decoded, Policy, Step, count_rows, row_keys
+from nwsil.sampling.policy import Decoded, Policy, Step, count_rows, draw_token, row_keys, truncate
 
 
 class _Rows(NamedTuple):

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import check_shapes
-from nwsil.sampling.draw import invert_cdf
 from nwsil.sampling.hamming import replacement_log_odds
+from nwsil.sampling.policy import invert_cdf
 
 
 def sample_similar(

@@ -12,9 +12,9 @@ from nwsil.errors import DivergedError, intact
 from nwsil.evaluation.scales import lower_is_better
 from nwsil.reports.comparison import chosen_metrics, compare
 from nwsil.reports.systems import Outputs, System, in_one_order, phase_outputs
+from nwsil.runs.lock import TakenError
 from nwsil.studies.plan import Candidate, Study
 from nwsil.studies.store import Store
-from nwsil.training.lock import TakenError
 from nwsil.training.run import check_phase
 
 FORMAT_VERSION = 1

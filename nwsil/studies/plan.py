@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from nwsil.config import Experiment, check_config, load_config
 from nwsil.config_files import split_name
-from nwsil.data.files import read_lines
+from nwsil.data.io.files import read_lines
 from nwsil.errors import InputError
 from nwsil.schema import flatten
 

@@ -16,11 +16,12 @@ from typing import Any
 import jax
 
 from nwsil.config import Experiment
-from nwsil.reports.finished import FinishedRun
-from nwsil.training import checkpoints, workdir
-from nwsil.training.lock import WorkdirLock
+from nwsil.runs import checkpoints
+from nwsil.runs.finished import FinishedRun
+from nwsil.runs.lock import WorkdirLock
+from nwsil.runs.manifest import fixed_fields, read_record
+from nwsil.training import workdir
 from nwsil.training.preemption import Preemption
-from nwsil.training.record import fixed_fields, read_record
 from nwsil.training.run import recorded_config, run_phases
 from nwsil.training.settings import (
     DecodeSettings,

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from nwsil.data.captions import load_caption_data
-from nwsil.data.features import image_features
-from nwsil.data.input_format import Extractor, InputFormat
-from nwsil.data.own import own_captions
-from nwsil.data.regions import Regions, image_regions
-from nwsil.data.storage import expand_home
-from nwsil.data.tfds import read_tfds_captions
+from nwsil.data.captions.load import load_caption_data
+from nwsil.data.images.features import image_features
+from nwsil.data.images.input_format import Extractor, InputFormat
+from nwsil.data.images.regions import Regions, image_regions
+from nwsil.data.io.storage import expand_home
+from nwsil.data.loader import own_captions
+from nwsil.data.tfds.readers import read_tfds_captions
 from nwsil.schema import bounded, or_own
 from nwsil.tasks.describing import Described, Describing
 from nwsil.tasks.models import ModelSettings

@@ -13,19 +13,19 @@ import numpy as np
 from nwsil import marks
 from nwsil.arrays import PyTree, Sequences
 from nwsil.data.batches import Ragged, shuffled_batch
-from nwsil.data.caption_types import CaptionData
-from nwsil.data.input_format import InputFormat
-from nwsil.data.regions import Regions
-from nwsil.data.tokenizer import tokenize
+from nwsil.data.captions.records import CaptionData
+from nwsil.data.images.input_format import InputFormat
+from nwsil.data.images.regions import Regions
+from nwsil.data.tokenizers.treebank import tokenize
+from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.data.vectors import load_vectors
-from nwsil.data.vocabulary import Vocabulary
 from nwsil.errors import InputError
 from nwsil.evaluation.caption_metrics import NGRAM_METRICS, caption_statistics
 from nwsil.evaluation.endings import DANGLING_WORDS, cut_off_share
 from nwsil.evaluation.statistics import corpus_scores
 from nwsil.models.source import Source
 from nwsil.rewards.ngrams import NgramTable, ngram_table
-from nwsil.rewards.word_transport import Lexicon
+from nwsil.rewards.wasserstein import Lexicon
 from nwsil.tasks.models import ModelSettings
 from nwsil.training.settings import PhaseSettings, RunSettings
 from nwsil.training.task import WHOLE, Batch, Group, Output, ReferenceTask, Stream, outputs_of

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from nwsil.data.sentences import CorpusSettings, Sentences, encode_sentences, load_corpus
-from nwsil.data.vocabulary import Vocabulary
+from nwsil.data.sentences.corpus import CorpusSettings, Sentences, encode_sentences, load_corpus
+from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.evaluation.set_bleu import self_bleu, set_bleu
 from nwsil.rewards.corpus_bleu import CorpusTable, corpus_table, f1_bleu
 from nwsil.tasks.unconditional import Unconditional, UnconditionalSettings

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nwsil import plugins
-from nwsil.data.storage import write_atomically
+from nwsil.data.io.storage import write_atomically
 from nwsil.errors import InputError
 from nwsil.models.bi_lstm import BiLstm
 from nwsil.models.generator import Generator
-from nwsil.models.tag_lstm import TagLstm
+from nwsil.models.recurrent import TagLstm
 from nwsil.models.top_down import TopDown
 from nwsil.models.transformer import Transformer
 from nwsil.schema import bounded

@@ -10,16 +10,16 @@ import numpy as np
 
 from nwsil.arrays import Sequences
 from nwsil.data.batches import shuffled_batch
-from nwsil.data.sentences import Sentences, encode_sentences
-from nwsil.data.styles import StyleDataSettings, load_styles
+from nwsil.data.sentences.corpus import Sentences, encode_sentences
+from nwsil.data.sentences.styles import StyleDataSettings, load_styles
+from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.data.vectors import load_vectors
-from nwsil.data.vocabulary import Vocabulary
 from nwsil.evaluation.ngram_metrics import Ngrams
 from nwsil.evaluation.statistics import Statistics, corpus_scores
 from nwsil.limits import WORDS
 from nwsil.models.style_gru import Restyling, StyleGru
 from nwsil.rewards.ngrams import ngram_table
-from nwsil.rewards.word_transport import Lexicon
+from nwsil.rewards.wasserstein import Lexicon
 from nwsil.schema import bounded
 from nwsil.tasks.critics import CriticSettings
 from nwsil.training.autoencoder import StyleTask

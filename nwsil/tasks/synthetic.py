@@ -10,8 +10,8 @@ import numpy as np
 
 from nwsil import marks
 from nwsil.data.batches import Ragged
-from nwsil.data.oracle_weights import OracleSettings, load_oracle
-from nwsil.data.vocabulary import MARK_WORDS, Vocabulary
+from nwsil.data.sentences.oracle_weights import OracleSettings, load_oracle
+from nwsil.data.tokenizers.vocabulary import MARK_WORDS, Vocabulary
 from nwsil.evaluation.oracle import oracle_nll, oracle_text
 from nwsil.limits import WORDS
 from nwsil.schema import bounded

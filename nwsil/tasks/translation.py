@@ -13,15 +13,15 @@ import numpy as np
 from nwsil import marks
 from nwsil.arrays import Sequences
 from nwsil.data.batches import Ragged
-from nwsil.data.buckets import LengthBuckets
-from nwsil.data.translation import TranslationDataSettings, load_translation_data
+from nwsil.data.translation.buckets import LengthBuckets
+from nwsil.data.translation.load import TranslationDataSettings, load_translation_data
 from nwsil.data.vectors import load_vectors, whole_word_share
 from nwsil.evaluation.sacre import SACRE_METRICS, sacre_statistics
 from nwsil.evaluation.statistics import corpus_scores
 from nwsil.limits import WORDS
 from nwsil.models.source import Source
 from nwsil.rewards.ngrams import NgramTable, ngram_table
-from nwsil.rewards.word_transport import Lexicon
+from nwsil.rewards.wasserstein import Lexicon
 from nwsil.schema import bounded, or_own
 from nwsil.tasks.models import ModelSettings
 from nwsil.training.phases import WITH_REFERENCES

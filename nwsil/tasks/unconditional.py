@@ -8,10 +8,10 @@ import numpy as np
 
 from nwsil.arrays import Sequences
 from nwsil.data.batches import Ragged, shuffled_batch
-from nwsil.data.vocabulary import Vocabulary
+from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import InputError
 from nwsil.models.leak_gan import LeakGan
-from nwsil.models.plain_lstm import PlainLstm
+from nwsil.models.recurrent import PlainLstm
 from nwsil.schema import bounded
 from nwsil.tasks.critics import CriticSettings
 from nwsil.training.critic_settings import AdversarialSettings, MethodSettings

@@ -9,11 +9,11 @@ from typing import Literal
 import numpy as np
 
 from nwsil.data.batches import Ragged
-from nwsil.data.features import pooled
-from nwsil.data.frames import at_most, with_times
-from nwsil.data.input_format import InputFormat
-from nwsil.data.regions import Regions, spooled
-from nwsil.data.videos import VideoDataSettings, load_videos
+from nwsil.data.images.features import pooled
+from nwsil.data.images.input_format import InputFormat
+from nwsil.data.images.regions import Regions, spooled
+from nwsil.data.videos.frames import at_most, with_times
+from nwsil.data.videos.load import VideoDataSettings, load_videos
 from nwsil.limits import WORDS
 from nwsil.schema import bounded, or_own
 from nwsil.tasks.describing import Described, Describing

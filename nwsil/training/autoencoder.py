@@ -8,7 +8,7 @@ from jax import Array
 
 from nwsil import marks
 from nwsil.arrays import PyTree, Sequences
-from nwsil.rewards.word_transport import Lexicon
+from nwsil.rewards.wasserstein import Lexicon
 from nwsil.training.critic_settings import AutoencoderSettings
 from nwsil.training.maximum_likelihood import MaximumLikelihood
 from nwsil.training.network import Network

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nwsil.arrays import PyTree
-from nwsil.data.files import read_json, read_json_lines, write_json
-from nwsil.data.location import name_of
-from nwsil.data.storage import write_atomically
+from nwsil.data.io.files import read_json, read_json_lines, write_json
+from nwsil.data.io.location import name_of
+from nwsil.data.io.storage import write_atomically
 from nwsil.errors import InputError, intact
 from nwsil.evaluation.plots import Line, Panel, chart
 from nwsil.evaluation.scales import lower_is_better

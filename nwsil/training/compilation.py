@@ -6,7 +6,7 @@ import os
 
 import jax
 
-from nwsil.data.files import cache_dir
+from nwsil.data.io.files import cache_dir
 
 _CACHE_BYTES = 2 << 30
 # Left to itself a TPU rounds float32 operands to bfloat16, and a recent GPU to TensorFloat-32.

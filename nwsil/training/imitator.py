@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import PyTree, Sequences, divide, first_columns, join, take_rows, true_first
-from nwsil.objectives.self_imitation import direct_imitation_weights, indirect_imitation_bonus
+from nwsil.objectives.policy_gradient import direct_imitation_weights, indirect_imitation_bonus
 from nwsil.replay.schedule import ImitationSchedule
 from nwsil.training.judge import Judge
 from nwsil.training.objective import Metrics, tally

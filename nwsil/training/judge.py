@@ -13,14 +13,11 @@ from nwsil import marks
 from nwsil.arrays import Sequences, divide, take_rows
 from nwsil.errors import InputError
 from nwsil.plugins import load_plugin, users_code
-from nwsil.rewards.bleu import bleu_reward
-from nwsil.rewards.cider import cider_reward
-from nwsil.rewards.ngrams import NgramTable
-from nwsil.rewards.word_transport import Lexicon, pairwise_rewards
+from nwsil.rewards.ngrams import NgramTable, bleu_reward, cider_reward
+from nwsil.rewards.wasserstein import Lexicon, match_sets, pairwise_rewards
 from nwsil.training.objective import Metrics, tally
 from nwsil.training.settings import RewardSettings
-from nwsil.transport.nested import match_sets
-from nwsil.transport.problem import Solver
+from nwsil.transport.solvers import Solver
 
 Reward = Callable[[Array, Array, Array, Array], Array]
 """One number for a sentence's tokens, its references, and the masks of the two."""

@@ -13,13 +13,14 @@ import numpy as np
 from tqdm import tqdm
 
 from nwsil.arrays import PyTree
-from nwsil.data import storage
+from nwsil.data.io import storage
 from nwsil.errors import DivergedError
 from nwsil.evaluation.scales import lower_is_better, shown
-from nwsil.training import checkpoints, devices, hosts
-from nwsil.training.checkpoints import Checkpoint, Progress
+from nwsil.runs import checkpoints
+from nwsil.runs.checkpoints import Checkpoint, Progress
+from nwsil.runs.logs import Log
+from nwsil.training import devices, hosts
 from nwsil.training.evaluator import Evaluator
-from nwsil.training.logs import Log
 from nwsil.training.memory import release_memory
 from nwsil.training.preemption import Preemption
 from nwsil.training.settings import RunSettings

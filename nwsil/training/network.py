@@ -10,8 +10,7 @@ from jax import Array
 from nwsil import marks
 from nwsil.arrays import PyTree, Sequences, fold_seeds, repeat_rows
 from nwsil.models.generator import Generator
-from nwsil.objectives.likelihood import OutputLayer, weighted_nll
-from nwsil.objectives.targets import Targets
+from nwsil.objectives.likelihood import OutputLayer, Targets, weighted_nll
 from nwsil.packing import Packing
 from nwsil.sampling.policy import Policy
 from nwsil.sampling.soft_argmax import SoftDecoded, soft_argmax_decode

@@ -12,7 +12,7 @@ from nwsil.errors import InputError
 from nwsil.replay.pool import ReplayPool
 from nwsil.replay.schedule import ImitationSchedule
 from nwsil.rewards.corpus_bleu import CorpusTable, corpus_bleu_reward, f1_bleu, self_bleu_reward
-from nwsil.rewards.word_transport import Lexicon
+from nwsil.rewards.wasserstein import Lexicon
 from nwsil.training import devices
 from nwsil.training.critic_settings import AdversarialSettings, MethodSettings
 from nwsil.training.imitator import Choice, Imitator

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from nwsil.data.files import read_json, write_json
+from nwsil.data.io.files import read_json, write_json
 from nwsil.errors import InputError
-from nwsil.training.checkpoints import Checkpoint
-from nwsil.training.record import FORMAT_VERSION
+from nwsil.runs.checkpoints import Checkpoint
+from nwsil.runs.manifest import FORMAT_VERSION
 from nwsil.training.settings import RunSettings
 from nwsil.training.step import Phase
 from nwsil.training.task import Output, Task

@@ -11,16 +11,17 @@ import jax
 import numpy as np
 
 from nwsil.arrays import PyTree
-from nwsil.data.location import name_of
+from nwsil.data.io.location import name_of
 from nwsil.errors import InputError
 from nwsil.plugins import users_code
-from nwsil.training import charts, checkpoints, devices, hosts, workdir
+from nwsil.runs import checkpoints
+from nwsil.runs.lock import WorkdirLock
+from nwsil.runs.manifest import fixed_fields
+from nwsil.training import charts, devices, hosts, workdir
 from nwsil.training.evaluator import Evaluator
-from nwsil.training.lock import WorkdirLock
 from nwsil.training.loop import train_phase
 from nwsil.training.network import initial_parameters
 from nwsil.training.preemption import Preemption
-from nwsil.training.record import fixed_fields
 from nwsil.training.results import Results
 from nwsil.training.settings import PhaseSettings, RunSettings
 from nwsil.training.step import Phase

@@ -9,9 +9,7 @@ from nwsil import limits
 from nwsil.errors import InputError
 from nwsil.objectives.policy_gradient import Baseline
 from nwsil.schema import bounded
-from nwsil.transport.ipot import stacked_ipot
-from nwsil.transport.problem import Solver
-from nwsil.transport.sinkhorn import sinkhorn
+from nwsil.transport.solvers import Solver, sinkhorn, stacked_ipot
 
 Objectives = Mapping[str, tuple[type["PhaseSettings"], Callable[..., Any]]]
 """By name: the settings, and what makes the `Objective` from the task, the run and those."""

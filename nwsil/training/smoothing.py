@@ -9,9 +9,8 @@ from jax import Array
 
 from nwsil.arrays import PyTree, Sequences, join, take_rows
 from nwsil.errors import InputError
-from nwsil.objectives.likelihood import weighted_nll
+from nwsil.objectives.likelihood import Targets, weighted_nll
 from nwsil.objectives.sequence_smoothing import expected_targets, importance_weights
-from nwsil.objectives.targets import Targets
 from nwsil.objectives.token_smoothing import smooth_by_table, smooth_uniformly
 from nwsil.objectives.token_table import NEAR_WORDS, TokenTable, token_table
 from nwsil.packing import Packing

@@ -11,12 +11,12 @@ from jax import Array
 
 from nwsil import marks
 from nwsil.arrays import PyTree, Sequences
-from nwsil.data.vocabulary import Vocabulary
+from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import InputError
 from nwsil.evaluation.statistics import Statistics, by_item
 from nwsil.models.generator import Generator
 from nwsil.rewards.ngrams import NgramTable
-from nwsil.rewards.word_transport import Lexicon
+from nwsil.rewards.wasserstein import Lexicon
 from nwsil.sampling.policy import Policy
 from nwsil.training.settings import PhaseSettings
 

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nwsil.data.files import write_json
-from nwsil.data.storage import expand_home, remove_partials
-from nwsil.data.vocabulary import Vocabulary
+from nwsil.data.io.files import write_json
+from nwsil.data.io.storage import expand_home, remove_partials
+from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import InputError
-from nwsil.training import checkpoints
-from nwsil.training.record import (
+from nwsil.runs import checkpoints
+from nwsil.runs.manifest import (
     FORMAT_VERSION,
     find_run,
     fixed_fields,

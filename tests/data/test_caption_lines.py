@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from nwsil.data.caption_lines import read_caption_lines, write_caption_lines
+from nwsil.data.captions.json_lines import read_caption_lines, write_caption_lines
 from nwsil.errors import InputError
 from tests.data.samples import damaged_copies, refusal, write_lines
 

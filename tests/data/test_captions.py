@@ -1,7 +1,7 @@
 import pytest
 
-from nwsil.data.captions import load_caption_data
-from nwsil.data.files import cache_dir
+from nwsil.data.captions.load import load_caption_data
+from nwsil.data.io.files import cache_dir
 from tests.data.samples import karpathy_file, refusal, write_json, write_lines
 
 

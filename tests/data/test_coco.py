@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from nwsil.data.captions import load_caption_data
+from nwsil.data.captions.load import load_caption_data
 from nwsil.errors import InputError
 from tests.data.samples import damaged_copies, karpathy_file, official_files, refusal, write_json
 

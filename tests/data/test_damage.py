@@ -10,19 +10,19 @@ import pytest
 from PIL import Image
 
 from nwsil import limits
-from nwsil.data import files
-from nwsil.data.alignment import align
-from nwsil.data.captions import load_caption_data
-from nwsil.data.feature_files import feature_ids, stream_regions
-from nwsil.data.images import read_image
-from nwsil.data.oracle_weights import OracleSettings, load_oracle
-from nwsil.data.parallel_text import read_pairs
-from nwsil.data.regions import image_regions
-from nwsil.data.sentences import CorpusSettings, load_corpus
-from nwsil.data.styles import StyleDataSettings, load_styles
-from nwsil.data.texts import OUTPUT_FIELDS, REFERENCE_FIELDS, read_texts
+from nwsil.data.captions.load import load_caption_data
+from nwsil.data.images.feature_files import feature_ids, stream_regions
+from nwsil.data.images.photographs import read_image
+from nwsil.data.images.regions import image_regions
+from nwsil.data.io import files
+from nwsil.data.outputs.alignment import align
+from nwsil.data.outputs.texts import OUTPUT_FIELDS, REFERENCE_FIELDS, read_texts
+from nwsil.data.sentences.corpus import CorpusSettings, load_corpus
+from nwsil.data.sentences.oracle_weights import OracleSettings, load_oracle
+from nwsil.data.sentences.styles import StyleDataSettings, load_styles
+from nwsil.data.translation.parallel_text import read_pairs
 from nwsil.data.vectors import load_vectors
-from nwsil.data.videos import VideoDataSettings, load_videos
+from nwsil.data.videos.load import VideoDataSettings, load_videos
 from nwsil.errors import InputError
 from nwsil.evaluation.idf import IdfTable
 from nwsil.reports.ratings import summarise

@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from nwsil.data.caption_lines import read_caption_lines, write_caption_lines
-from nwsil.data.demo import demo_captions
-from nwsil.data.demo_words import NOUNS, PLURALS
-from nwsil.data.tokenizer import tokenize
+from nwsil.data.captions.demo import demo_captions
+from nwsil.data.captions.demo_words import NOUNS, PLURALS
+from nwsil.data.captions.json_lines import read_caption_lines, write_caption_lines
+from nwsil.data.tokenizers.treebank import tokenize
 from nwsil.evaluation.endings import cut_off_share
 
 

@@ -9,10 +9,10 @@ import zipfile
 
 import pytest
 
-from nwsil.data import download
-from nwsil.data.captions import load_caption_data
-from nwsil.data.download import DownloadError, download_coco
-from nwsil.data.files import cache_dir
+from nwsil.data.captions import download
+from nwsil.data.captions.download import DownloadError, download_coco
+from nwsil.data.captions.load import load_caption_data
+from nwsil.data.io.files import cache_dir
 from tests.data.samples import official_files, refusal, write_json, write_lines
 
 

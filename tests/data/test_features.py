@@ -5,9 +5,9 @@ import random
 import numpy as np
 import pytest
 
-from nwsil.data.caption_types import CaptionData, CaptionSplit, LabelledBox
-from nwsil.data.feature_files import stream_regions
-from nwsil.data.features import image_features, pooled
+from nwsil.data.captions.records import CaptionData, CaptionSplit, LabelledBox
+from nwsil.data.images.feature_files import stream_regions
+from nwsil.data.images.features import image_features, pooled
 from nwsil.errors import InputError
 from tests.data.samples import refusal
 

@@ -6,8 +6,8 @@ import os
 
 import pytest
 
-from nwsil.data.files import cache_dir, read_json, read_json_lines, read_lines
-from nwsil.data.storage import write_atomically
+from nwsil.data.io.files import cache_dir, read_json, read_json_lines, read_lines
+from nwsil.data.io.storage import write_atomically
 from tests.data.samples import refusal
 
 LINES = ["a café by the sea", "", "a \U0001f415 runs"]

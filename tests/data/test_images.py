@@ -8,12 +8,12 @@ from matplotlib import cbook
 from PIL import Image
 
 from nwsil.__main__ import main
-from nwsil.data import extraction
-from nwsil.data.caption_lines import parse_image
-from nwsil.data.caption_types import LabelledBox
-from nwsil.data.feature_files import stream_regions
-from nwsil.data.files import read_json_lines
-from nwsil.data.images import find_images, read_image
+from nwsil.data.captions.json_lines import parse_image
+from nwsil.data.captions.records import LabelledBox
+from nwsil.data.images import extraction
+from nwsil.data.images.feature_files import stream_regions
+from nwsil.data.images.photographs import find_images, read_image
+from nwsil.data.io.files import read_json_lines
 from tests.data.samples import refusal
 
 

@@ -3,8 +3,8 @@ import dataclasses
 import numpy as np
 import pytest
 
-from nwsil.data.caption_types import CaptionData, CaptionSplit, LabelledBox
-from nwsil.data.regions import image_regions
+from nwsil.data.captions.records import CaptionData, CaptionSplit, LabelledBox
+from nwsil.data.images.regions import image_regions
 from nwsil.errors import InputError
 
 

@@ -6,9 +6,9 @@ import re
 import pytest
 from nltk.tokenize import NLTKWordTokenizer
 
-from nwsil.data.files import read_lines
-from nwsil.data.sentences import CorpusSettings, LineSettings, load_corpus
-from nwsil.data.styles import StyleDataSettings, load_styles
+from nwsil.data.io.files import read_lines
+from nwsil.data.sentences.corpus import CorpusSettings, LineSettings, load_corpus
+from nwsil.data.sentences.styles import StyleDataSettings, load_styles
 from tests.data.samples import refusal
 
 LINES = [f"Café number {n} isn't open." for n in range(40)]

@@ -4,11 +4,11 @@ import random
 import pytest
 
 from nwsil import marks
-from nwsil.data import codec_training
-from nwsil.data.codec_training import train_piece_codecs, train_word_codecs
-from nwsil.data.text_codecs import UNKNOWN_TEXT, load_codec
-from nwsil.data.vocabulary import MARK_WORDS, Vocabulary
-from nwsil.data.word_splitting import JOINER, join_words, split_words
+from nwsil.data.tokenizers import training as codec_training
+from nwsil.data.tokenizers.reversible import UNKNOWN_TEXT, load_codec
+from nwsil.data.tokenizers.training import train_piece_codecs, train_word_codecs
+from nwsil.data.tokenizers.vocabulary import MARK_WORDS, Vocabulary
+from nwsil.data.tokenizers.word_splitting import JOINER, join_words, split_words
 from nwsil.errors import InputError
 
 SENTENCES = [

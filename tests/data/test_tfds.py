@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from nwsil import marks
-from nwsil.data.tfds import read_tfds_captions, read_tfds_translation
-from nwsil.data.translation import TranslationDataSettings, load_translation_data
+from nwsil.data.tfds.readers import read_tfds_captions, read_tfds_translation
+from nwsil.data.translation.load import TranslationDataSettings, load_translation_data
 from nwsil.errors import InputError
 from nwsil.tasks.captioning import Captioning, CaptioningSettings, DataSettings
 

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from nwsil import marks
-from nwsil.data import token_cache, translation
-from nwsil.data.files import cache_dir
-from nwsil.data.translation import TranslationDataSettings, load_translation_data
+from nwsil.data.io.files import cache_dir
+from nwsil.data.translation import load as translation
+from nwsil.data.translation import token_cache
+from nwsil.data.translation.load import TranslationDataSettings, load_translation_data
 from nwsil.errors import InputError
 
 GERMAN = ["Der Hund läuft.", "Die Katze schläft.", "Der Hund schläft, oder?"]
@@ -130,7 +131,7 @@ def test_a_file_edited_in_place_is_read_again(folder):
 
 
 def test_a_second_run_does_not_read_the_training_text(folder, monkeypatch):
-    from nwsil.data import parallel_text
+    from nwsil.data.translation import parallel_text
 
     first, opened, read_lines = load(folder), [], parallel_text.read_lines
     monkeypatch.setattr(parallel_text, "read_lines", lambda p: opened.append(p) or read_lines(p))

@@ -6,8 +6,8 @@ import sys
 import numpy as np
 import pytest
 
+from nwsil.data.tokenizers.vocabulary import MARK_WORDS
 from nwsil.data.vectors import load_vectors
-from nwsil.data.vocabulary import MARK_WORDS
 from tests.data.samples import refusal
 
 GLOVE = "owl 3.0 4.0 0.0\nbat 0 0 -2e-1\ncafé 1 2 2\n"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nwsil import marks
-from nwsil.data.vocabulary import MARK_WORDS, Vocabulary
+from nwsil.data.tokenizers.vocabulary import MARK_WORDS, Vocabulary
 from tests.data.samples import refusal
 
 SENTENCES = [["the", "owl", "sees", "the", "bat"], ["the", "owl", "bat", "café"]]

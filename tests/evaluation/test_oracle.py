@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, log_softmax
 
-from nwsil.data.oracle_weights import OracleSettings, _shapes, load_oracle, read_oracle
+from nwsil.data.sentences.oracle_weights import OracleSettings, _shapes, load_oracle, read_oracle
 from nwsil.evaluation.oracle import oracle_nll, oracle_text
 from tests.data.samples import refusal
 

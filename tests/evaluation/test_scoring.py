@@ -15,7 +15,7 @@ from pycocoevalcap.meteor.meteor import Meteor
 
 import nwsil
 from nwsil.__main__ import main
-from nwsil.data.files import read_json_lines
+from nwsil.data.io.files import read_json_lines
 from nwsil.evaluation import java_metrics
 from tests.coco_tools import coco_scores, stanford
 

@@ -5,7 +5,7 @@ import pytest
 from nltk.translate.bleu_score import SmoothingFunction, sentence_bleu
 
 from nwsil import self_bleu, set_bleu
-from nwsil.data.sentences import CorpusSettings, load_corpus
+from nwsil.data.sentences.corpus import CorpusSettings, load_corpus
 from nwsil.errors import InputError
 from nwsil.evaluation.set_bleu import _sorted
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nwsil.data.styles import StyleDataSettings, load_styles
+from nwsil.data.sentences.styles import StyleDataSettings, load_styles
 from nwsil.evaluation.style_judge import StyleJudge
 
 

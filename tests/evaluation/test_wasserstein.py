@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from nwsil.evaluation.idf import IdfTable
 from nwsil.evaluation.wasserstein import _matched, wasserstein_scores
-from nwsil.transport.ipot import ipot
+from nwsil.transport.solvers import ipot
 from tests.transport.exact import exact_word_reward, unit
 
 SIZE = 60

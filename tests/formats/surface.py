@@ -15,11 +15,11 @@ import jax
 import nwsil
 from nwsil import __main__, config, main
 from nwsil.config_files import shipped_configs
+from nwsil.runs import checkpoints
+from nwsil.runs.manifest import recipe
 from nwsil.schema import flatten
 from nwsil.studies.plan import read_study
 from nwsil.studies.store import Store
-from nwsil.training import checkpoints
-from nwsil.training.record import recipe
 from nwsil.training.run import recorded_config
 from tests.training import tiny
 

@@ -9,17 +9,17 @@ import pytest
 
 import nwsil
 from nwsil.__main__ import main
-from nwsil.data.demo import demo_captions
-from nwsil.data.input_format import InputFormat
-from nwsil.data.vocabulary import Vocabulary
+from nwsil.data.captions.demo import demo_captions
+from nwsil.data.images.input_format import InputFormat
+from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.reports import page
-from nwsil.training import record
+from nwsil.runs import manifest
 from tests.data.samples import damaged_copies
 from tests.formats.task_configs import RUNS
 from tests.training import tiny
 
 HERE = Path(__file__).parent
-VERSIONS = [HERE / f"version-{number}" for number in range(1, record.FORMAT_VERSION + 1)]
+VERSIONS = [HERE / f"version-{number}" for number in range(1, manifest.FORMAT_VERSION + 1)]
 
 
 @pytest.mark.parametrize("stored", VERSIONS, ids=lambda path: path.name)
@@ -73,7 +73,7 @@ def test_a_stored_run_of_each_task_writes_the_same_text_and_takes_the_same_steps
     for line, released in zip(tiny.log(run / "last"), tiny.log(stored / "last"), strict=True):
         assert line.pop("split") == released.pop("split")
         assert line == pytest.approx(released, rel=1e-3, abs=1e-4)
-    assert record.read_record(run) == record.read_record(stored)
+    assert manifest.read_record(run) == manifest.read_record(stored)
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,11 @@ from PIL import Image
 
 import nwsil
 from nwsil.__main__ import main
-from nwsil.data import extraction, videos
-from nwsil.data.caption_lines import write_caption_lines
-from nwsil.data.demo import demo_captions
-from nwsil.data.input_format import Extractor
+from nwsil.data.captions.demo import demo_captions
+from nwsil.data.captions.json_lines import write_caption_lines
+from nwsil.data.images import extraction
+from nwsil.data.images.input_format import Extractor
+from nwsil.data.videos import load as videos
 from tests.training import tiny
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from nwsil import Policy, greedy_decode, marks, sample
 from nwsil.models.leak_gan import LeakGan
-from nwsil.models.plain_lstm import PlainLstm
+from nwsil.models.recurrent import PlainLstm
 from nwsil.models.style_gru import Restyling, StyleGru
 from nwsil.models.text_cnn import TextCnn
 from nwsil.tasks.critics import CriticSettings

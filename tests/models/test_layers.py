@@ -4,8 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nwsil.models.bi_lstm import _BothWays
-from nwsil.models.layers import dropout
-from nwsil.models.linear import Linear
+from nwsil.models.layers import Linear, dropout
 from nwsil.packing import Packing
 
 

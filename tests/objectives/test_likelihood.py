@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from nwsil import Policy
-from nwsil.objectives.likelihood import OutputLayer, weighted_nll
-from nwsil.objectives.targets import Spread, Targets
+from nwsil.objectives.likelihood import OutputLayer, Spread, Targets, weighted_nll
 
 PLACES, WORDS = 600, 9
 fused = jax.jit(jax.value_and_grad(weighted_nll, (0, 1)))

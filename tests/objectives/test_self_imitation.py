@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from nwsil import direct_imitation_weights, indirect_imitation_bonus
-from nwsil.transport.nested import match_sets
+from nwsil.rewards.wasserstein import match_sets
 from tests.objectives.enumeration import (
     GREEDY,
     GROUPS,

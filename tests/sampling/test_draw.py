@@ -3,8 +3,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy.special import log_softmax
 
-from nwsil.sampling.draw import draw_token, truncate
-from nwsil.sampling.policy import BANNED
+from nwsil.sampling.policy import BANNED, draw_token, truncate
 
 SIZE, GRID = 200, 200  # Several blocks of words, the last one partly filled.
 draw = jax.jit(jax.vmap(draw_token, (None, 0, None)))

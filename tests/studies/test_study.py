@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from nwsil.__main__ import main
+from nwsil.runs.lock import WorkdirLock
 from nwsil.studies import conduct, store
 from nwsil.studies.plan import read_study
-from nwsil.training.lock import WorkdirLock
 from tests.training import tiny
 
 SHIPPED = sorted(Path(__file__).parents[2].glob("studies/*.toml"))

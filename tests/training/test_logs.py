@@ -4,7 +4,7 @@ import sys
 WRITE_A_LOG = """
 import sys
 from pathlib import Path
-from nwsil.training.logs import Log
+from nwsil.runs.logs import Log
 
 log = Log(Path(sys.argv[1]), 0, 0)
 log.write(1, "train", {"loss": 2.0})

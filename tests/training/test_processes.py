@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from nwsil.main import main
-from nwsil.training import checkpoints
+from nwsil.runs import checkpoints
 from tests.training import tiny
 
 LAUNCH = Path(__file__).parents[2] / "launch"

@@ -11,7 +11,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from nwsil.__main__ import main as command
-from nwsil.data.demo import demo_captions
+from nwsil.data.captions.demo import demo_captions
 from nwsil.main import main
 from nwsil.training.step import Phase
 from tests.training import tiny

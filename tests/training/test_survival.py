@@ -14,9 +14,9 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import nwsil
 from nwsil.__main__ import main as command
-from nwsil.data import storage
+from nwsil.data.io import storage
 from nwsil.main import main
-from nwsil.training import checkpoints, lock
+from nwsil.runs import checkpoints, lock
 from nwsil.training.evaluator import Evaluator
 from tests.training import tiny
 

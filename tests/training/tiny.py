@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from nwsil.config import Experiment, apply_variant, check_config, default_config
-from nwsil.training import checkpoints, devices
+from nwsil.runs import checkpoints
+from nwsil.training import devices
 from nwsil.training.run import random_parameters
 from nwsil.training.step import Phase
 

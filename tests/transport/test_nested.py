@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from nwsil.transport.nested import match_sets
+from nwsil.rewards.wasserstein import match_sets
 from tests.transport.exact import exact_nested
 
 SETS, COUNT, OTHER = 64, 11, 5

@@ -1,0 +1,1 @@
+"""Caption data sets: COCO, JSON lines and a demo set."""

@@ -1,0 +1,100 @@
+"""Fills the cache with COCO's official annotations."""
+
+import concurrent.futures
+import http.client
+import logging
+import os
+import shutil
+import tempfile
+import threading
+import urllib.request
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from nwsil.data.captions.coco import read_official
+from nwsil.data.captions.json_lines import write_caption_lines
+from nwsil.errors import InputError
+
+COCO_URL = "http://images.cocodataset.org/annotations/annotations_trainval2017.zip"
+_MEMBERS = [f"{k}_{part}2017.json" for k in ("captions", "instances") for part in ("train", "val")]
+_CONNECT_SECONDS = 5.0
+_STALL_SECONDS = 30.0
+
+
+class DownloadError(Exception):
+    """The annotations could not be fetched. The message says why, as a clause."""
+
+
+def download_coco(target: Path) -> None:
+    """Creates the folder `target`, whole or not at all, with COCO 2017 as JSON lines.
+
+    Converting once spares every later run the parsing of half a gigabyte of outlines.
+    """
+    offline = os.environ.get("NWSIL_OFFLINE", "")
+    if offline.strip().lower() not in ("", "0", "false", "no", "off"):
+        raise DownloadError(f"NWSIL_OFFLINE={offline} forbids the download")
+    url = os.environ.get("NWSIL_COCO_URL") or COCO_URL
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as name:
+            scratch = Path(name)
+            _fetch(url, scratch / "annotations.zip")
+            logging.getLogger("nwsil").info("Converting COCO's annotations into %s", target)
+            _unpack(scratch / "annotations.zip", scratch)
+            write_caption_lines(scratch / "ready", read_official(scratch, "2017"))
+            _publish(scratch / "ready", target)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, InputError) as error:
+        raise DownloadError(f"the file from {url} is unusable: {error}") from None
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise DownloadError(f"the download of {url} failed: {error}") from None
+
+
+def _fetch(url: str, path: Path) -> None:
+    with _connect(url) as response, path.open("wb") as stream:
+        length = response.headers.get("Content-Length", "")
+        expected = int(length) if length.isdecimal() else None
+        with tqdm(desc="Downloading COCO", total=expected, unit="B", unit_scale=True) as bar:
+            while block := response.read(1 << 18):
+                bar.update(stream.write(block))
+        if expected is not None and stream.tell() != expected:
+            raise OSError(f"it stopped after {stream.tell()} of {expected} bytes")
+
+
+def _connect(url: str) -> Any:
+    """Opens `url` in a thread, because a socket's timeout does not cover the name lookup."""
+    response: concurrent.futures.Future[Any] = concurrent.futures.Future()
+
+    def attempt() -> None:
+        try:
+            response.set_result(urllib.request.build_opener().open(url, timeout=_STALL_SECONDS))
+        except Exception as error:
+            response.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    try:
+        return response.result(_CONNECT_SECONDS)
+    except TimeoutError:
+        raise OSError(f"no answer within {_CONNECT_SECONDS:g} seconds") from None
+
+
+def _unpack(path: Path, folder: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        members = {name.rpartition("/")[2]: name for name in archive.namelist()}
+        for name in _MEMBERS:
+            if name not in members:
+                raise zipfile.BadZipFile(f"it has no {name}")
+            # Reading a member to its end checks its CRC.
+            with archive.open(members[name]) as source, (folder / name).open("wb") as stream:
+                shutil.copyfileobj(source, stream)
+
+
+def _publish(ready: Path, target: Path) -> None:
+    try:
+        ready.rename(target)
+    except OSError:
+        if not target.is_dir():  # otherwise another run finished the same download first
+            raise

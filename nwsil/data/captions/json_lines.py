@@ -1,0 +1,112 @@
+"""nwsil's own caption format: `train.jsonl`, `val.jsonl` and `test.jsonl`, an image a line."""
+
+import json
+import reprlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nwsil.data.captions.records import (
+    SPLITS,
+    CaptionedImage,
+    CaptionSplit,
+    LabelledBox,
+    checked_splits,
+    field,
+    id_field,
+    list_field,
+    parse_captions,
+    parse_label,
+)
+from nwsil.data.io.files import read_numbered_json_lines
+from nwsil.data.io.storage import write_atomically
+from nwsil.errors import InputError
+
+# Annotated boxes overhang their image a little; boxes in pixels are far outside this range.
+_LOWEST, _HIGHEST = -0.5, 1.5
+
+
+def has_caption_lines(folder: Path) -> bool:
+    return any(_files(folder, split) for split in SPLITS)
+
+
+def read_caption_lines(folder: Path) -> dict[str, CaptionSplit]:
+    paths = {split: _only_file(folder, split) for split in SPLITS}
+    images = {
+        split: [
+            parse_image(record, f"{path}, line {number}")
+            for number, record in read_numbered_json_lines(path)
+        ]
+        for split, path in paths.items()
+    }
+    for split, path in paths.items():
+        if not images[split]:
+            raise InputError(f"{path} is empty. Give each of train, val and test an image or more.")
+    return checked_splits(images, str(folder))
+
+
+def write_caption_lines(folder: Path, splits: Mapping[str, CaptionSplit]) -> None:
+    for name, split in splits.items():
+        lines = []
+        for index, image_id in enumerate(split.ids):
+            record: dict[str, Any] = {"id": image_id, "captions": split.captions[index]}
+            if split.objects is not None:
+                record["objects"] = [box._asdict() for box in split.objects[index]]
+            lines.append(json.dumps(record, separators=(",", ":")) + "\n")
+        write_atomically(folder / f"{name}.jsonl", "".join(lines))
+
+
+def _files(folder: Path, split: str) -> list[Path]:
+    paths = (folder / f"{split}.jsonl", folder / f"{split}.jsonl.gz")
+    return [path for path in paths if path.exists()]
+
+
+def _only_file(folder: Path, split: str) -> Path:
+    paths = _files(folder, split)
+    if not paths:
+        raise InputError(
+            f"{folder} has no {split}.jsonl or {split}.jsonl.gz. "
+            "Add it: train, val and test are all needed."
+        )
+    if len(paths) > 1:
+        raise InputError(f"{folder} has both {split}.jsonl and {split}.jsonl.gz. Keep one.")
+    return paths[0]
+
+
+def parse_image(record: Any, where: str) -> CaptionedImage:
+    image_id = id_field(record, "id", where)
+    captions = parse_captions(field(record, "captions", where), image_id, where)
+    objects = None
+    if record.get("objects") is not None:
+        objects = parse_objects(record, where)
+    elif misspelt := [key for key in record if key != "objects" and _resembles_objects(key)]:
+        raise InputError(f'{where}: write "objects", not "{misspelt[0]}".')
+    return CaptionedImage(image_id, captions, objects, where)
+
+
+def parse_objects(record: Any, where: str) -> list[LabelledBox]:
+    return [_object(entry, where) for entry in list_field(record, "objects", where)]
+
+
+def _resembles_objects(key: str) -> bool:
+    return key.strip().lower() in ("object", "objects")
+
+
+def _object(entry: Any, where: str) -> LabelledBox:
+    label, box = parse_label(field(entry, "label", where), where), field(entry, "box", where)
+    try:
+        x, y, width, height = box
+        valid = (
+            _LOWEST <= x <= _HIGHEST
+            and _LOWEST <= y <= _HIGHEST
+            and 0 <= width <= _HIGHEST
+            and 0 <= height <= _HIGHEST
+        )
+    except (TypeError, ValueError):
+        valid = False
+    if not valid:
+        raise InputError(
+            f"{where}: the box of {label!r} is {reprlib.repr(box)}. Write four numbers, "
+            "[centre x, centre y, width, height], as fractions of the image, not pixels."
+        )
+    return LabelledBox(label, (float(x), float(y), float(width), float(height)))

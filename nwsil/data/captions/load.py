@@ -1,0 +1,74 @@
+"""Finds the caption data of a run, and reads it in whichever format it has."""
+
+import dataclasses
+import logging
+import os
+from pathlib import Path
+
+from nwsil.data.captions import coco
+from nwsil.data.captions.demo import demo_captions
+from nwsil.data.captions.download import DownloadError, download_coco
+from nwsil.data.captions.json_lines import has_caption_lines, read_caption_lines
+from nwsil.data.captions.records import CaptionData, CaptionSplit, LabelledBox, training_labels
+from nwsil.data.io.files import cache_dir
+from nwsil.data.io.location import data_folder, name_of
+from nwsil.errors import InputError
+
+__all__ = ["CaptionData", "CaptionSplit", "LabelledBox", "load_caption_data"]
+
+_TAGS_NOTICE = (
+    "The image tags are human annotations, not a tagger's output, "
+    "so these scores are not comparable with published ones."
+)
+
+
+def load_caption_data(directory: str = "") -> CaptionData:
+    """Reads `directory`, else `$NWSIL_DATA/coco`, else the download, else the demo set.
+
+    Data that the user named is never replaced by other data: if it is missing, that is an error.
+    """
+    if folder := data_folder(directory, "coco"):
+        return _read(folder, name_of(folder))
+    return demo_captions() if directory else _read_cache()
+
+
+def _read_cache() -> CaptionData:
+    folder = cache_dir() / "coco"
+    try:
+        if not os.path.isdir(folder):
+            download_coco(folder)
+    except DownloadError as error:
+        demo = demo_captions()
+        reason = str(error).rstrip(".")
+        notice = f"{demo.notice} No data was named (data.dir or NWSIL_DATA), and {reason}."
+        logging.getLogger("nwsil").warning(notice)
+        return dataclasses.replace(demo, notice=notice)
+    try:
+        return _read(folder, "coco")
+    except InputError as error:
+        raise InputError(f"{error} To download COCO again, delete {folder}.") from None
+
+
+def _read(folder: Path, name: str) -> CaptionData:
+    try:
+        splits = _read_splits(folder)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {folder}: {error.strerror}. Check its permissions."
+        ) from None
+    labels = training_labels(splits)
+    return CaptionData(name, splits, labels, is_demo=False, notice=_TAGS_NOTICE if labels else "")
+
+
+def _read_splits(folder: Path) -> dict[str, CaptionSplit]:
+    if has_caption_lines(folder):
+        return read_caption_lines(folder)
+    if path := coco.find_file(folder, coco.KARPATHY_FILE):
+        return coco.read_karpathy(folder, path)
+    if year := coco.official_year(folder):
+        return coco.read_official(folder, year)
+    raise InputError(
+        f"{folder} holds no caption data. It needs train.jsonl, val.jsonl and test.jsonl; "
+        f"or Karpathy's {coco.KARPATHY_FILE}; or COCO's captions_train2017.json and "
+        "captions_val2017.json (or 2014), unzipped."
+    )

@@ -1,0 +1,1 @@
+"""What a captioner sees of an image: tags, regions or features."""

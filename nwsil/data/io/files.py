@@ -1,0 +1,252 @@
+"""The one place that opens users' text, however it was compressed, encoded or ended."""
+
+import codecs
+import contextlib
+import csv
+import gzip
+import io
+import json
+import logging
+import os
+import re
+import sys
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from nwsil import limits
+from nwsil.data.io.storage import PathLike, expand_home, is_remote, write_atomically
+from nwsil.errors import InputError
+
+ObjectHook = Callable[[dict[str, Any]], Any]
+
+STANDARD_INPUT = Path("standard input")  # Known by its identity, and named so in messages.
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_OTHER_ARCHIVES = (b"PK\x03\x04", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+_HEAD_BYTES = 1 << 16
+_TITLE_ROWS = 10  # How far down a table's header may stand.
+_BAD_BYTE = re.compile("[\udc80-\udcff]")
+
+
+def read_lines(path: PathLike, *, repair: bool = False, whole: bool = False) -> Iterator[str]:
+    """Streams a file's lines without their endings. U+2028 and U+0085 do not end a line.
+
+    Bytes that are not UTF-8 are refused, or with `repair` replaced, with a warning.
+    A caller that keeps the `whole` file gets the limit on a file's size, not that on a line's.
+    """
+    with _open_text(path) as stream:
+        for number, line in enumerate(_within_limits(stream, path, whole), 1):
+            if repair and _BAD_BYTE.search(line):
+                logging.getLogger("nwsil").warning(
+                    "%s, line %d: replaced bytes that are not UTF-8 text.", path, number
+                )
+                line = _BAD_BYTE.sub("\ufffd", line)
+            _check_text(line, path, number)
+            # Files joined with `cat` keep their byte order marks at the start of a line.
+            yield line.rstrip("\r\n").removeprefix("\ufeff")
+
+
+def read_json(path: PathLike, *, object_hook: ObjectHook | None = None) -> Any:
+    """Reads one JSON document. `object_hook` can drop bulky fields as they are parsed."""
+    with _open_text(path) as stream:
+        text = "".join(_pieces(stream.read, path))
+    _check_text(text, path, 1)
+    if not text or text.isspace():
+        raise InputError(f"{path} is empty. Copy or write it again.")
+    return parse_json(text, path, hook=object_hook)
+
+
+def check_version(path: PathLike, version: object, newest: int, kind: str = "format") -> None:
+    if isinstance(version, int) and version > newest:
+        raise InputError(
+            f"{path} has {kind} version {version}, and this nwsil reads up to {newest}. "
+            "Upgrade nwsil."
+        )
+
+
+def read_json_lines(path: PathLike) -> Iterator[Any]:
+    """Streams the JSON value of each line that is not blank."""
+    return (value for _, value in read_numbered_json_lines(path))
+
+
+def read_numbered_json_lines(path: PathLike) -> Iterator[tuple[int, Any]]:
+    """As `read_json_lines`, with each value's line number for the caller's own messages."""
+    for number, line in enumerate(read_lines(path), 1):
+        if line.strip():
+            yield number, parse_json(line, path, number)
+
+
+def read_table(
+    path: PathLike, columns: Sequence[str], *, repair: bool = False
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Streams each row of a CSV file with its line number. The header must name `columns`.
+
+    The separator may be a comma, a semicolon or a tab, as spreadsheets choose by country.
+    """
+    lines = [f"{line}\n" for line in read_lines(path, repair=repair, whole=True)]
+    filled = [line for line in lines if line.strip() and not line.startswith("sep=")][:_TITLE_ROWS]
+    if not filled:
+        raise InputError(f"{path} is empty. Copy or write it again.")
+    header = max(
+        filled, key=lambda line: len(set(columns) & set(re.split(r'[,;\s"]+', line.lower())))
+    )
+    skipped = lines.index(header)
+    reader = csv.reader(lines[skipped:], delimiter=max(",;\t", key=header.count), strict=True)
+    try:
+        names = [name.strip().lower() for name in next(reader)]
+        if wrong := [name for name in columns if names.count(name) != 1]:
+            raise InputError(
+                f"{path} needs one column named {wrong[0]}, and its header has "
+                f"{names.count(wrong[0])}. The columns read are: {', '.join(columns)}."
+            )
+        for cells in reader:
+            if not any(map(str.strip, cells)):
+                continue
+            if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
+                raise csv.Error(f"{len(cells)} cells, where the header has {len(names)}")
+            yield skipped + reader.line_num, dict(zip(names, map(str.strip, cells), strict=False))
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {skipped + reader.line_num}: not valid CSV ({error}). Check its quotes."
+        ) from None
+
+
+def write_json(path: PathLike, content: Any) -> None:
+    write_atomically(path, json_text(content))
+
+
+def json_text(content: Any) -> str:
+    """A list has an entry on each line. Any other value is indented."""
+    if not isinstance(content, list):
+        return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+    return "[\n" + ",\n".join(json.dumps(one, ensure_ascii=False) for one in content) + "\n]\n"
+
+
+def cache_dir() -> Path:
+    """Where downloads are kept. The folder may not exist yet."""
+    if named := os.environ.get("NWSIL_CACHE"):
+        return expand_home(named)
+    return expand_home(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "nwsil"
+
+
+@contextlib.contextmanager
+def _open_text(path: PathLike) -> Iterator[io.TextIOWrapper]:
+    try:
+        with contextlib.ExitStack() as stack:
+            stream: Any = stack.enter_context(_open_bytes(path))
+            if stream.peek(2).startswith(_GZIP_MAGIC):
+                stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), _HEAD_BYTES)
+            head = stream.peek(_HEAD_BYTES)
+            if head.startswith(_OTHER_ARCHIVES):
+                raise InputError(f"{path} is an archive. Unpack it: only gzip is read directly.")
+            encoding = _encoding(head)
+            # A stray carriage return must not split a line, unless the file has no other ending.
+            newline = "\r" if b"\r" in head and b"\n" not in head else "\n"
+            # Escaping bad bytes, instead of failing on their block, keeps their line number.
+            errors = "surrogateescape" if encoding == "utf-8-sig" else "surrogatepass"
+            yield stack.enter_context(io.TextIOWrapper(stream, encoding, errors, newline))
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder. Name a file.") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
+        raise InputError(f"{path} is truncated or damaged ({error}). Copy it again.") from None
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}. Check the path and its permissions."
+        ) from None
+
+
+def _open_bytes(path: PathLike) -> BinaryIO:
+    if path is STANDARD_INPUT:
+        return io.BufferedReader(io.BytesIO(sys.stdin.buffer.read()), _HEAD_BYTES)
+    if is_remote(path):
+        return io.BufferedReader(io.BytesIO(expand_home(path).read_bytes()), _HEAD_BYTES)
+    return open(expand_home(path), "rb", _HEAD_BYTES)
+
+
+def _within_limits(stream: io.TextIOWrapper, path: PathLike, whole: bool) -> Iterator[str]:
+    most, parts = limits.LINE_CHARACTERS, []
+    pieces = _pieces(stream.readline, path) if whole else iter(partial(stream.readline, most), "")
+    for number, piece in enumerate(pieces, 1):
+        parts.append(piece)
+        if len(piece) < most or piece[-1] in "\r\n":
+            yield "".join(parts)
+            parts = []
+        elif not whole:
+            _check_text(piece, path, number)
+            raise InputError(
+                f"{path}, line {number} has more than {most:,} characters. "
+                "Keep one sentence or record on each line."
+            )
+    if parts:
+        yield "".join(parts)
+
+
+def _pieces(read: Callable[[int], str], path: PathLike) -> Iterator[str]:
+    """A whole file. Its size on disk refuses it at once, and the count stops a gzip bomb."""
+    most, size = limits.FILE_CHARACTERS, 0
+    fits = not os.path.isfile(local := str(expand_home(path))) or os.path.getsize(local) <= most
+    while fits and (piece := read(limits.LINE_CHARACTERS)):
+        if piece.startswith("\0"):
+            _check_text(piece, path, 1)
+        yield piece
+        fits = (size := size + len(piece)) <= most
+    if not fits:
+        raise InputError(f"{path} is larger than the limit of {most:,} bytes. Split it.")
+
+
+def _encoding(head: bytes) -> str:
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # Without a byte order mark, UTF-16 shows as a zero in every other byte of Latin text.
+    even, odd = head[0:64:2], head[1:64:2]
+    if odd and not any(odd) and all(even):
+        return "utf-16-le"
+    if odd and not any(even) and all(odd):
+        return "utf-16-be"
+    return "utf-8-sig"
+
+
+def _check_text(text: str, path: PathLike, first_line: int) -> None:
+    position = text.find("\0")
+    if position < 0 and not text.isascii():
+        try:
+            text.encode("utf-8")
+        except UnicodeEncodeError as error:
+            position = error.start
+    if position >= 0:
+        line = first_line + text.count("\n", 0, position)
+        raise InputError(
+            f"{path}, line {line}: these bytes are not UTF-8 text. Save the file as UTF-8 text."
+        )
+
+
+def parse_json(
+    text: str, path: PathLike, line: int | None = None, hook: ObjectHook | None = None
+) -> Any:
+    """The value of a file's text, or of its line number `line`."""
+    where = f"{path}, line {line}" if line else f"{path}"
+    try:
+        # Not strict: a tab or line break typed inside a string has only one meaning.
+        return json.JSONDecoder(object_hook=hook, strict=False).decode(text)
+    except json.JSONDecodeError as error:
+        ends_early = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
+        cure = "It ends too early: copy the file again." if ends_early else "Correct it there."
+        if line and text.strip() in ("[", "{", "[{"):
+            cure = "Write one whole JSON value on each line, with no list around them."
+        elif line:
+            cure += " Each line must hold one whole JSON value."
+        raise InputError(
+            f"{path}, line {line or error.lineno}, column {error.colno}: "
+            f"not valid JSON ({error.msg.removesuffix(' at')}). {cure}"
+        ) from None
+    except RecursionError:
+        raise InputError(f"{where}: the JSON is nested too deeply. Check the file.") from None
+    except ValueError:
+        raise InputError(f"{where}: a number has too many digits. Check the file.") from None

@@ -1,0 +1,1 @@
+"""Files of outputs and references to score."""

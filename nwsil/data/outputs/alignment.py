@@ -1,0 +1,142 @@
+"""Pairing outputs with their references. Nothing is dropped or guessed."""
+
+import collections
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from nwsil.data.captions.records import has_word
+from nwsil.data.outputs.texts import Texts
+from nwsil.errors import InputError
+from nwsil.limits import check_references
+
+_EXAMPLES = 3
+
+
+class Aligned(NamedTuple):
+    """Parallel lists. Every item has equally many outputs, and at least one reference."""
+
+    ids: list[str]
+    outputs: list[list[str]]
+    references: list[list[str]]
+
+
+def align(outputs: Sequence[Texts], references: Sequence[Texts], subset: bool = False) -> Aligned:
+    """Each source adds to every item's texts. `subset` allows references without an output."""
+    truths, names = reference_groups(references), _names(references)
+    found = []
+    for texts in outputs:
+        if texts.lined:
+            texts = _fitted(texts, len(truths), names)
+        found.append(_by_id(texts, merge=False))
+        # Line n is the id n only where it is the nth id too, as in a run's own outputs.
+        if texts.lined != references[0].lined and list(found[-1]) != list(truths):
+            raise InputError(
+                f"{texts.source} has {len(found[-1]):,} items and {names} has {len(truths):,}. "
+                "Only one of them has ids. Give both ids, or make both plain lines."
+            )
+        _refuse_word_lists(texts, truths)
+        extra = [name for name in found[-1] if name not in truths]
+        if subset and len(found) == 1 and not extra and found[0]:
+            truths = {name: group for name, group in truths.items() if name in found[0]}
+        missing = [name for name in truths if name not in found[-1]]
+        if missing or extra:
+            raise _mismatch(texts, names, missing, extra)
+    groups = [[text for one in found for text in one[name] or [""]] for name in truths]
+    check_references(len(groups[0]), f"{_names(outputs)}: an item")
+    for name, group in zip(truths, groups, strict=True):
+        if len(group) != len(groups[0]):
+            raise InputError(
+                f"{_names(outputs)}: item {name} has {len(group)} outputs, but item "
+                f"{next(iter(truths))} has {len(groups[0])}. Give all items equally many."
+            )
+    return Aligned(list(truths), groups, list(truths.values()))
+
+
+def reference_groups(references: Sequence[Texts]) -> dict[str, list[str]]:
+    """By id. A reference without a word is left out, so a file may leave some lines blank."""
+    if len({texts.lined for texts in references}) > 1:
+        raise InputError(f"Of {_names(references)}, some have ids and some not. Use one kind.")
+    if references[0].lined:
+        longest = max(references, key=_filled)
+        references = [_fitted(texts, _filled(longest), longest.source) for texts in references]
+    groups: dict[str, list[str]] = collections.defaultdict(list)
+    for texts in references:
+        for name, own in _by_id(texts, merge=True).items():
+            groups[name] += filter(has_word, own)
+    for name, group in groups.items():
+        check_references(len(group), f"{_names(references)}: item {name}")
+    if not groups:
+        raise InputError(f"{_names(references)} has no references. Add some.")
+    if blank := [name for name, group in groups.items() if not group]:
+        noun = "line" if references[0].lined else "id"
+        raise InputError(
+            f"{_names(references)} has no words for {examples(blank, noun)}. "
+            "Give each item a reference, or remove the item."
+        )
+    return dict(groups)
+
+
+def examples(ids: Collection[str], noun: str = "id") -> str:
+    """
+    >>> examples(list("abcde"))
+    '5 id(s): a, b, c, ...'
+    """
+    shown = [name[:40] for name in list(ids)[:_EXAMPLES]] + ["..."] * (len(ids) > _EXAMPLES)
+    return f"{len(ids):,} {noun}(s): {', '.join(shown)}"
+
+
+def _by_id(texts: Texts, *, merge: bool) -> dict[str, list[str]]:
+    """With `merge`, an id may have an entry for each of its texts, as in COCO's annotations."""
+    groups: dict[str, list[str]] = {}
+    closed, repeated = set(), {}
+    for name, own, whole in texts.entries:
+        if name in groups and (whole or name in closed or not merge):
+            repeated[name] = True
+        groups.setdefault(name, []).extend(own)
+        if whole:
+            closed.add(name)
+    if repeated:
+        raise InputError(
+            f"{texts.source} repeats {examples(repeated)}. Give each id once, with a list if it "
+            "has several captions."
+        )
+    return groups
+
+
+def _filled(texts: Texts) -> int:
+    """The number of lines, without blank ones at the end."""
+    return max((int(name) for name, own, _ in texts.entries if "".join(own).strip()), default=0)
+
+
+def _fitted(texts: Texts, count: int, other: str) -> Texts:
+    """Blank lines at the end are empty texts up to `count`, and an editor's leftovers after it."""
+    if not _filled(texts) <= count <= len(texts.entries):
+        raise InputError(
+            f"{texts.source} has {_filled(texts):,} lines, but {other} has {count:,} items. They "
+            "must match line by line: keep each caption on one line, and a blank line for an "
+            "empty one."
+        )
+    return texts._replace(entries=texts.entries[:count])
+
+
+def _refuse_word_lists(texts: Texts, truths: Mapping[str, list[str]]) -> None:
+    """They would be taken for as many outputs as words."""
+    if (
+        any(len(entry.texts) > 1 for entry in texts.entries)
+        and not any(" " in text for entry in texts.entries for text in entry.texts)
+        and any(" " in text for group in truths.values() for text in group)
+    ):
+        raise InputError(f"{texts.source} holds lists of words. Join each sentence's with spaces.")
+
+
+def _mismatch(texts: Texts, references: str, missing: list[str], extra: list[str]) -> InputError:
+    faults = [f"it lacks {examples(missing)}"] * bool(missing)
+    faults += [f"it has no references for {examples(extra)}"] * bool(extra)
+    cure = "Check that both are of the same split."
+    if not extra:
+        cure = "Add the outputs, or score the rest alone with --subset."
+    return InputError(f"{texts.source} does not match {references}: {'; '.join(faults)}. {cure}")
+
+
+def _names(sources: Sequence[Texts]) -> str:
+    return ", ".join(texts.source for texts in sources)

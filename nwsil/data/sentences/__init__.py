@@ -1,0 +1,1 @@
+"""Text without inputs: corpora, sentences in two styles, and the synthetic oracle."""

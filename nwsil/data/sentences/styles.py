@@ -1,0 +1,158 @@
+"""Sentences in two styles: the files `SPLIT.STYLE`, and any human rewrites of the test split."""
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from nwsil.data.io.location import (
+    SPLIT_NAMES,
+    data_folder,
+    demo_notice,
+    find_file,
+    listing,
+    name_of,
+)
+from nwsil.data.loader import own_name, own_pairs
+from nwsil.data.sentences.corpus import (
+    LineSettings,
+    Sentences,
+    find_split,
+    given_splits,
+    read_sentences,
+    read_words,
+    with_all_splits,
+)
+from nwsil.data.sentences.demo_reviews import demo_reviews
+from nwsil.errors import InputError
+from nwsil.schema import bounded
+
+_DEMO_NOTICE = "These scores are on the built-in demo set of generated reviews."
+
+
+@dataclass(frozen=True)
+class StyleDataSettings(LineSettings):
+    name: str = "yelp"
+    dir: str = ""
+    loader: str = ""
+    styles: str = "0,1"
+    min_count: int = bounded(5, at_least=1)
+    max_eval_sentences: int = bounded(0, at_least=0)
+
+    def __post_init__(self) -> None:
+        if len(self.suffixes) != 2 or len(set(self.suffixes) - {""}) != 2:
+            raise InputError(
+                f"{{}}styles is {self.styles!r}. Name the suffixes of two styles' files, as in 0,1."
+            )
+
+    @property
+    def suffixes(self) -> list[str]:
+        return [suffix.strip() for suffix in self.styles.split(",")]
+
+
+class StyledText(NamedTuple):
+    sentences: Sentences
+    styles: np.ndarray  # 0 or 1
+    rewrites: list[Sentences]  # each sentence's references in the other style, or empty
+
+
+class StyleData(NamedTuple):
+    name: str
+    notice: str
+    splits: dict[str, StyledText]
+
+
+class _Style(NamedTuple):
+    splits: dict[str, Sentences]
+    rewrites: list[Sentences]
+
+
+def load_styles(settings: StyleDataSettings) -> StyleData:
+    if settings.loader:
+        name, notice, styles = own_name(settings.loader), "", _own_styles(settings)
+    elif folder := data_folder(settings.dir, settings.name):
+        name, notice = name_of(folder), ""
+        styles = [_read_style(folder, suffix, settings) for suffix in settings.suffixes]
+        if bool(styles[0].rewrites) != bool(styles[1].rewrites):
+            lacking = settings.suffixes[bool(styles[0].rewrites)]
+            raise InputError(
+                f"{folder} has human rewrites of one style only. Add reference0.{lacking}, "
+                "or remove the others."
+            )
+    else:
+        name, notice = "demo", demo_notice(_DEMO_NOTICE, settings.dir)
+        styles = [_Style(*demo_reviews(style)) for style in (0, 1)]
+    limit, splits = settings.max_eval_sentences or None, {}
+    for split in SPLIT_NAMES:
+        kept = slice(None if split == "train" else limit)
+        first, second = (style.splits[split][kept] for style in styles)
+        labels = np.repeat(np.arange(2, dtype=np.int32), [len(first), len(second)])
+        rewrites = [one for style in styles for one in style.rewrites[kept]] * (split == "test")
+        splits[split] = StyledText([*first, *second], labels, rewrites)
+    if limit and any(len(one.splits[split]) > limit for one in styles for split in ("val", "test")):
+        notice += f" Only the first {limit} sentences of each style and split are scored."
+    return StyleData(name, notice.strip(), splits)
+
+
+def _own_styles(settings: StyleDataSettings) -> list[_Style]:
+    loader = settings.loader
+    lines: dict[str, dict[str, list[str]]] = {
+        style: {split: [] for split in SPLIT_NAMES} for style in settings.suffixes
+    }
+    for split in SPLIT_NAMES:
+        for sentence, style in own_pairs(loader, split, "(sentence, style)"):
+            if style not in lines:
+                raise InputError(
+                    f"{loader} gives the style {style!r}, but config.data.styles is "
+                    f"{settings.styles}. Name the two styles there."
+                )
+            lines[style][split].append(sentence)
+    return [
+        _Style(given_splits(own, settings, f"The style {style} of {loader}"), [])
+        for style, own in lines.items()
+    ]
+
+
+def _read_style(folder: Path, suffix: str, settings: LineSettings) -> _Style:
+    paths = {split: path for split in SPLIT_NAMES if (path := find_split(folder, split, suffix))}
+    if "train" not in paths:
+        raise InputError(
+            f"{folder} has no train.{suffix} (it holds {listing(folder)}), so the style {suffix} "
+            "has no examples. Add the file, or correct config.data.styles."
+        )
+    splits = {split: read_sentences(path, settings) for split, path in paths.items()}
+    numbered = (find_file(folder, f"reference{number}.{suffix}") for number in itertools.count())
+    files = list(filter(None, itertools.takewhile(bool, numbered)))
+    if files and "test" not in paths:
+        raise InputError(f"{files[0]} rewrites test.{suffix}, which {folder} lacks. Add it.")
+    rewrites = _read_rewrites(paths["test"], files, settings) if files else []
+    return _Style(with_all_splits(splits, str(paths["train"])), rewrites)
+
+
+def _read_rewrites(test: Path, files: list[Path], settings: LineSettings) -> list[Sentences]:
+    """Line by line. One published Yelp reference is not UTF-8, so bad bytes only warn."""
+    sources, columns = _trimmed(read_words(test, settings)), []
+    for path in files:
+        columns.append(_trimmed(read_words(path, settings, repair=True)))
+        if len(columns[-1]) != len(sources):
+            raise InputError(
+                f"{path} has {len(columns[-1])} lines, but {test} has {len(sources)}. "
+                "Each line must rewrite the same line of the test file."
+            )
+    rewrites: list[Sentences] = []
+    for number, (source, *own) in enumerate(zip(sources, *columns, strict=True), 1):
+        if bool(source) != any(own):
+            raise InputError(
+                f"Line {number} is blank in one of {test} and {files[0]}, but not in the other. "
+                "Each line must rewrite the same line of the test file."
+            )
+        rewrites += [list(filter(None, own))] if source else []
+    return rewrites
+
+
+def _trimmed(lines: list[list[str]]) -> list[list[str]]:
+    while lines and not lines[-1]:
+        lines.pop()
+    return lines

@@ -1,0 +1,1 @@
+"""Data sets from TensorFlow Datasets, which is imported on first use."""

@@ -1,0 +1,165 @@
+"""Translation sets and `coco_captions` from TensorFlow Datasets, which is imported on first use."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nwsil.data.captions.records import (
+    CaptionData,
+    CaptionedImage,
+    LabelledBox,
+    checked_splits,
+    parse_captions,
+    training_labels,
+)
+from nwsil.data.io.location import SPLIT_NAMES
+from nwsil.data.tfds.builders import open_dataset
+from nwsil.data.translation.parallel_text import Corpus, Pair, stamp_files
+from nwsil.errors import InputError
+
+_MOST_HELD_OUT = 2000  # pairs cut from training for a split that the set lacks
+_CAPTION_SPLITS = {"train": ("train", "restval"), "val": ("val",), "test": ("test",)}
+_CAPTION_FIELDS = ("image/id", "captions", "objects")
+_TAGS_NOTICE = (
+    "The image tags are human annotations, not a tagger's output, "
+    "so these scores are not comparable with published ones."
+)
+
+
+def read_tfds_translation(name: str, data_dir: str, source: str, target: str) -> Corpus:
+    """A set whose features are a `Translation` or a `TranslationVariableLanguages`.
+
+    A validation or test split that the set lacks is cut from the end of its training split, which
+    TFDS has shuffled: a tenth of it, up to 2,000 examples.
+    """
+    builder = open_dataset(name, data_dir)
+    prefix, variable = _translation_layout(builder.info.features, name, source, target)
+    splits, notice = _translation_splits(builder.info.splits, name)
+
+    def pairs(split: str) -> Iterator[Pair]:
+        for record in _records(builder, splits[split], 4096):
+            if not variable:
+                yield _texts(record, prefix + source)[0], _texts(record, prefix + target)[0]
+                continue
+            codes, texts = (_texts(record, prefix + key) for key in ("language", "translation"))
+            if source in codes and target in codes:
+                yield texts[codes.index(source)], texts[codes.index(target)]
+
+    files = stamp_files([Path(builder.data_dir) / "dataset_info.json"])
+    return Corpus(name, pairs, f"{files} {source} {target} {splits['train']}", notice)
+
+
+def read_tfds_captions(name: str, data_dir: str) -> CaptionData:
+    """A set laid out as `coco_captions` is. Its "restval" split is trained on."""
+    builder = open_dataset(name, data_dir)
+    features, present = builder.info.features, builder.info.splits
+    missing = [key for key in _CAPTION_FIELDS if key not in _fields(features)]
+    missing += [split for split in _CAPTION_SPLITS if split not in present]
+    if missing:
+        raise InputError(
+            f"The TFDS set {name} lacks {', '.join(missing)}, so it is not laid out as "
+            "coco_captions is. Correct data.tfds."
+        )
+    names = features["objects"]["label"].names
+    images = {
+        split: [
+            _captioned_image(record, names, f"{name}, split {part}")
+            for part in parts
+            if part in present
+            for record in _records(builder, part, 256)  # fewer at a time: each holds its JPEG
+        ]
+        for split, parts in _CAPTION_SPLITS.items()
+    }
+    splits = checked_splits(images, f"The TFDS set {name}")
+    labels = training_labels(splits)
+    return CaptionData(name, splits, labels, is_demo=False, notice=_TAGS_NOTICE if labels else "")
+
+
+def _records(builder: Any, split: str, chunk: int) -> Iterator[Any]:
+    """Each example as a map of flat names to lists of values. Images are never decoded."""
+    import tensorflow_datasets as tfds
+    from tensorflow_datasets.proto import tf_example_pb2
+
+    try:
+        source = builder.as_data_source(
+            split,
+            deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES,
+            file_format="array_record",
+        )
+        for start in range(0, count := len(source), chunk):
+            for record in source.__getitems__(list(range(start, min(start + chunk, count)))):
+                yield tf_example_pb2.Example.FromString(record).features.feature
+    except (OSError, RuntimeError, ValueError, IndexError) as error:
+        raise InputError(
+            f"Cannot read the {split} split in {builder.data_dir} ({error}). "
+            "Delete that folder to prepare the set again."
+        ) from None
+
+
+def _texts(record: Any, key: str) -> list[str]:
+    return [value.decode(errors="replace") for value in record[key].bytes_list.value]
+
+
+def _fields(feature: Any) -> list[str]:
+    return list(feature.keys()) if hasattr(feature, "keys") else []
+
+
+def _translation_layout(features: Any, name: str, source: str, target: str) -> tuple[str, bool]:
+    """The prefix of the translation's fields, and whether its languages vary by example."""
+    import tensorflow_datasets as tfds
+
+    nested = {f"{key}/": features[key] for key in _fields(features)}
+    offered = _fields(features)
+    for prefix, feature in {"": features, **nested}.items():
+        variable = isinstance(feature, tfds.features.TranslationVariableLanguages)
+        if variable or isinstance(feature, tfds.features.Translation):
+            offered = feature.languages or [source, target]
+            if source in offered and target in offered:
+                return prefix, variable
+    if all(isinstance(nested.get(f"{code}/"), tfds.features.Text) for code in (source, target)):
+        return "", False
+    raise InputError(
+        f"The TFDS set {name} has no translations from {source} to {target}: it offers "
+        f"{', '.join(sorted(offered))}. Correct data.tfds, data.source or data.target."
+    )
+
+
+def _translation_splits(present: Any, name: str) -> tuple[dict[str, str], str]:
+    """What to ask TFDS for as train, val and test, and a notice if that is not the set's own."""
+    splits = {
+        split: found[0]
+        for split, names in SPLIT_NAMES.items()
+        if (found := [one for one in names if one in present])
+    }
+    if "train" not in splits:
+        raise InputError(
+            f"The TFDS set {name} has no train split, only {', '.join(present)}. "
+            "Name another in data.tfds."
+        )
+    missing = [split for split in SPLIT_NAMES if split not in splits]
+    if not missing:
+        return splits, ""
+    end = present["train"].num_examples
+    size = min(max(end // 10, 1), _MOST_HELD_OUT)
+    if end <= size * len(missing):
+        raise InputError(f"The TFDS set {name} is too small to cut held-out splits from.")
+    for split in reversed(missing):
+        splits[split], end = f"train[{end - size}:{end}]", end - size
+    cut = " and ".join(f"{split} is {splits[split]}" for split in missing)
+    return splits | {"train": f"train[:{end}]"}, f"{name} lacks a held-out split, so {cut}."
+
+
+def _captioned_image(record: Any, names: list[str], where: str) -> CaptionedImage:
+    image_id = str(record["image/id"].int64_list.value[0])
+    corners = np.reshape(record["objects/bbox"].float_list.value, (-1, 4)).tolist()
+    objects = []
+    for label, (top, left, bottom, right) in zip(
+        record["objects/label"].int64_list.value, corners, strict=True
+    ):
+        box = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
+        x, y, width, height = (round(value, 5) for value in box)
+        objects.append(LabelledBox(names[label], (x, y, width, height)))
+    captions = parse_captions(_texts(record, "captions/text"), image_id, where)
+    return CaptionedImage(image_id, captions, objects, where)

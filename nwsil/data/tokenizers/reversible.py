@@ -1,0 +1,159 @@
+"""Text to ids and back, by words or by SentencePiece's pieces."""
+
+import abc
+import hashlib
+import itertools
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from nwsil import marks
+from nwsil.data.io.files import check_version, read_json
+from nwsil.data.io.storage import write_atomically
+from nwsil.data.tokenizers.vocabulary import MARK_WORDS, Vocabulary
+from nwsil.data.tokenizers.word_splitting import JOINER, clean, join_words, split_words
+from nwsil.errors import InputError
+
+# One character, because sacrebleu would count "<unk>" as three wrong words.
+UNKNOWN_TEXT = "\u2047"
+_BOUNDARY = "\u2581"
+_CODEC_VERSION = 1  # raise it when the same files would give other ids
+_RESTORE = "Restore it, or use a new workdir."
+
+
+def normalize(text: str, lowercase: bool) -> str:
+    """The form in which a codec sees text."""
+    return clean(text).lower() if lowercase else clean(text)
+
+
+class Codec(abc.ABC):
+    """One language's way from raw text to ids, and from ids to text fit for scoring."""
+
+    def __init__(self, vocabulary: Vocabulary, lowercase: bool) -> None:
+        self.vocabulary, self.lowercase = vocabulary, lowercase
+
+    @abc.abstractmethod
+    def tokens(self, text: str) -> list[str]:
+        """The text of each id of `encode(text)`, even where that id is the unknown mark."""
+
+    @abc.abstractmethod
+    def spelling(self, token: str) -> str:
+        """The string under which to look up a token's word vector."""
+
+    @abc.abstractmethod
+    def _join(self, tokens: Iterable[str]) -> str: ...
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of `text`, with no start or end mark."""
+        return self.encode_all([text])[0]
+
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        return [self.vocabulary.encode(self.tokens(text)) for text in texts]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text before the first end mark. An id without a word reads `UNKNOWN_TEXT`."""
+        words = self.vocabulary.words
+        return self._join(
+            words[token] if marks.FIRST_WORD <= token < len(words) else UNKNOWN_TEXT
+            for token in itertools.takewhile(lambda token: token != marks.END, map(int, ids))
+            if token not in (marks.PAD, marks.START)
+        )
+
+    def spellings(self) -> list[str]:
+        return [*MARK_WORDS, *map(self.spelling, self.vocabulary.words[marks.FIRST_WORD :])]
+
+    def digest(self) -> str:
+        """Equal for two codecs only if they give the same ids."""
+        return hashlib.sha256(json.dumps(self._description()).encode()).hexdigest()
+
+    def save(self, folder: Path, side: str) -> None:
+        """Writes `{side}_vocabulary.json`, which `Vocabulary.load` reads too."""
+        text = json.dumps(self._description(), indent=0) + "\n"
+        write_atomically(folder / f"{side}_vocabulary.json", text)
+
+    def _description(self) -> dict[str, Any]:
+        return {
+            "format_version": 1,
+            "codec_version": _CODEC_VERSION,
+            "units": "words",
+            "lowercase": self.lowercase,
+            "words": self.vocabulary.words,
+        }
+
+
+class WordCodec(Codec):
+    @classmethod
+    def from_counts(
+        cls, counts: Mapping[str, int], size: int, min_count: int, lowercase: bool
+    ) -> "WordCodec":
+        """The marks and at most `size` words, by falling count, then alphabetically."""
+        frequent = (word for word, count in counts.items() if count >= min_count)
+        words = sorted(frequent, key=lambda word: (-counts[word], word))[:size]
+        return cls(Vocabulary((*MARK_WORDS, *words)), lowercase)
+
+    def tokens(self, text: str) -> list[str]:
+        return split_words(normalize(text, self.lowercase))
+
+    def spelling(self, token: str) -> str:
+        return token.strip(JOINER)
+
+    def _join(self, tokens: Iterable[str]) -> str:
+        return join_words(tokens)
+
+
+class PieceCodec(Codec):
+    def __init__(self, model: bytes, lowercase: bool) -> None:
+        import sentencepiece
+
+        self._model = model
+        self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+        pieces = map(self._processor.id_to_piece, range(self._processor.get_piece_size()))
+        super().__init__(Vocabulary(tuple(pieces)), lowercase)
+
+    def tokens(self, text: str) -> list[str]:
+        return self._processor.encode(normalize(text, self.lowercase), out_type=str)
+
+    def encode(self, text: str) -> list[int]:
+        return self._processor.encode(normalize(text, self.lowercase))
+
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        # Given a list, SentencePiece works on every core.
+        return self._processor.encode([normalize(text, self.lowercase) for text in texts])
+
+    def spelling(self, token: str) -> str:
+        return token.replace(_BOUNDARY, "")
+
+    def save(self, folder: Path, side: str) -> None:
+        # The model first: it only counts once the vocabulary file, written atomically, names it.
+        write_atomically(folder / f"{side}.model", self._model)
+        super().save(folder, side)
+
+    def _join(self, tokens: Iterable[str]) -> str:
+        return " ".join("".join(tokens).replace(_BOUNDARY, " ").split())
+
+    def _description(self) -> dict[str, Any]:
+        checksum = hashlib.sha256(self._model).hexdigest()
+        return super()._description() | {"units": "pieces", "model_sha256": checksum}
+
+
+def load_codec(folder: Path, side: str) -> Codec | None:
+    """The codec that `save` wrote, or None if `folder` holds none for this side."""
+    path = folder / f"{side}_vocabulary.json"
+    if not path.exists():
+        return None
+    vocabulary, fields = Vocabulary.load(path), read_json(path)
+    version, units, lowercase = map(fields.get, ("codec_version", "units", "lowercase"))
+    check_version(path, version, _CODEC_VERSION, "codec")
+    if version != _CODEC_VERSION or units not in ("words", "pieces") or type(lowercase) is not bool:
+        raise InputError(f"{path} is not the vocabulary of a translation run. {_RESTORE}")
+    if units == "words":
+        return WordCodec(vocabulary, lowercase)
+    model_path = folder / f"{side}.model"
+    try:
+        model = model_path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {model_path}: {error.strerror}. {_RESTORE}") from None
+    if hashlib.sha256(model).hexdigest() != fields.get("model_sha256"):
+        raise InputError(f"{model_path} is damaged, or belongs to another run. {_RESTORE}")
+    return PieceCodec(model, lowercase)

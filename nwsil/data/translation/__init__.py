@@ -1,0 +1,1 @@
+"""Parallel text, and its cache of token ids."""

@@ -1,0 +1,86 @@
+"""Sentence pairs as raw text: what every translation reader returns, and the reader of files."""
+
+import dataclasses
+import hashlib
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from nwsil.data.io.files import read_lines
+from nwsil.data.io.location import SPLIT_NAMES, find_file, listing, name_of
+from nwsil.errors import InputError
+
+Pair = tuple[str, str]
+_STAMPED_BYTES = 1 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    name: str
+    pairs: Callable[[str], Iterator[Pair]]  # streams "train", "val" or "test", any number of times
+    stamp: str  # cheap to get, and changes whenever the training text may have
+    notice: str = ""  # a sentence to print beside any score
+
+
+def read_parallel_folder(folder: Path, source: str, target: str) -> Corpus:
+    """The corpus in the files `{train,val,test}.{source,target}`, plain or gzipped."""
+    try:
+        paths = {split: _find_pair(folder, split, source, target) for split in SPLIT_NAMES}
+        stamp = stamp_files(paths["train"])
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {error.filename}: {error.strerror}. Check the path and its permissions."
+        ) from None
+    return Corpus(name_of(folder), lambda split: read_pairs(*paths[split]), stamp)
+
+
+def read_pairs(source: Path, target: Path) -> Iterator[Pair]:
+    """Streams two files side by side. Unequal lengths are refused when the shorter one ends."""
+    counts, last_text = [0, 0], [0, 0]
+    for number, lines in enumerate(itertools.zip_longest(*map(read_lines, (source, target))), 1):
+        for side, line in enumerate(lines):
+            if line is not None:
+                counts[side] = number
+                if line and not line.isspace():
+                    last_text[side] = number
+        if counts[0] == counts[1]:
+            yield lines[0], lines[1]
+    # Blank lines that an editor left at the end are harmless if both texts end on the same line.
+    if counts[0] != counts[1] and last_text[0] != last_text[1]:
+        raise InputError(
+            f"{source} has {counts[0]} lines, but {target} has {counts[1]}. Each line of one must "
+            "translate the same line of the other: restore the missing lines."
+        )
+
+
+def stamp_files(paths: Iterable[Path]) -> str:
+    """Tells a changed file from an unchanged one without reading all of it."""
+    digest = hashlib.sha256()
+    for path in paths:
+        status = path.stat()
+        facts = os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        digest.update(ascii(facts).encode())
+        # A small file can be written twice within one tick of the file system's clock.
+        with path.open("rb") as stream:
+            digest.update(stream.read(_STAMPED_BYTES))
+    return digest.hexdigest()
+
+
+def _find_pair(folder: Path, split: str, source: str, target: str) -> tuple[Path, Path]:
+    stems = SPLIT_NAMES[split]
+    found = [
+        (find_file(folder, f"{stem}.{source}"), find_file(folder, f"{stem}.{target}"))
+        for stem in stems
+    ]
+    for source_path, target_path in found:
+        if source_path and target_path:
+            return source_path, target_path
+    stem, paths = max(zip(stems, found, strict=True), key=lambda entry: any(entry[1]))
+    languages = (source, target)
+    missing = [f"{stem}.{code}" for code, path in zip(languages, paths, strict=True) if not path]
+    raise InputError(
+        f"{folder} has no {' and no '.join(missing)} (it holds {listing(folder)}). Add what "
+        "is missing, one sentence a line, plain or as .gz; or correct data.dir, data.source and "
+        "data.target."
+    )

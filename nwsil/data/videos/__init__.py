@@ -1,0 +1,1 @@
+"""Video data sets: Charades and MSR-VTT."""

@@ -1,0 +1,81 @@
+"""Finds the videos of a run, and reads their captions and frames."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from nwsil.data.captions.demo import demo_captions
+from nwsil.data.captions.records import CaptionData
+from nwsil.data.images.features import own_features
+from nwsil.data.io.location import data_folder, demo_notice, listing, name_of
+from nwsil.data.loader import own_captions
+from nwsil.data.videos import charades, msrvtt
+from nwsil.data.videos.frames import Action, action_tags
+from nwsil.errors import InputError
+from nwsil.schema import bounded
+
+_TAGS_NOTICE = (
+    "The frames' tags are human annotations, not features of the pixels, "
+    "so these scores are not comparable with published ones."
+)
+_DEMO_NOTICE = "These scores are on the built-in demo set of generated scenes, not on real videos."
+
+
+@dataclass(frozen=True)
+class VideoDataSettings:
+    name: str = "charades"
+    dir: str = ""
+    loader: str = ""
+    features: str = ""
+    max_frames: int = bounded(16, at_least=1)
+    shuffle_features: bool = False
+    min_count: int = bounded(5, at_least=1)
+    max_eval_videos: int = bounded(0, at_least=0)
+
+
+def load_videos(settings: VideoDataSettings) -> tuple[CaptionData, Iterator[np.ndarray]]:
+    """The captions, and a float32 `[frames, dim]` array for each of their `ids`."""
+    data, actions = _read(settings)
+    if frames := own_features(data, settings.features, "video"):
+        return dataclasses.replace(data, labels=(), notice=data.notice * data.is_demo), frames
+    labels = sorted(
+        {one.label for name in data.splits["train"].ids for one in actions.get(name, ())}
+    )
+    if not labels:
+        raise InputError(
+            f"The training videos of {data.name} have no timed actions to make frames from. "
+            "Set config.data.features to your own features of each video's frames."
+        )
+    columns = {label: column for column, label in enumerate(labels)}
+    tags = (action_tags(actions[name], columns, settings.max_frames) for name in data.ids)
+    return dataclasses.replace(data, labels=tuple(labels)), tags
+
+
+def _read(settings: VideoDataSettings) -> tuple[CaptionData, dict[str, list[Action]]]:
+    if settings.loader:
+        return own_captions(settings.loader, "video"), {}
+    if not (folder := data_folder(settings.dir, settings.name)):
+        return _demo(demo_notice(_DEMO_NOTICE, settings.dir))
+    if charades.has_charades(folder):
+        splits, actions = charades.read_charades(folder)
+    elif msrvtt.annotation_files(folder):
+        splits, actions = msrvtt.read_msrvtt(folder), {}
+    else:
+        raise InputError(
+            f"{folder} holds no video captions (it holds {listing(folder)}). It needs "
+            f"{' and '.join(charades.FILES.values())}, or MSR-VTT's {msrvtt.PATTERN}."
+        )
+    return CaptionData(name_of(folder), splits, (), is_demo=False, notice=_TAGS_NOTICE), actions
+
+
+def _demo(notice: str) -> tuple[CaptionData, dict[str, list[Action]]]:
+    """The demo scenes as a camera pans across them: an object's width is its time in view."""
+    data = demo_captions()
+    scenes = (boxes for split in data.splits.values() for boxes in split.objects or ())
+    actions = {
+        name: [Action(label, x - width / 2, x + width / 2) for label, (x, _, width, _) in boxes]
+        for name, boxes in zip(data.ids, scenes, strict=True)
+    }
+    return dataclasses.replace(data, notice=notice), actions

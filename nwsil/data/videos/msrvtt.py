@@ -1,0 +1,51 @@
+"""MSR-VTT's annotation format (Xu et al., 2016): JSON files with `videos` and `sentences`."""
+
+from pathlib import Path
+
+from nwsil.data.captions.records import (
+    SPLITS,
+    CaptionedImage,
+    CaptionSplit,
+    checked_splits,
+    field,
+    id_field,
+    list_field,
+    parse_captions,
+)
+from nwsil.data.io.files import read_json
+from nwsil.data.io.location import SPLIT_NAMES
+from nwsil.errors import InputError
+
+PATTERN = "*videodatainfo*.json"
+_SPLIT_OF = {name: split for split, names in SPLIT_NAMES.items() for name in names}
+_SPLIT_OF["validate"] = "val"
+
+
+def annotation_files(folder: Path) -> list[Path]:
+    paths = (*folder.glob(PATTERN), *folder.glob(f"{PATTERN}.gz"))
+    return sorted(path for path in paths if not path.name.startswith("."))
+
+
+def read_msrvtt(folder: Path) -> dict[str, CaptionSplit]:
+    videos: dict[str, list[CaptionedImage]] = {split: [] for split in SPLITS}
+    for path in annotation_files(folder):
+        where, content = str(path), read_json(path)
+        listed = list_field(content, "videos", where)
+        texts: dict[str, list] = {id_field(video, "video_id", where): [] for video in listed}
+        for sentence in list_field(content, "sentences", where):
+            if (video_id := id_field(sentence, "video_id", where)) not in texts:
+                raise InputError(
+                    f'{where}: a sentence describes {video_id}, which "videos" does not list. '
+                    "Add the video or remove its sentences."
+                )
+            texts[video_id].append(field(sentence, "caption", where))
+        for video in listed:
+            video_id, split = id_field(video, "video_id", where), field(video, "split", where)
+            if not isinstance(split, str) or split.lower() not in _SPLIT_OF:
+                raise InputError(
+                    f"{where}: the split of video {video_id} is {split!r}. "
+                    "Write train, validate or test."
+                )
+            captions = parse_captions(texts[video_id], video_id, where, "video")
+            videos[_SPLIT_OF[split.lower()]].append(CaptionedImage(video_id, captions, None, where))
+    return checked_splits(videos, str(folder), "video")

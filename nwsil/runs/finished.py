@@ -1,0 +1,50 @@
+"""Reading what a finished run wrote."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nwsil.data.io.files import check_version, read_json, read_json_lines
+from nwsil.data.io.location import name_of
+from nwsil.errors import InputError, intact
+from nwsil.runs.manifest import FORMAT_VERSION, find_run, read_record
+
+
+class FinishedRun(NamedTuple):
+    """`phases` are the finished ones that were asked for."""
+
+    folder: Path
+    record: dict[str, Any]
+    results: dict[str, Any]
+    phases: list[str]
+
+    @classmethod
+    def read(cls, named: Path) -> "FinishedRun":
+        """From a run's folder, or from one of its phases'."""
+        if not (found := find_run(named)):
+            raise InputError(f"{named} is neither a run's folder nor a phase's. Check the path.")
+        folder, phase = found
+        record, path = read_record(folder), folder / "results.json"
+        results = read_json(path) if path.exists() else {"phases": {}}
+        with intact(path):
+            check_version(path, results.get("format_version"), FORMAT_VERSION)
+            phases = [x for x in record["phases"] if x in results["phases"] and phase in (x, None)]
+        if not phases:
+            raise InputError(f"{named} has no finished phase. Repeat its command to finish one.")
+        return cls(folder, record, results, phases)
+
+    @property
+    def name(self) -> str:
+        return name_of(self.folder)
+
+    def has(self, split: str) -> bool:
+        return all(split in self.results["phases"][phase] for phase in self.phases)
+
+    def outputs(self, phase: str, split: str) -> list[dict[str, Any]]:
+        return read_json(self.folder / phase / f"{split}_outputs.json")
+
+    def log(self, phase: str) -> list[dict[str, Any]]:
+        return list(read_json_lines(self.folder / phase / "log.jsonl"))
+
+    def buffer(self, phase: str) -> dict[str, Any] | None:
+        path = self.folder / phase / "buffer.json"
+        return read_json(path) if path.exists() else None
