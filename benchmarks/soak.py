@@ -103,7 +103,6 @@ def main() -> None:
     for name in (
         "nwsil.config",
         "nwsil.training.run",
-        "tensorboardX",
     ):
         importlib.import_module(name)
 

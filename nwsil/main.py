@@ -29,7 +29,7 @@ def main(
         status = exit_status(lambda: _train(options, _overrides(rest), preemption), STOPPED)
         if status == _INTERRUPTED and preemption.signal:
             status = 128 + preemption.signal
-        # JAX's farewell would wait for hosts that may be gone.
+        # At a normal exit JAX waits for all other hosts, and some of them may have died.
         if status and owns_process and (options.distributed or options.coordinator):
             preemption.leave(status)
     return status
@@ -78,7 +78,7 @@ def _train(options: argparse.Namespace, overrides: dict[str, str], preemption: P
     start_quickly()
     with contextlib.ExitStack() as stack:
         if options.distributed or options.coordinator:
-            stack.enter_context(hosts.connected(hosts.Cluster(*cluster), preemption.at_exit))
+            stack.enter_context(hosts.connected(hosts.Cluster(*cluster)))
         preemption.at_exit.append((lock := WorkdirLock(folder)).release)
         # Before the data takes minutes. A new folder is made only once the settings are checked.
         hosts.on_first(lambda: lock.acquire() if folder.is_dir() else None)

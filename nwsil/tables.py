@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
+
+from tabulate import tabulate
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -27,43 +30,29 @@ class Table(NamedTuple):
 
 
 def as_text(table: Table) -> str:
-    return "\n".join([one_line(table.title), *aligned(table.rows, table.labels)])
-
-
-def aligned(cells: Sequence[Sequence[str]], labels: int) -> list[str]:
-    rows = [list(map(one_line, row)) for row in cells]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(widths[n]) if n < labels else cell.rjust(widths[n])
-            for n, cell in enumerate(row)
-        ).rstrip()
-        for row in rows
-    ]
+    return f"{one_line(table.title)}\n{_laid_out(table, 'plain', str)}".lstrip("\n")
 
 
 def as_markdown(table: Table) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"[\\`*_|<>&~$]|\](?=[(\[])", r"\\\g<0>", one_line(text))
-
-    header, *body = ([escaped(cell) for cell in row] for row in table.rows)
-    rule = ["---" if n < table.labels else "---:" for n in range(len(header))]
-    lines = (f"| {' | '.join(row)} |" for row in (header, rule, *body))
-    return "\n".join([escaped(table.title), "", *lines])
+    escaped = partial(re.sub, r"[\\`*_|<>&~$]|\](?=[(\[])", r"\\\g<0>")
+    return f"{escaped(one_line(table.title))}\n\n{_laid_out(table, 'pipe', escaped)}"
 
 
 def as_latex(table: Table) -> str:
     """It needs the package booktabs."""
+    # tabulate's own escaping lets [, *, | and -- through.
+    text = _laid_out(table, "latex_raw", lambda cell: cell.translate(_LATEX).replace("--", "-{}-"))
+    for rule in (r"\toprule", r"\midrule", r"\bottomrule"):
+        text = text.replace(r"\hline", rule, 1)
+    return f"% {one_line(table.title).replace('^', '')}\n{text}"
 
-    def line(row: Sequence[str]) -> str:
-        cells = (one_line(cell).translate(_LATEX).replace("--", "-{}-") for cell in row)
-        return " & ".join(cells) + r" \\"
 
-    header, *body = table.rows
-    columns = "l" * table.labels + "r" * (len(header) - table.labels)
-    start = [f"% {one_line(table.title).replace('^', '')}", rf"\begin{{tabular}}{{{columns}}}"]
-    rows = [r"\toprule", line(header), r"\midrule", *map(line, body), r"\bottomrule"]
-    return "\n".join([*start, *rows, r"\end{tabular}"])
+def _laid_out(table: Table, style: str, escaped: Callable[[str], str]) -> str:
+    header, *body = ([escaped(one_line(cell)) for cell in row] for row in table.rows)
+    sides = ["left"] * table.labels + ["right"] * (len(header) - table.labels)
+    if style == "plain":  # As a header it would widen every column by two spaces.
+        header, body = [], [header, *body]
+    return tabulate(body, header, style, disable_numparse=True, colalign=sides)
 
 
 def one_line(text: str) -> str:

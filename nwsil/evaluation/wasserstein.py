@@ -12,10 +12,10 @@ import numpy as np
 from nwsil.data.batches import Ragged
 from nwsil.evaluation.idf import IdfTable
 from nwsil.evaluation.ngram_metrics import References
+from nwsil.transport.numpy_ipot import numpy_ipot
 
-_BETA, _ROUNDS, _STEPS_A_ROUND = 0.5, 30, 5
+_BETA, _ITERATIONS = 0.5, 150
 _CELLS_AT_ONCE = 1 << 16
-_FLOOR = 1e-20  # Keeps float32 clear of subnormal numbers, which are slow.
 
 
 def wasserstein_scores(
@@ -88,26 +88,10 @@ def _rewards(vectors: np.ndarray, mass: np.ndarray, xs: _Bags, ys: _Bags) -> np.
             (x, a), (y, b) = xs.padded(own.flat[part], mass), ys.padded(others.flat[part], mass)
             cosine = vectors[x] @ vectors[y].swapaxes(1, 2)
             cosine[x[:, :, None] == y[:, None]] = 1  # A word without a vector matches itself.
-            rewards.flat[part] = _matched(*(np.moveaxis(z, 0, -1).copy() for z in (cosine, a, b)))
+            cosine, a, b = (np.moveaxis(z, 0, -1).copy() for z in (cosine, a, b))
+            plans = numpy_ipot(1 - cosine, a, b, beta=_BETA, iterations=_ITERATIONS)
+            rewards.flat[part] = np.einsum("nmp,nmp->p", plans, cosine)
     return rewards
-
-
-def _matched(cosine: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """`ipot` on `[n, m, pairs]`. The scalings enter the plan only once a round, to save passes."""
-    real, cost = (a[:, None] > 0) & (b > 0), 1 - cosine
-    for axis in (1, 0):
-        cost = np.where(real, cost - cost.min(axis, keepdims=True, where=real, initial=4), 0)
-    kernel, plan, last = np.exp(-cost / _BETA), a[:, None] * b, (b > 0).astype(np.float32)
-    for _ in range(_ROUNDS):
-        np.maximum(plan, _FLOOR, out=plan)
-        columns = np.ones_like(b)
-        for _ in range(_STEPS_A_ROUND):
-            plan *= kernel
-            rows = a / np.einsum("nmp,mp->np", plan, columns * last)
-            before, columns = columns, b / np.einsum("nmp,np->mp", plan, rows)
-            last = columns / np.maximum(before, _FLOOR)
-        plan *= rows[:, None] * columns
-    return np.einsum("nmp,nmp->p", plan, cosine)
 
 
 def _nested(rewards: np.ndarray, references: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nwsil.evaluation.scales import shown
-from nwsil.tables import aligned
+from nwsil.tables import Table, as_text
 
 _EXAMPLES = 4
 _COLUMNS = 10
@@ -39,16 +39,16 @@ def summary(results: Mapping[str, Any], outputs: Mapping[str, Sequence[Mapping]]
     ]
     metrics = list(dict.fromkeys(metric for _, scores in rows for metric in scores))
     for block in np.array_split(metrics, -(-len(metrics) // _COLUMNS)):
-        lines += _table(rows, block.tolist())
+        lines.append(_table(rows, block.tolist()))
     return "\n".join([*lines, *filter(None, [results["signature"], results["notice"]])])
 
 
-def _table(rows: Sequence[tuple[list[str], Mapping[str, float]]], metrics: list[str]) -> list[str]:
+def _table(rows: Sequence[tuple[list[str], Mapping[str, float]]], metrics: list[str]) -> str:
     cells = [["phase", "objective", "split", *metrics]] + [
         [*names, *(shown(name, scores[name]) if name in scores else "-" for name in metrics)]
         for names, scores in rows
     ]
-    return aligned(cells, labels=3)
+    return as_text(Table("", cells, labels=3))
 
 
 def _describe(decode: Mapping[str, Any]) -> str:

@@ -1,14 +1,16 @@
 """A phase's log, as JSON lines and for TensorBoard."""
 
-import importlib
 import json
-import sys
 import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from types import ModuleType
 from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.text.summary_v2 import text_pb
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from nwsil.data.io.storage import is_remote, write_atomically, writing
 
@@ -20,7 +22,7 @@ class Log:
     """Writes `log.jsonl` and `tensorboard/` in `folder`. A bucket gets copies of local files."""
 
     def __init__(self, folder: Path, step: int, validated_step: int) -> None:
-        """Lines after those steps go, as they will be written again."""
+        """Drops the lines after those steps, as a resumed phase writes them again."""
         self._folder, self._uploaded = folder, time.monotonic()
         self._spool = tempfile.TemporaryDirectory() if is_remote(folder) else None
         self._local = Path(self._spool.name) if self._spool else folder
@@ -30,19 +32,18 @@ class Log:
         write_atomically(self._local / _LINES, b"".join(kept))
         with writing(folder):
             (self._local / self._events_name).parent.mkdir(exist_ok=True)
-            # Not its SummaryWriter, whose thread would meet a full disk with a traceback.
-            self._board = _board("record_writer").RecordWriter(str(self._local / self._events_name))
+            # Not its EventFileWriter, whose thread would meet a full disk with a traceback.
+            self._board = RecordWriter((self._local / self._events_name).open("wb"))
         self._event(file_version="brain.Event:2")
-        restart = _board("proto.event_pb2").SessionLog
-        self._event(step=step + 1, session_log=restart(status=restart.START))
+        self._event(step=step + 1, session_log=SessionLog(status=SessionLog.START))
 
     def write(self, step: int, split: str, values: Mapping[str, float]) -> None:
-        for name, value in values.items():
-            self._event(step=step, summary=_board("summary").scalar(f"{split}/{name}", value))
+        scalars = [Summary.Value(tag=f"{split}/{x}", simple_value=values[x]) for x in values]
+        self._event(step=step, summary=Summary(value=scalars))
         self._append({"step": step, "split": split, **values})
 
     def warn(self, step: int, message: str) -> None:
-        self._event(step=step, summary=_board("summary").text("warning", message))
+        self._event(step=step, summary=text_pb("warning", message))
         self._append({"step": step, "split": "warning", "message": message})
 
     def flush(self) -> None:
@@ -58,9 +59,8 @@ class Log:
             self._spool.cleanup()
 
     def _event(self, **fields: Any) -> None:
-        event = _board("proto.event_pb2").Event(wall_time=time.time(), **fields)
         with writing(self._folder):
-            self._board.write(event.SerializeToString())
+            self._board.write(Event(wall_time=time.time(), **fields).SerializeToString())
 
     def _append(self, record: Mapping[str, object]) -> None:
         with writing(self._folder), (self._local / _LINES).open("a", encoding="utf-8") as stream:
@@ -68,16 +68,6 @@ class Log:
             self._board.flush()
         if time.monotonic() - self._uploaded > _UPLOAD_SECONDS:
             self.flush()
-
-
-def _board(module: str) -> ModuleType:
-    """tensorboardX loads PyTorch wherever it is installed: 400 MB, for its type hints."""
-    hidden = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
-    try:
-        return importlib.import_module(f"tensorboardX.{module}")
-    finally:
-        if hidden:
-            del sys.modules["torch"]
 
 
 def _precedes(line: bytes, step: int, validated_step: int) -> bool:

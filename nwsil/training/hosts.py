@@ -4,8 +4,6 @@ import contextlib
 import hashlib
 import json
 import logging
-import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -16,15 +14,9 @@ from nwsil.errors import HostError, InputError
 from nwsil.training import devices
 
 _HEARTBEAT_SECONDS = 60
-_PARTING_SECONDS = 15
+_SHUTDOWN_SECONDS = 15
 _RESUME = "The same command on all hosts resumes from the last checkpoint."
 _LOST_CONTACT = ("gloo", "nccl", "coordination", "connection", "unavailable")
-_LAST_WORDS = """
-import signal, sys
-for number in (signal.SIGINT, signal.SIGTERM):
-    signal.signal(number, signal.SIG_IGN)
-sys.stdin.read() or print(sys.argv[1], file=sys.stderr)
-"""
 
 
 class Cluster(NamedTuple):
@@ -36,20 +28,19 @@ class Cluster(NamedTuple):
 
 
 @contextlib.contextmanager
-def connected(cluster: Cluster, at_exit: list[Callable[[], None]]) -> Iterator[None]:
-    """Joins the other hosts. The caller must run `at_exit` however it chooses to leave."""
+def connected(cluster: Cluster) -> Iterator[None]:
+    """Joins the other hosts. Losing one of them becomes a `HostError`."""
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from us.
     options: dict[str, Any] = {}
     if cluster.coordinator:
         options["cluster_detection_method"] = "deactivate"
         if cluster.coordinator.startswith(("127.", "localhost:")):
             options["coordinator_bind_address"] = cluster.coordinator
-    at_exit.append(_announce_an_abort())
     try:
         jax.distributed.initialize(
             *cluster,
             heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
-            shutdown_timeout_seconds=_PARTING_SECONDS,
+            shutdown_timeout_seconds=_SHUTDOWN_SECONDS,
             **options,
         )
     except (ValueError, RuntimeError) as error:
@@ -62,7 +53,7 @@ def connected(cluster: Cluster, at_exit: list[Callable[[], None]]) -> Iterator[N
     if not is_first():
         logging.getLogger("nwsil").setLevel(logging.ERROR)
     try:
-        wait()  # Now, because a CPU's first exchange gives up on a host that is 30 s late.
+        wait()  # Before loading data: a CPU's first collective times out after 30 s.
         yield
         wait()
     except (jax.errors.JaxRuntimeError, ValueError) as error:
@@ -94,6 +85,7 @@ def on_first(work: Callable[[], object]) -> None:
 
 
 def of_first(decision: bool) -> bool:
+    """The first host's decision, so that all hosts take the same branch."""
     return bool(devices.of_every_host(np.int32(decision))[0])
 
 
@@ -102,16 +94,3 @@ def check_alike(value: Any, what: str, cure: str) -> None:
     digests = devices.of_every_host(np.frombuffer(digest, np.int32))
     if len(others := np.flatnonzero((digests != digests[0]).any(1))):
         raise InputError(f"Hosts 0 and {others[0]} have different {what}. {cure}")
-
-
-def _announce_an_abort() -> Callable[[], None]:
-    """JAX aborts a process whose peer is gone, and no Python runs then. So a small child speaks."""
-    message = f"error: This process was killed, or lost contact with another host. {_RESUME}"
-    command = [sys.executable, "-S", "-c", _LAST_WORDS, message]
-    child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
-
-    def dismiss() -> None:
-        if child.poll() is None:
-            child.communicate(b"dismissed")
-
-    return dismiss

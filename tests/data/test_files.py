@@ -29,6 +29,16 @@ def test_lines_are_the_same_however_they_were_saved(path, encoding, ending, pack
     assert list(read_lines(path)) == lines
 
 
+@pytest.mark.parametrize("line", [1, 2, 1024, 1025, 1026, 30_000])
+def test_a_bad_byte_is_named_by_its_line_wherever_the_blocks_end(path, line):
+    lines = ["caf\u00e9 1".encode()] * 30_000
+    lines[line - 1] = b"caf\xe9 1"
+    path.write_bytes(b"\n".join(lines))
+    assert f"line {line}: these bytes are not UTF-8" in refusal(list, read_lines(path))
+    repaired = list(read_lines(path, repair=True))
+    assert repaired.pop(line - 1) == "caf\ufffd 1" and set(repaired) == {"caf\u00e9 1"}
+
+
 def test_only_a_line_feed_ends_a_line(path):
     path.write_bytes("a\u2028b\x85c\rd\ne\n".encode())
     assert list(read_lines(path)) == ["a\u2028b\x85c\rd", "e"]
@@ -49,8 +59,8 @@ def test_joined_files_lose_every_byte_order_mark(path):
         (b'{"a": "b', "ends too early"),
         (b'{"a": [1,', "ends too early"),
         (gzip.compress(b"[1, 2, 3]")[:-6], "truncated or damaged"),
-        (bz2.compress(b"1"), "Unpack it"),
-        (lzma.compress(b"1"), "Unpack it"),
+        (bz2.compress(b"1"), "archive, unpack it"),
+        (lzma.compress(b"1"), "archive, unpack it"),
         (b"[" * 200_000, "nested too deeply"),
         (b"1" * 5000, "too many digits"),
     ],

@@ -84,6 +84,13 @@ def _rows(count):
     return [{"de": f"Tür {number}", "en": f"door {number}"} for number in range(count)]
 
 
+def test_bytes_that_are_not_text_are_refused_with_their_example(tmp_path):
+    splits = {"train": [{"de": b"T\xfcr", "en": "door"}], "dev": _rows(1), "test": _rows(1)}
+    folder = _prepare(tmp_path, tfds.features.Translation(("de", "en")), splits)
+    with pytest.raises(InputError, match=r"split train, example 0: de has bytes that are not UTF"):
+        list(read_tfds_translation("tiny_set", folder, "de", "en").pairs("train"))
+
+
 def test_wmt14_is_prepared_and_read_without_tensorflow(archives, tmp_path, monkeypatch):
     def both(stem, german, english):
         return {f"{stem}.de": german, f"{stem}.en": english}

@@ -5,8 +5,7 @@ import ot
 from numpy.testing import assert_allclose
 
 from nwsil.evaluation.idf import IdfTable
-from nwsil.evaluation.wasserstein import _matched, wasserstein_scores
-from nwsil.transport.solvers import ipot
+from nwsil.evaluation.wasserstein import wasserstein_scores
 from tests.transport.exact import exact_word_reward, unit
 
 SIZE = 60
@@ -52,15 +51,6 @@ def test_scores_agree_with_exact_transport():
         assert_allclose(found[name], expected, atol=4e-3)
         assert abs(found[name] - expected).mean() < 4e-4
         assert found[name][0] == 0
-
-
-def test_the_solver_takes_the_steps_of_ipot():
-    rng = np.random.default_rng(0)
-    cosine, a, b = (np.float32(rng.random(shape)) for shape in ((6, 9, 1), (6, 1), (9, 1)))
-    a[2], b[4] = 0, 0
-    a, b = a / a.sum(), b / b.sum()
-    solved = ipot(1 - cosine[..., 0], a[:, 0], b[:, 0], beta=0.5, iterations=150)
-    assert_allclose(_matched(cosine, a, b), 1 - solved.cost, atol=1e-5)
 
 
 def test_outputs_that_are_all_empty_score_zero():

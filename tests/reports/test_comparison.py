@@ -57,9 +57,10 @@ def test_cells_stay_text():
     assert (
         as_markdown(table).splitlines()[-1].startswith(r"| [x\](y) \<b\>\| \_ | \\input{f} 5% \&")
     )
-    assert as_latex(table).splitlines()[5] == (
+    assert " ".join(as_latex(table).splitlines()[5].split()) == (
         r"{[}x{]}(y) \textless{}b\textgreater{}\textbar{} \_ & \textbackslash{}input\{f\} 5\% \& "
         "\\$\\textasciicircum{}\\textasciitilde{}\\#\ufffd \\\\"
     )
-    assert as_latex(table).startswith("% a b\n")
+    assert as_latex(table).splitlines()[:3] == ["% a b", r"\begin{tabular}{lr}", r"\toprule"]
+    assert "007" in as_text(Table("", [["h", "i"], ["007", "1.50"]])).splitlines()[1].split()
     assert len(as_text(table).splitlines()) == 3 and "\x1b" not in as_text(table)

@@ -43,8 +43,7 @@ if __name__ == "__main__":
     out, *cluster = sys.argv[1:]
     with contextlib.ExitStack() as stack:
         if cluster:
-            stack.callback(lambda: at_exit[0]())
             address, count, own = cluster
             joined = hosts.Cluster(address, int(count), int(own))
-            stack.enter_context(hosts.connected(joined, at_exit := []))
+            stack.enter_context(hosts.connected(joined))
         np.savez(out, **take_steps())

@@ -92,7 +92,9 @@ def test_killing_one_host_ends_the_other_with_a_message(two_hosts, victim, tmp_p
     survivor = two_hosts[1 - victim]
     errors = survivor.communicate(timeout=120)[1]
     assert survivor.returncode != 0
-    assert "lost contact with another" in errors.splitlines()[-1]
+    # Without the first host JAX may abort the process at once, and then gives its own report.
+    ours = "lost contact with another" in errors.splitlines()[-1]
+    assert ours or (victim == 0 and "JAX distributed service detected fatal errors" in errors)
     assert "Traceback" not in errors
     assert not checkpoints.exists(tmp_path / "mle" / "checkpoints")
 

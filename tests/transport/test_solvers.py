@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from nwsil import ipot, sinkhorn
+from nwsil.transport.numpy_ipot import numpy_ipot
 from tests.transport.exact import entropic_plan, exact_cost, exact_plan, unit
 
 COUNT, ROWS, COLUMNS = 32, 12, 10
@@ -160,6 +161,13 @@ def test_vmapped_ipot_equals_the_single_one():
     single = [jax.device_get(rough_ipot(*problem, 0.3)) for problem in zip(cost, a, b, strict=True)]
     for together, alone in zip(many, zip(*single, strict=True), strict=True):
         assert_allclose(together, alone, atol=2e-6)
+
+
+def test_the_numpy_twin_gives_the_plans_of_ipot():
+    problem, settings = problems(), {"beta": 0.5, "iterations": 150}
+    plans = numpy_ipot(*(np.moveaxis(x, 0, -1).copy() for x in problem), **settings)
+    expected = solve_all(partial(ipot, **settings), *problem).plan
+    assert_allclose(np.moveaxis(plans, -1, 0), expected, atol=1e-5)
 
 
 def test_nested_vmaps_with_shared_arguments_equal_the_single_ipot():

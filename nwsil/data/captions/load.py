@@ -9,17 +9,10 @@ from nwsil.data.captions import coco
 from nwsil.data.captions.demo import demo_captions
 from nwsil.data.captions.download import DownloadError, download_coco
 from nwsil.data.captions.json_lines import has_caption_lines, read_caption_lines
-from nwsil.data.captions.records import CaptionData, CaptionSplit, LabelledBox, training_labels
+from nwsil.data.captions.records import CaptionData, CaptionSplit, annotated_data
 from nwsil.data.io.files import cache_dir
 from nwsil.data.io.location import data_folder, name_of
 from nwsil.errors import InputError
-
-__all__ = ["CaptionData", "CaptionSplit", "LabelledBox", "load_caption_data"]
-
-_TAGS_NOTICE = (
-    "The image tags are human annotations, not a tagger's output, "
-    "so these scores are not comparable with published ones."
-)
 
 
 def load_caption_data(directory: str = "") -> CaptionData:
@@ -51,13 +44,11 @@ def _read_cache() -> CaptionData:
 
 def _read(folder: Path, name: str) -> CaptionData:
     try:
-        splits = _read_splits(folder)
+        return annotated_data(name, _read_splits(folder))
     except OSError as error:
         raise InputError(
             f"Cannot read {folder}: {error.strerror}. Check its permissions."
         ) from None
-    labels = training_labels(splits)
-    return CaptionData(name, splits, labels, is_demo=False, notice=_TAGS_NOTICE if labels else "")
 
 
 def _read_splits(folder: Path) -> dict[str, CaptionSplit]:

@@ -14,6 +14,10 @@ from nwsil.errors import InputError
 from nwsil.limits import check_references, check_words
 
 SPLITS = ("train", "val", "test")
+_TAGS_NOTICE = (
+    "The image tags are human annotations, not a tagger's output, "
+    "so these scores are not comparable with published ones."
+)
 _WORD_CHARACTER = re.compile(r"[^\W_]")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f\x7f\ud800-\udfff]")
 
@@ -91,6 +95,12 @@ def checked_splits(
 
 def training_labels(splits: Mapping[str, CaptionSplit]) -> tuple[str, ...]:
     return tuple(sorted({box.label for boxes in splits["train"].objects or () for box in boxes}))
+
+
+def annotated_data(name: str, splits: dict[str, CaptionSplit]) -> CaptionData:
+    """A real set, whose objects, if it has any, were marked by people."""
+    labels = training_labels(splits)
+    return CaptionData(name, splits, labels, is_demo=False, notice=_TAGS_NOTICE if labels else "")
 
 
 def parse_id(value: Any, where: str) -> str:

@@ -1,6 +1,5 @@
 """The one place that opens users' text, however it was compressed, encoded or ended."""
 
-import codecs
 import contextlib
 import csv
 import gzip
@@ -12,7 +11,6 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -25,35 +23,23 @@ ObjectHook = Callable[[dict[str, Any]], Any]
 STANDARD_INPUT = Path("standard input")  # Known by its identity, and named so in messages.
 
 _GZIP_MAGIC = b"\x1f\x8b"
-_OTHER_ARCHIVES = (b"PK\x03\x04", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 _HEAD_BYTES = 1 << 16
 _TITLE_ROWS = 10  # How far down a table's header may stand.
-_BAD_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def read_lines(path: PathLike, *, repair: bool = False, whole: bool = False) -> Iterator[str]:
     """Streams a file's lines without their endings. U+2028 and U+0085 do not end a line.
 
-    Bytes that are not UTF-8 are refused, or with `repair` replaced, with a warning.
+    Bytes that are not text are refused, or with `repair` replaced, with a warning.
     A caller that keeps the `whole` file gets the limit on a file's size, not that on a line's.
     """
-    with _open_text(path) as stream:
-        for number, line in enumerate(_within_limits(stream, path, whole), 1):
-            if repair and _BAD_BYTE.search(line):
-                logging.getLogger("nwsil").warning(
-                    "%s, line %d: replaced bytes that are not UTF-8 text.", path, number
-                )
-                line = _BAD_BYTE.sub("\ufffd", line)
-            _check_text(line, path, number)
-            # Files joined with `cat` keep their byte order marks at the start of a line.
-            yield line.rstrip("\r\n").removeprefix("\ufeff")
+    # Files joined with `cat` keep their byte order marks at the start of a line.
+    return (line.rstrip("\r\n").removeprefix("\ufeff") for line in _lines(path, repair, whole))
 
 
 def read_json(path: PathLike, *, object_hook: ObjectHook | None = None) -> Any:
     """Reads one JSON document. `object_hook` can drop bulky fields as they are parsed."""
-    with _open_text(path) as stream:
-        text = "".join(_pieces(stream.read, path))
-    _check_text(text, path, 1)
+    text = "".join(_lines(path, repair=False, whole=True))
     if not text or text.isspace():
         raise InputError(f"{path} is empty. Copy or write it again.")
     return parse_json(text, path, hook=object_hook)
@@ -132,21 +118,55 @@ def cache_dir() -> Path:
     return expand_home(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "nwsil"
 
 
+def _lines(path: PathLike, repair: bool, whole: bool) -> Iterator[str]:
+    """With their endings. The limits count unpacked characters, so they stop a gzip bomb too."""
+    room, number = limits.FILE_CHARACTERS if whole else limits.LINE_CHARACTERS, 1
+    if whole and os.path.isfile(local := str(expand_home(path))) and os.path.getsize(local) > room:
+        raise _too_long(path, number, whole)
+    with _open_text(path, "replace" if repair else "strict") as stream:
+        try:
+            while line := stream.readline(room + 1):
+                if "\0" in line:
+                    raise _not_text(path, number)
+                if len(line) > room:
+                    raise _too_long(path, number, whole)
+                if repair and "\ufffd" in line:
+                    logging.getLogger("nwsil").warning(
+                        "%s, line %d: replaced bytes that are not UTF-8 text.", path, number
+                    )
+                yield line
+                room, number = room - whole * len(line), number + 1
+        except UnicodeDecodeError as error:  # Of a block that may hold earlier lines too.
+            raise _not_text(path, number + error.object.count(b"\n", 0, error.start)) from None
+
+
+def _not_text(path: PathLike, line: int) -> InputError:
+    return InputError(
+        f"{path}, line {line}: these bytes are not UTF-8 text. Save the file as UTF-8 text or, "
+        "if it is an archive, unpack it: only gzip is read directly."
+    )
+
+
+def _too_long(path: PathLike, line: int, whole: bool) -> InputError:
+    return InputError(
+        f"{path} is larger than the limit of {limits.FILE_CHARACTERS:,} bytes. Split it."
+        if whole
+        else f"{path}, line {line} has more than {limits.LINE_CHARACTERS:,} characters. "
+        "Keep one sentence or record on each line."
+    )
+
+
 @contextlib.contextmanager
-def _open_text(path: PathLike) -> Iterator[io.TextIOWrapper]:
+def _open_text(path: PathLike, errors: str) -> Iterator[io.TextIOWrapper]:
     try:
         with contextlib.ExitStack() as stack:
             stream: Any = stack.enter_context(_open_bytes(path))
             if stream.peek(2).startswith(_GZIP_MAGIC):
                 stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), _HEAD_BYTES)
             head = stream.peek(_HEAD_BYTES)
-            if head.startswith(_OTHER_ARCHIVES):
-                raise InputError(f"{path} is an archive. Unpack it: only gzip is read directly.")
-            encoding = _encoding(head)
             # A stray carriage return must not split a line, unless the file has no other ending.
             newline = "\r" if b"\r" in head and b"\n" not in head else "\n"
-            # Escaping bad bytes, instead of failing on their block, keeps their line number.
-            errors = "surrogateescape" if encoding == "utf-8-sig" else "surrogatepass"
+            encoding = json.detect_encoding(head)  # UTF-8, UTF-16 or UTF-32.
             yield stack.enter_context(io.TextIOWrapper(stream, encoding, errors, newline))
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
@@ -166,65 +186,6 @@ def _open_bytes(path: PathLike) -> BinaryIO:
     if is_remote(path):
         return io.BufferedReader(io.BytesIO(expand_home(path).read_bytes()), _HEAD_BYTES)
     return open(expand_home(path), "rb", _HEAD_BYTES)
-
-
-def _within_limits(stream: io.TextIOWrapper, path: PathLike, whole: bool) -> Iterator[str]:
-    most, parts = limits.LINE_CHARACTERS, []
-    pieces = _pieces(stream.readline, path) if whole else iter(partial(stream.readline, most), "")
-    for number, piece in enumerate(pieces, 1):
-        parts.append(piece)
-        if len(piece) < most or piece[-1] in "\r\n":
-            yield "".join(parts)
-            parts = []
-        elif not whole:
-            _check_text(piece, path, number)
-            raise InputError(
-                f"{path}, line {number} has more than {most:,} characters. "
-                "Keep one sentence or record on each line."
-            )
-    if parts:
-        yield "".join(parts)
-
-
-def _pieces(read: Callable[[int], str], path: PathLike) -> Iterator[str]:
-    """A whole file. Its size on disk refuses it at once, and the count stops a gzip bomb."""
-    most, size = limits.FILE_CHARACTERS, 0
-    fits = not os.path.isfile(local := str(expand_home(path))) or os.path.getsize(local) <= most
-    while fits and (piece := read(limits.LINE_CHARACTERS)):
-        if piece.startswith("\0"):
-            _check_text(piece, path, 1)
-        yield piece
-        fits = (size := size + len(piece)) <= most
-    if not fits:
-        raise InputError(f"{path} is larger than the limit of {most:,} bytes. Split it.")
-
-
-def _encoding(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Without a byte order mark, UTF-16 shows as a zero in every other byte of Latin text.
-    even, odd = head[0:64:2], head[1:64:2]
-    if odd and not any(odd) and all(even):
-        return "utf-16-le"
-    if odd and not any(even) and all(odd):
-        return "utf-16-be"
-    return "utf-8-sig"
-
-
-def _check_text(text: str, path: PathLike, first_line: int) -> None:
-    position = text.find("\0")
-    if position < 0 and not text.isascii():
-        try:
-            text.encode("utf-8")
-        except UnicodeEncodeError as error:
-            position = error.start
-    if position >= 0:
-        line = first_line + text.count("\n", 0, position)
-        raise InputError(
-            f"{path}, line {line}: these bytes are not UTF-8 text. Save the file as UTF-8 text."
-        )
 
 
 def parse_json(

@@ -10,9 +10,9 @@ from nwsil.data.captions.records import (
     CaptionData,
     CaptionedImage,
     LabelledBox,
+    annotated_data,
     checked_splits,
     parse_captions,
-    training_labels,
 )
 from nwsil.data.io.location import SPLIT_NAMES
 from nwsil.data.tfds.builders import open_dataset
@@ -22,10 +22,6 @@ from nwsil.errors import InputError
 _MOST_HELD_OUT = 2000  # pairs cut from training for a split that the set lacks
 _CAPTION_SPLITS = {"train": ("train", "restval"), "val": ("val",), "test": ("test",)}
 _CAPTION_FIELDS = ("image/id", "captions", "objects")
-_TAGS_NOTICE = (
-    "The image tags are human annotations, not a tagger's output, "
-    "so these scores are not comparable with published ones."
-)
 
 
 def read_tfds_translation(name: str, data_dir: str, source: str, target: str) -> Corpus:
@@ -39,13 +35,14 @@ def read_tfds_translation(name: str, data_dir: str, source: str, target: str) ->
     splits, notice = _translation_splits(builder.info.splits, name)
 
     def pairs(split: str) -> Iterator[Pair]:
-        for record in _records(builder, splits[split], 4096):
+        keys = ("language", "translation") if variable else (source, target)
+        for number, record in enumerate(_records(builder, splits[split], 4096)):
+            where = f"{name}, split {splits[split]}, example {number}"
+            first, second = (_texts(record, prefix + key, where) for key in keys)
             if not variable:
-                yield _texts(record, prefix + source)[0], _texts(record, prefix + target)[0]
-                continue
-            codes, texts = (_texts(record, prefix + key) for key in ("language", "translation"))
-            if source in codes and target in codes:
-                yield texts[codes.index(source)], texts[codes.index(target)]
+                yield first[0], second[0]
+            elif source in first and target in first:
+                yield second[first.index(source)], second[first.index(target)]
 
     files = stamp_files([Path(builder.data_dir) / "dataset_info.json"])
     return Corpus(name, pairs, f"{files} {source} {target} {splits['train']}", notice)
@@ -72,9 +69,7 @@ def read_tfds_captions(name: str, data_dir: str) -> CaptionData:
         ]
         for split, parts in _CAPTION_SPLITS.items()
     }
-    splits = checked_splits(images, f"The TFDS set {name}")
-    labels = training_labels(splits)
-    return CaptionData(name, splits, labels, is_demo=False, notice=_TAGS_NOTICE if labels else "")
+    return annotated_data(name, checked_splits(images, f"The TFDS set {name}"))
 
 
 def _records(builder: Any, split: str, chunk: int) -> Iterator[Any]:
@@ -98,8 +93,14 @@ def _records(builder: Any, split: str, chunk: int) -> Iterator[Any]:
         ) from None
 
 
-def _texts(record: Any, key: str) -> list[str]:
-    return [value.decode(errors="replace") for value in record[key].bytes_list.value]
+def _texts(record: Any, key: str, where: str) -> list[str]:
+    try:
+        return [value.decode() for value in record[key].bytes_list.value]
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{where}: {key} has bytes that are not UTF-8 text, in {error.object[:80]!r}. "
+            "Correct the set, or give its sound examples through data.loader."
+        ) from None
 
 
 def _fields(feature: Any) -> list[str]:
@@ -161,5 +162,5 @@ def _captioned_image(record: Any, names: list[str], where: str) -> CaptionedImag
         box = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
         x, y, width, height = (round(value, 5) for value in box)
         objects.append(LabelledBox(names[label], (x, y, width, height)))
-    captions = parse_captions(_texts(record, "captions/text"), image_id, where)
-    return CaptionedImage(image_id, captions, objects, where)
+    texts = _texts(record, "captions/text", f"{where}, image {image_id}")
+    return CaptionedImage(image_id, parse_captions(texts, image_id, where), objects, where)
