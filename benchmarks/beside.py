@@ -72,8 +72,11 @@ _stepper: Any = None  # A worker's.
 
 
 def _load(case: str) -> tuple[Any, Any, list]:
+    import jax
+
     from nwsil.config import check_config, load_config
 
+    jax.clear_caches()  # The programs of all cases would exhaust a process's memory maps.
     name, *fields = case.split()
     experiment = check_config(load_config(name, dict(field.split("=") for field in fields)))
     return experiment.load_task(), experiment.run, list(experiment.phases.values())

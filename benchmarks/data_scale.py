@@ -19,8 +19,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import harness
-from nwsil.config import Experiment, check_config, load_config
-from nwsil.training.step import STEPS_PER_CALL, Phase
+from nwsil.config import check_config, load_config
+from nwsil.tasks.registry import Experiment
+from nwsil.training.phase import make_phase
+from nwsil.training.step import STEPS_PER_CALL
 
 _IMAGES, _WORDS, _HELD_OUT = 123_287, 30_000, 500
 
@@ -55,7 +57,7 @@ def prepare(folder: Path, min_count: int) -> tuple[float, float]:
     """In a new process: the seconds and the megabytes that a run needs before it compiles."""
     settings = experiment(folder, min_count)
     before, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
-    Phase("wsil", settings.load_task(), settings.run, settings.phases["wsil"])
+    make_phase("wsil", settings.load_task(), settings.run, settings.phases["wsil"])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return time.perf_counter() - began, (peak - before) / 1024
 
@@ -84,7 +86,7 @@ def main() -> None:
                 frozen = dataclasses.replace(phase, learning_rate=harness.FROZEN_RATE)
                 steppers[name, factor] = harness.Stepper(task, run, frozen, parameters, 1000)
                 steppers[name, factor]()
-            print(f"{factor:2}x: {len(task.vocabulary):,} words")
+            print(f"{factor:2}x: {len(task.pipeline.vocabulary):,} words")
         times = harness.milliseconds(steppers, options.rounds)
     for (name, factor), values in times.items():
         ratio = harness.spread(values / times[name, 1], 2)

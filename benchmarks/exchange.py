@@ -10,17 +10,17 @@ import argparse
 import collections
 from collections.abc import Iterator
 from functools import partial
-from unittest import mock
 
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn, subjaxprs
 
+from nwsil.algorithms.base import DEVICE_AXIS
 from nwsil.config import check_config, load_config
-from nwsil.training import devices
+from nwsil.training import step
+from nwsil.training.phase import make_phase
 from nwsil.training.run import random_parameters
-from nwsil.training.step import Phase
 
-_TOKENS = 11.5  # Of a caption, with its end mark.
+_TOKENS = 11.5  # Of a caption, with its EOS.
 
 
 def equations(program: Jaxpr) -> Iterator[JaxprEqn]:
@@ -42,11 +42,11 @@ def main() -> None:
     size = sum(leaf.size for leaf in jax.tree.leaves(parameters))
     print(f"{size:,} parameters. Each of {chips} chips takes the config's whole batch.")
     for name, settings in phases.items():
-        phase = Phase(name, task, run, settings)
-        state, sent = jax.eval_shape(phase.fresh_state, parameters), collections.Counter()
-        with mock.patch.object(devices, "count", lambda: chips):
-            trace = jax.make_jaxpr(phase._step, axis_env=[("devices", chips)])
-            program = trace(phase.knobs, state, phase.objective.constants, phase.stream.batch(0))
+        phase = make_phase(name, task, run, settings)
+        state, sent = phase.state_shapes(parameters), collections.Counter()
+        one_step = partial(step.train_step, phase.program, phase.hyperparameters)
+        trace = jax.make_jaxpr(one_step, axis_env=[(DEVICE_AXIS, chips)])
+        program = trace(state, phase.program.algorithm.tables, phase.stream.batch(0))
         for one in equations(program.jaxpr):
             if one.primitive.name in ("psum", "all_gather"):
                 sent[one.primitive.name] += sum(

@@ -36,7 +36,9 @@ def main() -> None:
     times, rate = harness.milliseconds(steppers, options.rounds), harness.matmul_rate()
 
     hidden = run.model.hidden_size
-    per_pass = 2 * hidden * (4 * (run.model.embedding_size + hidden) + len(task.vocabulary))
+    per_pass = (
+        2 * hidden * (4 * (run.model.embedding_size + hidden) + len(task.pipeline.vocabulary))
+    )
     print(f"The machine multiplies at {rate / 1e9:.0f} GFLOP/s.")
     for name, stepper in steppers.items():
         floor = 1000 * passes(stepper) * per_pass / rate
@@ -50,7 +52,9 @@ def passes(stepper: harness.Stepper) -> float:
     if "learnt_tokens" not in stepper.metrics[0]:
         return 3 * stepper.per_step("loss")[1]
     learnt, sampled = stepper.per_step("learnt_tokens")
-    greedy = stepper.phase.objective.uses_greedy / stepper.phase.settings.samples
+    settings = stepper.phase.program.settings
+    baselines = settings.baseline, settings.imitation.baseline
+    greedy = ("greedy" in baselines or settings.imitation.store_greedy) / settings.samples
     return 3 * learnt + sampled * (1 + greedy)
 
 

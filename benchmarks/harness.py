@@ -9,12 +9,14 @@ from functools import partial
 import jax
 import numpy as np
 
+from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import PyTree
 from nwsil.training import devices
 from nwsil.training.compilation import start_quickly
+from nwsil.training.phase import make_phase
 from nwsil.training.run import random_parameters
-from nwsil.training.settings import PhaseSettings, RunSettings
-from nwsil.training.step import STEPS_PER_CALL, Phase
+from nwsil.training.settings import RunSettings
+from nwsil.training.step import STEPS_PER_CALL
 from nwsil.training.task import Task
 
 WARM_CALLS = 2
@@ -30,16 +32,16 @@ class Stepper:
         self, task: Task, run: RunSettings, settings: PhaseSettings, parameters: PyTree, calls: int
     ) -> None:
         """The batches of the first `calls` calls come round again and again."""
-        self.phase = Phase("benchmark", task, run, settings)
-        self.state, self._constants = devices.replicate(
-            (self.phase.initial_state(parameters), self.phase.objective.constants)
+        self.phase = make_phase("benchmark", task, run, settings)
+        self.state, self._tables = devices.replicate(
+            (self.phase.initial_state(parameters), self.phase.program.algorithm.tables)
         )
         self._firsts = itertools.cycle(range(0, calls * STEPS_PER_CALL, STEPS_PER_CALL))
         self._batches = self.phase.batches(next(self._firsts), STEPS_PER_CALL)
         self.metrics: list[dict[str, np.ndarray]] = []
 
     def __call__(self) -> None:
-        self.state, metrics = self.phase.advance(self.state, self._constants, self._batches)
+        self.state, metrics = self.phase.advance(self.state, self._tables, self._batches)
         self._batches = self.phase.batches(next(self._firsts), STEPS_PER_CALL)
         self.metrics.append(devices.unreplicate(metrics))
 
@@ -53,7 +55,7 @@ class Stepper:
 
     def program(self) -> str:
         """The compiled step, as XLA prints it."""
-        lowered = self.phase._parallel_steps.lower(self.state, self._constants, self._batches)
+        lowered = self.phase.advance.lower(self.state, self._tables, self._batches)
         return lowered.compile().as_text()
 
 

@@ -11,9 +11,10 @@ import jax
 import numpy as np
 
 from benchmarks import harness
-from nwsil import ReplayPool, marks
+from nwsil import ReplayPool
 from nwsil.arrays import PyTree
 from nwsil.config import check_config, load_config
+from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS
 from nwsil.training import devices
 from nwsil.training.step import STEPS_PER_CALL
 
@@ -26,7 +27,7 @@ def filled(pool: ReplayPool, sentences: np.ndarray, words: int) -> ReplayPool:
     rng, add = np.random.default_rng(0), jax.jit(ReplayPool.add)
     while pool.filled < len(pool.scores):
         tokens = sentences[rng.integers(len(sentences), size=_OFFERED_AT_ONCE)]
-        tokens[:, :2] = rng.integers(marks.FIRST_WORD, words, (len(tokens), 2))
+        tokens[:, :2] = rng.integers(len(SPECIAL_WORDS), words, (len(tokens), 2))
         inputs = np.pad(tokens, ((0, 0), (0, 1)))[:, : pool.inputs.shape[1]]
         inputs *= inputs.shape[1] > 1  # Without a source, all entries have one input.
         pool = add(pool, tokens, tokens > 0, rng.random(len(tokens), np.float32), inputs=inputs)
@@ -55,9 +56,9 @@ def main() -> None:
     parameters = harness.fresh_parameters(task, run)
     if options.pretrain:
         parameters = harness.pretrained(task, run, first, parameters, options.pretrain)
-    stream = task.stream(first, 0, by_input=False)
+    stream = task.stream(first, 0)
     sentences = np.vstack([stream.batch(step).target.tokens for step in range(50)])
-    fill = partial(filled, sentences=sentences, words=len(task.vocabulary))
+    fill = partial(filled, sentences=sentences, words=len(task.pipeline.vocabulary))
 
     steppers, smallest = {}, last.batch_size * last.samples
     for size in (smallest, _LARGE):

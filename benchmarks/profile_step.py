@@ -57,7 +57,7 @@ def main() -> None:
 def operations(stepper: harness.Stepper) -> collections.Counter[str]:
     """Milliseconds a step, by each operation's shape and place in the source."""
     places = {
-        name: f"{shape} {place.rpartition('jit(_step)')[2]}"
+        name: f"{shape} {place.rpartition('jit(train_step)')[2]}"
         for name, shape, place in _INSTRUCTION.findall(stepper.program())
     }
     with tempfile.TemporaryDirectory() as folder:

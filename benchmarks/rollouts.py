@@ -13,11 +13,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from benchmarks import harness
-from nwsil import Policy, marks, sample
+from nwsil import Policy, sample
 from nwsil.arrays import PyTree
+from nwsil.models.generator import Network, initial_parameters
 from nwsil.models.recurrent import PlainLstm
 from nwsil.sampling.prefixes import complete_prefixes
-from nwsil.training.network import Network, initial_parameters
 
 _WORDS, _LENGTH = 5004, 20
 
@@ -41,7 +41,7 @@ def main() -> None:
             key, step, state, policy, max_length=_LENGTH, start=last, end=None, budget=budget
         )
 
-    start = jnp.full(len(inputs), marks.START)
+    start = jnp.full(len(inputs), network.special.start)
     sentences = finish(first, start, _LENGTH).sequences
 
     def looped() -> PyTree:

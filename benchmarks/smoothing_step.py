@@ -7,9 +7,9 @@ import argparse
 from dataclasses import fields, replace
 
 from benchmarks import harness
+from nwsil.algorithms.settings import PhaseSettings
+from nwsil.algorithms.smoothing import Loss
 from nwsil.config import check_config, load_config
-from nwsil.training.settings import PhaseSettings
-from nwsil.training.smoothing_settings import Loss
 from nwsil.training.step import STEPS_PER_CALL
 
 _LOSSES = [

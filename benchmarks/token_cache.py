@@ -68,7 +68,7 @@ def main() -> None:
             dir=folder, units=flags.units, source_size=SIZE, target_size=SIZE, max_source_length=80
         )
         run_apart(load, "learn and tokenise", settings, 80, flags.pairs)
-        # Another length limit needs new tokens, but finds its codecs in the cache.
+        # Another length limit needs new tokens, but finds its tokenizers in the cache.
         run_apart(load, "tokenise only", settings, 81, flags.pairs)
         run_apart(load, "from the cache", settings, 81, flags.pairs)
 

@@ -13,10 +13,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from nwsil import marks
+from nwsil.algorithms.base import Batch
+from nwsil.algorithms.registry import RlSettings
+from nwsil.algorithms.settings import PhaseSettings
+from nwsil.special_tokens import SpecialTokens
 from nwsil.tasks.captioning import Captioning, CaptioningSettings
-from nwsil.training.settings import PhaseSettings, ReinforceSettings
-from nwsil.training.task import Batch
 
 _PEER_FIELDS = {
     "caption_model": "newfc",
@@ -45,13 +46,13 @@ class TorchCaptioner:
 
         torch.manual_seed(run.seed)
         options = argparse.Namespace(
-            vocab_size=len(task.vocabulary) - 1,
-            vocab=dict(enumerate(task.vocabulary.words)),
+            vocab_size=len(task.pipeline.vocabulary) - 1,
+            vocab=dict(enumerate(task.pipeline.vocabulary.words)),
             input_encoding_size=run.model.embedding_size,
             rnn_size=run.model.hidden_size,
             drop_prob_lm=run.model.dropout,
             max_length=run.max_length,
-            fc_feat_size=task.inputs("val", np.zeros(1, int)).shape[1],
+            fc_feat_size=task.split("val").inputs(np.zeros(1, int)).shape[1],
             train_sample_n=samples,
             **_PEER_FIELDS,
         )
@@ -61,13 +62,13 @@ class TorchCaptioner:
         _load_document_frequencies(task)
 
     def pretrain(self, phase: PhaseSettings, steps: int) -> None:
-        stream = self._task.stream(phase, 0, by_input=False)
+        stream = self._task.stream(phase, 0)
         for step in range(steps):
             rate = phase.learning_rate * (1 - step / steps)
             self._update(stream.batch(step), rate, self_critical=False)
 
-    def prepare(self, phase: ReinforceSettings, steps: int) -> None:
-        stream = self._task.stream(phase, 0, by_input=True)
+    def prepare(self, phase: RlSettings, steps: int) -> None:
+        stream = self._task.stream(phase, 0)
         self._batches = itertools.cycle([stream.batch(step) for step in range(steps)])
 
     def self_critical_steps(self, steps: int, rate: float) -> None:
@@ -76,7 +77,7 @@ class TorchCaptioner:
 
     def sample_length(self) -> float:
         """The mean number of words in a sample."""
-        features = torch.from_numpy(self._task.inputs("val", np.arange(400)))
+        features = torch.from_numpy(self._task.split("val").inputs(np.arange(400)))
         with torch.no_grad():
             words, _ = self._model(
                 features, None, None, mode="sample", opt={"sample_method": "sample"}
@@ -100,7 +101,7 @@ class TorchCaptioner:
 
 
 def _ended_by_zero(tokens: np.ndarray) -> np.ndarray:
-    return np.where(tokens == marks.END, 0, tokens).astype(np.int64)
+    return np.where(np.isin(tokens, SpecialTokens().eos), 0, tokens).astype(np.int64)
 
 
 def _references(batch: Batch) -> list[np.ndarray]:
@@ -113,8 +114,8 @@ def _load_document_frequencies(task: Captioning) -> None:
     from captioning.utils.rewards import array_to_str, init_scorer
     from pyciderevalcap.ciderD.ciderD_scorer import precook
 
-    images = task.stream(PhaseSettings(), 0, by_input=True).inputs
-    everything = task.stream(PhaseSettings(batch_size=images), 0, by_input=True).batch(0)
+    images = task.stream(RlSettings(), 0).inputs
+    everything = task.stream(RlSettings(batch_size=images), 0).batch(0)
     counts = collections.Counter(
         gram
         for rows in _references(everything)

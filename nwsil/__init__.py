@@ -37,7 +37,7 @@ _MODULES = {
     "reports.explanation": ["explain", "Explanation"],
     "data.tokenizers.treebank": ["tokenize"],
     "data.vectors": ["word_vectors"],
-    "inference.trained": ["load", "Trained"],
+    "tasks.trained": ["load", "Trained"],
     "models.generator": ["Generator"],
     "errors": ["InputError"],
 }

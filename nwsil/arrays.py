@@ -1,5 +1,6 @@
-"""Shape checks and mask arithmetic shared by the pure core."""
+"""Small functions on arrays that all layers share: shapes, masks, rows, means and keys."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,12 +9,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 PyTree = Any
+Metrics = dict[str, Array]
+"""Each metric is `[sum, count]`, so that it adds up over devices and steps."""
 
 
 class Sequences(NamedTuple):
     """Token ids `[..., length]` and a mask that is true on a prefix of each row.
 
-    The mask covers the end mark. A row whose mask is all false is absent.
+    The mask covers EOS. A row whose mask is all false is absent.
     """
 
     tokens: Array
@@ -47,6 +50,11 @@ def divide(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     return jnp.where(usable, numerator / jnp.where(usable, denominator, 1), 0)
 
 
+def is_any(tokens: Array, ids: Sequence[int] | Array) -> Array:
+    """True where a token is one of a few `ids`, such as those of EOS."""
+    return (tokens[..., None] == jnp.asarray(ids, jnp.int32)).any(-1)
+
+
 def take_rows(tree: PyTree, rows: Any) -> PyTree:
     """Indexes the leading axis of every leaf."""
     return jax.tree.map(lambda leaf: leaf[rows], tree)
@@ -55,11 +63,6 @@ def take_rows(tree: PyTree, rows: Any) -> PyTree:
 def repeat_rows(tree: PyTree, copies: int) -> PyTree:
     """Consecutive copies of each row of every leaf."""
     return jax.tree.map(lambda leaf: jnp.repeat(leaf, copies, axis=0), tree)
-
-
-def first_columns(tree: PyTree, count: int) -> PyTree:
-    """The first `count` along the second axis of every leaf."""
-    return take_rows(tree, (slice(None), slice(count)))
 
 
 def join(*groups: Sequences) -> Sequences:
@@ -84,6 +87,38 @@ def first_copies(sequences: Sequences) -> Array:
     """For each of `[count, length]` sequences, the index of the first that equals it."""
     tokens = jnp.where(sequences.mask, sequences.tokens, -1)
     return (tokens[:, None] == tokens[None]).all(-1).argmax(-1)
+
+
+def mean(values: ArrayLike, where: ArrayLike = True) -> Array:
+    """The metric that is the mean of `values` where `where` holds."""
+    values, where = jnp.broadcast_arrays(values, where)
+    return ratio(jnp.where(where, values, 0).sum(), where.sum())
+
+
+def ratio(total: ArrayLike, count: ArrayLike) -> Array:
+    return jnp.array([total, count], jnp.float32)
+
+
+def split_keys(keys: Array, count: int) -> Array:
+    """`[batch, count]` keys from one for each example."""
+    return jax.vmap(jax.vmap(jax.random.fold_in, (None, 0)), (0, None))(keys, jnp.arange(count))
+
+
+def row_keys(key: Array, rows: int) -> Array:
+    """`[rows]` keys, from that many or from one."""
+    if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        key = jax.random.wrap_key_data(key)
+    if key.shape not in ((), (rows,)):
+        raise ValueError(f"`key` must be one key or {rows}, one for each row.")
+    return key if key.shape else jax.random.split(key, rows)
+
+
+def count_rows(state: PyTree) -> int:
+    """The size of the leading axis that all leaves of a decoder state share."""
+    sizes = {jnp.shape(leaf)[:1] for leaf in jax.tree.leaves(state)}
+    if len(sizes) != 1 or sizes == {()}:
+        raise ValueError("Every leaf of `state` must have the rows as its leading axis.")
+    return sizes.pop()[0]
 
 
 def fold_seeds(seeds: Array, data: Array | int) -> Array:

@@ -1,9 +1,12 @@
-"""The errors that the command line prints as one message, with no traceback."""
+"""The logger, and the errors that the command line prints as one message, with no traceback."""
 
 import contextlib
+import logging
 import os
 import traceback
 from collections.abc import Iterator
+
+logger = logging.getLogger("nwsil")
 
 
 class InputError(ValueError):

@@ -1,5 +1,9 @@
 """Sizes past which input is refused, as it would only exhaust time or memory."""
 
+import reprlib
+from collections.abc import Sequence
+from typing import Any
+
 from nwsil.errors import InputError
 
 WORDS = 1000  # In one sentence.
@@ -23,3 +27,11 @@ def check_references(count: int, where: str) -> None:
             f"{where} has {count:,} captions, and the limit is {REFERENCES}. Keep fewer, or check "
             "that different items have different ids."
         )
+
+
+def checked_sentences(inputs: Sequence[Any]) -> list[str]:
+    for number, text in enumerate(inputs, 1):
+        if not isinstance(text, str):
+            raise InputError(f"Input {number} is {reprlib.repr(text)}. Give each as one string.")
+        check_words(text, f"Input {number}")
+    return list(inputs)

@@ -67,10 +67,10 @@ def _train(options: argparse.Namespace, overrides: dict[str, str], preemption: P
 
     from nwsil.reports.summary import summary
     from nwsil.runs.lock import WorkdirLock
+    from nwsil.runs.workdir import trained_run
     from nwsil.training import hosts
     from nwsil.training.compilation import start_quickly
     from nwsil.training.run import run_phases
-    from nwsil.training.workdir import trained_run
 
     path, variant = split_name(options.config)
     name = "-".join(filter(None, [Path(path).stem, variant]))
@@ -89,9 +89,9 @@ def _train(options: argparse.Namespace, overrides: dict[str, str], preemption: P
 
 
 def _cluster(options: argparse.Namespace) -> tuple[str | None, int | None, int | None]:
-    address, count, own = cluster = options.coordinator, options.processes, options.process_id
+    address, count, index = cluster = options.coordinator, options.processes, options.process_id
     if cluster != (None, None, None) and (
-        None in cluster or not 0 <= own < count or not address.rpartition(":")[2].isdecimal()
+        None in cluster or not 0 <= index < count or not address.rpartition(":")[2].isdecimal()
     ):
         raise InputError(
             "Give --coordinator=HOST:PORT, --processes=N and --process-id together, with an id "

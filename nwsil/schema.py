@@ -1,11 +1,12 @@
 """Turns a config's plain values into checked, typed settings."""
 
+import contextlib
 import dataclasses
 import difflib
 import math
-import operator
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from operator import ge, gt, le, lt
 from typing import Any, Literal, TypeVar
 
 from nwsil import plugins
@@ -13,30 +14,43 @@ from nwsil.errors import InputError
 
 T = TypeVar("T")
 
-_BOUNDS = {
-    "at_least": operator.ge,
-    "above": operator.gt,
-    "at_most": operator.le,
-    "below": operator.lt,
-}
+_BOUNDS = {"at_least": ge, "above": gt, "at_most": le, "below": lt}
 _KINDS = {bool: "True or False", int: "a whole number", float: "a finite number", str: "text"}
 
 
 def bounded(default: Any, **bounds: float) -> Any:
     """A dataclass field with any of the bounds `at_least`, `above`, `at_most` and `below`."""
-    return dataclasses.field(default=default, metadata=bounds)
+    return dataclasses.field(default=default, metadata={"bounds": bounds})
 
 
-def or_own(default: Any) -> Any:
-    """A field of choices, which may also name the user's own code."""
-    return dataclasses.field(default=default, metadata={"own": True})
+def added(default: Any, **bounds: float) -> Any:
+    """As `bounded`, for a field that the first release lacked.
+
+    While it has its default, runs do not record it. Their digests then equal those of older runs.
+    """
+    return dataclasses.field(default=default, metadata={"bounds": bounds, "added": True})
+
+
+def or_plugin(default: Any) -> Any:
+    """A field of choices, which may also name the user's code."""
+    return dataclasses.field(default=default, metadata={"plugin": True})
+
+
+def recorded(settings: Any) -> dict[str, Any]:
+    """A dataclass as plain values, for `run.json`."""
+    values = ((field, getattr(settings, field.name)) for field in dataclasses.fields(settings))
+    return {
+        field.name: recorded(value) if dataclasses.is_dataclass(value) else value
+        for field, value in values
+        if "added" not in field.metadata or value != field.default
+    }
 
 
 def build(kind: type[T], values: Any, prefix: str = "") -> T:
     """An instance of the dataclass `kind`. Fields that `values` lacks keep their defaults.
 
     A dataclass refuses a combination of fields by raising `InputError` in `__post_init__`,
-    with `{}` in the message wherever its own place in the config belongs.
+    with `{}` in the message wherever its place in the config belongs.
     """
     if not isinstance(values, Mapping):
         raise InputError(f"config.{prefix[:-1]} must be a section of fields, not {values!r}.")
@@ -46,8 +60,15 @@ def build(kind: type[T], values: Any, prefix: str = "") -> T:
         if name not in fields:
             raise unknown_field(prefix + name, (prefix + known for known in fields))
         checked[name] = _checked(hints[name], fields[name].metadata, value, prefix + name)
-    try:
+    with in_section(prefix):
         return kind(**checked)
+
+
+@contextlib.contextmanager
+def in_section(prefix: str) -> Iterator[None]:
+    """Fills each `{}` of an `InputError` with the section's place, such as `config.wsil.`."""
+    try:
+        yield
     except InputError as error:
         raise InputError(str(error).replace("{}", f"config.{prefix}")) from None
 
@@ -67,20 +88,21 @@ def unknown_field(name: str, known: Iterable[str]) -> InputError:
     return InputError(f"There is no field config.{name}. {cure}")
 
 
-def _checked(hint: Any, bounds: Mapping[str, float], value: Any, name: str) -> Any:
+def _checked(hint: Any, metadata: Mapping[str, Any], value: Any, name: str) -> Any:
     if dataclasses.is_dataclass(hint):
         return build(typing.cast(type, hint), value, f"{name}.")
     if typing.get_origin(hint) is Literal:
-        own = "own" in bounds
-        if value not in typing.get_args(hint) and not (own and plugins.is_plugin(value)):
-            choices = ", ".join(typing.get_args(hint)) + own * f"; or your own, as {plugins.FORM}"
+        plugin = "plugin" in metadata
+        if value not in typing.get_args(hint) and not (plugin and plugins.is_plugin(value)):
+            choices = ", ".join(typing.get_args(hint))
+            choices += f"; or your own, as {plugins.FORM}" if plugin else ""
             raise InputError(f"config.{name} is {value!r}. Choose one of: {choices}.")
         return value
     if hint is float and type(value) is int:
         value = float(value)
     if type(value) is not hint or (hint is float and not math.isfinite(value)):
         raise InputError(f"config.{name} must be {_KINDS[hint]}, not {value!r}.")
-    for bound, limit in bounds.items():
+    for bound, limit in metadata.get("bounds", {}).items():
         if not _BOUNDS[bound](value, limit):
             raise InputError(
                 f"config.{name} must be {bound.replace('_', ' ')} {limit}, not {value}."

@@ -7,17 +7,12 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
+_LATEX_NAMES = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "|": "bar"}
+_LATEX_NAMES |= {"<": "less", ">": "greater"}
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {character: f"{{{character}}}" for character in "[]*`"}  # They mean more after \\ or !.
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-    }
+    | {character: f"\\text{name}{{}}" for character, name in _LATEX_NAMES.items()}
 )
 
 

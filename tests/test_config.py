@@ -5,11 +5,11 @@ from pathlib import Path
 import jax
 import pytest
 
+from nwsil.algorithms.smoothing import Loss
 from nwsil.commands.terminal import show
 from nwsil.config import check_config, default_config, load_config
 from nwsil.main import main
 from nwsil.schema import flatten
-from nwsil.training.smoothing_settings import Loss
 
 ROOT = Path(__file__).parents[1]
 CONFIGS = sorted(ROOT.glob("configs/*.py"))
@@ -88,7 +88,7 @@ def test_bad_input_gets_one_message_before_anything_compiles(
     assert status == 2
     assert message in errors.splitlines()[-1]
     assert errors.count("error: ") == 1
-    assert not re.search(r"Compiling.*(_steps|_run|random_parameters)", caplog.text + errors)
+    assert not re.search(r"Compiling.*(train_steps|_run|random_parameters)", caplog.text + errors)
     assert not (tmp_path / "run").exists()
 
 

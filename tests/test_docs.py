@@ -21,8 +21,9 @@ def test_the_api_reference_is_current():
     assert writer["PAGE"].read_text("utf-8") == writer["page"](), "Run python docs/write_api.py."
 
 
-def test_the_map_of_the_papers_names_code_that_exists():
-    named = re.findall(r"`(\w+/\w+\.py):(\w+)`", (ROOT / "docs" / "papers.md").read_text("utf-8"))
-    assert len(named) > 20
+@pytest.mark.parametrize("page", ["papers.md", "architecture.md"])
+def test_the_maps_name_code_that_exists(page):
+    named = re.findall(r"`([\w/]+/\w+\.py):(\w+)`", (ROOT / "docs" / page).read_text("utf-8"))
+    assert len(named) > 10
     for file, name in named:
         assert re.search(rf"(def|class) {name}\b", (ROOT / "nwsil" / file).read_text("utf-8"))

@@ -75,7 +75,7 @@ def test_every_task_with_data_takes_a_loader(parts, task, function, fields, word
     config = tiny.config(task, phases, data__loader=f"{parts}:{function}", **fields)
     loaded = check_config(config).load_task()
     assert loaded.data_name == function
-    assert word in loaded.vocabulary.words
+    assert word in loaded.pipeline.vocabulary.words
 
 
 @pytest.mark.parametrize(

@@ -9,26 +9,15 @@ from nwsil.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "images", nargs="+", type=expand_home, metavar="IMAGES", help="folders or files"
-    )
-    parser.add_argument(
-        "--out",
-        required=True,
-        type=expand_home,
-        help="a JSON lines file for tags, or a folder for features. The same one resumes",
-    )
-    parser.add_argument("--kind", choices=["tags", "pooled", "grid"], default="tags")
-    parser.add_argument(
-        "--model", help="(default: facebook/detr-resnet-50 for tags, else microsoft/resnet-50)"
-    )
-    parser.add_argument(
-        "--grid", type=shared.positive, default=6, metavar="N", help="cells a side (6)"
-    )
-    parser.add_argument(
-        "--threshold", type=float, metavar="P", help="an object's least chance (0.8)"
-    )
-    parser.add_argument("--captions", metavar="FILE", help="put beside the tags, to train on them")
+    add = parser.add_argument
+    add("images", nargs="+", type=expand_home, metavar="IMAGES", help="folders or files")
+    out = "a JSON lines file for tags, or a folder for features. The same one resumes"
+    add("--out", required=True, type=expand_home, help=out)
+    add("--kind", choices=["tags", "pooled", "grid"], default="tags")
+    add("--model", help="(default: facebook/detr-resnet-50 for tags, else microsoft/resnet-50)")
+    add("--grid", type=shared.positive, default=6, metavar="N", help="cells a side (6)")
+    add("--threshold", type=float, metavar="P", help="an object's least chance (0.8)")
+    add("--captions", metavar="FILE", help="put beside the tags, to train on them")
 
 
 def run(options: argparse.Namespace) -> None:

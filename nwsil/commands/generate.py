@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from nwsil.inference.trained import load, read_inputs, takes_inputs
+    from nwsil.tasks.trained import load, read_inputs, takes_inputs
     from nwsil.training.compilation import start_quickly
 
     check_spared(options.inputs, options.out)
@@ -71,16 +71,19 @@ def run(options: argparse.Namespace) -> None:
 
 def _formatted(form: str, ids: Sequence[str], found: Sequence[list[tuple[str, float]]]) -> str:
     if form == "text":
-        return "".join(f"{text}\n" for own in found for text, _ in own)
+        return "".join(f"{text}\n" for group in found for text, _ in group)
     # The COCO server matches no id that is written as a string.
     names = [int(x) if x.isdecimal() and len(x) < 16 and str(int(x)) == x else x for x in ids]
     if form == "coco":
         pairs = zip(names, found, strict=True)
-        return json_text([{"image_id": name, "caption": own[0][0]} for name, own in pairs])
+        return json_text([{"image_id": name, "caption": group[0][0]} for name, group in pairs])
     lines = []
-    for name, own in zip(names, found, strict=True):
-        texts, log_probs = [x for x, _ in own], [x if math.isfinite(x) else None for _, x in own]
-        values = (texts, log_probs) if len(own) > 1 else (texts[0], log_probs[0])
+    for name, group in zip(names, found, strict=True):
+        texts, log_probs = (
+            [x for x, _ in group],
+            [x if math.isfinite(x) else None for _, x in group],
+        )
+        values = (texts, log_probs) if len(group) > 1 else (texts[0], log_probs[0])
         record = {"id": name, "text": values[0], "log_prob": values[1]}
         lines.append(json.dumps(record, ensure_ascii=False) + "\n")
     return "".join(lines)

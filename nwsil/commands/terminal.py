@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
-from nwsil.errors import DivergedError, InputError
+from nwsil.errors import DivergedError, InputError, logger
 
 
 def exit_status(work: Callable[[], None], stopped: str = "Stopped.") -> int:
@@ -27,7 +27,6 @@ def exit_status(work: Callable[[], None], stopped: str = "Stopped.") -> int:
 
 @contextlib.contextmanager
 def _messages_shown() -> Iterator[None]:
-    logger = logging.getLogger("nwsil")
     handlers, propagate, level = logger.handlers, logger.propagate, logger.level
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.INFO)

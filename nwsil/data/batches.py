@@ -2,11 +2,14 @@
 
 import hashlib
 import itertools
+import random
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+
+T = TypeVar("T")
 
 
 class Ragged(NamedTuple):
@@ -44,13 +47,18 @@ class Ragged(NamedTuple):
         return values, mask
 
 
-def evenly_spaced(size: int, count: int) -> np.ndarray:
-    """At most `count` of `size` places, from the first to the last.
+def evenly_spaced(values: Sequence[T] | np.ndarray, count: int) -> list[T]:
+    """At most `count` of them, from the first to the last.
 
-    >>> evenly_spaced(5, 3).tolist(), evenly_spaced(2, 3).tolist()
-    ([0, 2, 4], [0, 1])
+    >>> evenly_spaced("abcde", 3), evenly_spaced("ab", 3)
+    (['a', 'c', 'e'], ['a', 'b'])
     """
-    return np.linspace(0, size - 1, min(count, size), dtype=int)
+    return [values[n] for n in np.linspace(0, len(values) - 1, min(count, len(values)), dtype=int)]
+
+
+def pick(rng: random.Random, options: Sequence[T], skew: float = 1.0) -> T:
+    """A `skew` above 1 favours the first. Only `random()` is the same in every Python version."""
+    return options[int(rng.random() ** skew * len(options))]
 
 
 def shuffled_batch(count: int, batch_size: int, seed: int, step: int) -> np.ndarray:

@@ -7,24 +7,25 @@ from collections.abc import Iterator
 from typing import Any
 
 from nwsil.data.captions.json_lines import parse_image
-from nwsil.data.captions.records import SPLITS, CaptionData, checked_splits, training_labels
+from nwsil.data.captions.records import CaptionData, checked_splits, training_labels
 from nwsil.data.images.feature_files import checked_regions
+from nwsil.data.io.location import SPLITS
 from nwsil.data.translation.parallel_text import Corpus, Pair
 from nwsil.errors import InputError
 from nwsil.plugins import load_plugin, users_code
 
 
-def own_name(loader: str) -> str:
+def loader_name(loader: str) -> str:
     return loader.rpartition(":")[2]
 
 
-def own_captions(loader: str, noun: str = "image") -> CaptionData:
+def loader_captions(loader: str, noun: str = "image") -> CaptionData:
     """From records as in JSON lines. Either all or none have an array named "features"."""
     records = {split: list(_examples(loader, split)) for split in SPLITS}
-    images = {split: [parse_image(*one) for one in own] for split, own in records.items()}
+    images = {split: [parse_image(*one) for one in part] for split, part in records.items()}
     splits = checked_splits(images, loader, noun)
-    data = CaptionData(own_name(loader), splits, training_labels(splits), False, "")
-    everything = [one for own in records.values() for one in own]
+    data = CaptionData(loader_name(loader), splits, training_labels(splits), False, "")
+    everything = [one for part in records.values() for one in part]
     lacking = [where for record, where in everything if "features" not in record]
     if len(lacking) == len(everything):
         return data
@@ -34,24 +35,24 @@ def own_captions(loader: str, noun: str = "image") -> CaptionData:
     return dataclasses.replace(data, features=list(checked_regions(arrays, data.ids, noun)))
 
 
-def own_pairs(loader: str, split: str, meaning: str) -> Iterator[Pair]:
+def loader_pairs(loader: str, split: str, meaning: str) -> Iterator[Pair]:
     for pair, where in _examples(loader, split):
         if not isinstance(pair, tuple | list) or [type(one) for one in pair] != [str, str]:
             raise InputError(f"{where} is {reprlib.repr(pair)}. Give two strings, {meaning}.")
         yield pair[0], pair[1]
 
 
-def own_corpus(loader: str) -> Corpus:
+def loader_corpus(loader: str) -> Corpus:
     def pairs(split: str) -> Iterator[Pair]:
-        return own_pairs(loader, split, "(source, target)")
+        return loader_pairs(loader, split, "(source, target)")
 
     stamp = hashlib.sha256()
     for pair in pairs("train"):
         stamp.update(ascii(pair).encode())
-    return Corpus(own_name(loader), pairs, stamp.hexdigest())
+    return Corpus(loader_name(loader), pairs, stamp.hexdigest())
 
 
-def own_sentences(loader: str, split: str) -> Iterator[str]:
+def loader_sentences(loader: str, split: str) -> Iterator[str]:
     for sentence, where in _examples(loader, split):
         if not isinstance(sentence, str):
             raise InputError(f"{where} is {reprlib.repr(sentence)}. Give each as one string.")

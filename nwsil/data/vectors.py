@@ -2,7 +2,6 @@
 
 import importlib.util
 import itertools
-import logging
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -13,8 +12,8 @@ import numpy as np
 
 from nwsil.data.io.files import read_lines
 from nwsil.data.io.storage import PathLike
-from nwsil.data.tokenizers.vocabulary import MARK_WORDS
-from nwsil.errors import InputError
+from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS
+from nwsil.errors import InputError, logger
 
 _LOW_COVERAGE = 0.8
 _DECIMAL = re.compile(r"[-+]?(?:\d*\.\d+|\d+\.|\d+(?=[eE]))(?:[eE][-+]?\d+)?")
@@ -43,16 +42,16 @@ def word_vectors(words: Sequence[str], path: PathLike = "") -> np.ndarray:
 def load_vectors(words: Sequence[str], path: str = "") -> WordVectors:
     """A unit vector for each word, from the file at `path`, or from wordllama if it is empty.
 
-    If `words` begins with the marks, as a vocabulary's do, they get no vector.
+    If `words` begins with the special tokens, as a vocabulary's do, those get no vector.
     """
-    mark_count = len(MARK_WORDS) if tuple(words[: len(MARK_WORDS)]) == MARK_WORDS else 0
-    wanted = list(words[mark_count:])
+    special_count = len(SPECIAL_WORDS) if tuple(words[: len(SPECIAL_WORDS)]) == SPECIAL_WORDS else 0
+    wanted = list(words[special_count:])
     rows = _read_text_vectors(wanted, path) if path else _read_wordllama(wanted)
-    rows = np.pad(rows, ((mark_count, 0), (0, 0)))
+    rows = np.pad(rows, ((special_count, 0), (0, 0)))
     norms = np.linalg.norm(rows, axis=1)
     found = norms > 0
     if found.sum() < _LOW_COVERAGE * len(wanted):
-        logging.getLogger("nwsil").warning(
+        logger.warning(
             "%s has vectors for only %d of %d words (%.0f%%). The others match only themselves.",
             path or "wordllama",
             found.sum(),
@@ -64,37 +63,37 @@ def load_vectors(words: Sequence[str], path: str = "") -> WordVectors:
 
 def whole_word_share(words: Sequence[str]) -> float:
     """The share of `words` that the default vectors hold whole, not as a mean of fragments."""
-    return float(np.mean([len(ids) == 1 for ids in _wordllama_pieces(words)[1]]))
+    return float(np.mean([len(ids) == 1 for ids in _wordllama_subwords(words)[1]]))
 
 
 def _read_wordllama(words: list[str]) -> np.ndarray:
     from safetensors.numpy import load_file
 
-    weights, pieces = _wordllama_pieces(words)
+    weights, subwords = _wordllama_subwords(words)
     table = load_file(weights)["embedding.weight"]
     rows = np.zeros((len(words), table.shape[1]))
-    for row, ids in zip(rows, pieces, strict=True):
+    for row, ids in zip(rows, subwords, strict=True):
         if ids:
             row[:] = table[ids].mean(axis=0, dtype=np.float64)
     return rows
 
 
-def _wordllama_pieces(words: Sequence[str]) -> tuple[Path, list[list[int]]]:
-    """The file of the pieces' vectors, and each word's pieces."""
+def _wordllama_subwords(words: Sequence[str]) -> tuple[Path, list[list[int]]]:
+    """The file of the subwords' vectors, and each word's subwords."""
     from tokenizers import Tokenizer
 
     # Located, not imported: importing wordllama reconfigures the logging of the whole process.
     spec = importlib.util.find_spec("wordllama")
     folder = Path(spec.origin).parent if spec and spec.origin else Path("wordllama")
     weights = folder / "weights" / "l2_supercat_256.safetensors"
-    pieces = folder / "tokenizers" / "l2_supercat_tokenizer_config.json"
-    if not (weights.is_file() and pieces.is_file()):
+    subwords = folder / "tokenizers" / "l2_supercat_tokenizer_config.json"
+    if not (weights.is_file() and subwords.is_file()):
         raise InputError(
             "The default word vectors are missing. Run `pip install 'wordllama>=0.4,<0.5'`, "
             "or set vectors.path to a fastText or GloVe text file."
         )
-    tokenizer = Tokenizer.from_file(str(pieces))
-    tokenizer.encode_special_tokens = True  # "<s>" in a text is three characters, not a mark
+    tokenizer = Tokenizer.from_file(str(subwords))
+    tokenizer.encode_special_tokens = True  # "<s>" in a text is then three characters.
     return weights, [tokenizer.encode(word, add_special_tokens=False).ids for word in words]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nwsil.data.io.files import check_version, read_json
+from nwsil.data.io.files import read_versioned
 from nwsil.data.io.storage import PathLike, write_atomically
 from nwsil.errors import InputError
 
@@ -36,13 +36,10 @@ class IdfTable(NamedTuple):
 
     @classmethod
     def load(cls, path: PathLike) -> "IdfTable":
-        content = read_json(path)
-        fields = content if isinstance(content, dict) else {}
-        check_version(path, fields.get("format_version"), _FORMAT_VERSION)
+        fields = read_versioned(path, _FORMAT_VERSION)
         items, frequencies = fields.get("items"), fields.get("frequencies")
         if not (
-            fields.get("format_version") == _FORMAT_VERSION
-            and type(items) is int
+            type(items) is int
             and 0 < items < 2**53
             and isinstance(frequencies, dict)
             and all(type(count) is int and 0 < count <= items for count in frequencies.values())

@@ -1,4 +1,4 @@
-"""The synthetic benchmark's truth: a fixed LSTM that writes text, and judges other text."""
+"""The synthetic benchmark's truth: a fixed LSTM that writes text, and scores other text."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,12 +18,12 @@ _BATCH = 100
 
 
 def oracle_text(weights: OracleWeights, key: Array, count: int, length: int) -> np.ndarray:
-    """`[count, length]` ids. The oracle has no marks: it starts from word 0, and never stops."""
+    """`[count, length]` ids. It has no BOS or EOS: it starts from word 0, and never stops."""
     return _in_batches(partial(_sample, weights, key, length), np.arange(count))
 
 
 def oracle_nll(weights: OracleWeights, tokens: np.ndarray) -> np.ndarray:
-    """The oracle's surprise at each of `[count, length]` sentences, in nats a token."""
+    """The oracle's NLL of each of `[count, length]` sentences, in nats a token."""
     return -_in_batches(partial(_log_probs, weights), tokens) / tokens.shape[1]
 
 

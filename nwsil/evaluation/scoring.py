@@ -1,7 +1,6 @@
 """Scoring raw text: `nwsil score`, `nwsil.score` and `nwsil.Scorer`."""
 
 import hashlib
-import logging
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ from nwsil.data.outputs.alignment import Aligned, align
 from nwsil.data.outputs.texts import given_texts
 from nwsil.data.tokenizers import treebank
 from nwsil.data.vectors import word_vectors
-from nwsil.errors import InputError
+from nwsil.errors import InputError, logger
 from nwsil.evaluation import java_metrics
 from nwsil.evaluation.caption_metrics import (
     DEFAULT_METRICS,
@@ -131,7 +130,7 @@ class Scoring:
             items[name] = 100 * np.mean([each for _, each in found], 0)
         notes = self._notes(outputs)
         for note in notes:
-            logging.getLogger("nwsil").warning(note)
+            logger.warning(note)
         columns_by_name = {"id": np.array(texts.ids, object)} | {n: items[n] for n in self.names}
         metrics = {name: corpus[name] for name in self.names}
         return Scores(metrics, by_item(columns_by_name), self.signature(texts), notes)

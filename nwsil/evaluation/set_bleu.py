@@ -51,8 +51,8 @@ def set_bleu(hypotheses: Sentences, references: Sentences, *, max_order: int = 5
         most = np.zeros(len(gram) and gram[-1] + 1, times.dtype)
         np.maximum.at(most, gram, times * (sentence >= count))
         matches.append(np.bincount(sentence, np.minimum(times, most[gram]), len(lengths))[:count])
-    own = lengths[:count]
-    return _scores(matches, own, _closest(own, np.bincount(lengths[count:]), itself=0))
+    sizes = lengths[:count]
+    return _scores(matches, sizes, _closest(sizes, np.bincount(lengths[count:]), itself=0))
 
 
 def self_bleu(sentences: Sentences, *, max_order: int = 5) -> np.ndarray:
@@ -122,9 +122,9 @@ def _sorted(keys: np.ndarray, places: np.ndarray, bits: int) -> tuple[np.ndarray
 
 def _closest(lengths: np.ndarray, available: np.ndarray, itself: int) -> np.ndarray:
     """The nearest length of a reference, the shorter of two. `available` counts each length."""
-    own, inverse = np.unique(lengths, return_inverse=True)
+    sizes, inverse = np.unique(lengths, return_inverse=True)
     others = np.flatnonzero(available)
-    distance = np.abs(own[:, None] - others).astype(float)
+    distance = np.abs(sizes[:, None] - others).astype(float)
     distance[(distance == 0) & (available[others] <= itself)] = np.inf
     return others[distance.argmin(1)][inverse]
 

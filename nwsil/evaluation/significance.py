@@ -51,7 +51,7 @@ def estimates(
     found = []
     for number, samples in enumerate(systems):
         resampled = [_resampled(sample.statistics, seed) for sample in samples]
-        rng, own = np.random.default_rng([seed, number + 1]), {}
+        rng, by_metric = np.random.default_rng([seed, number + 1]), {}
         for metric in metrics:
             scores, draws = [sample.scores[metric] for sample in samples], None
             if all(metric in one for one in resampled):
@@ -59,8 +59,8 @@ def estimates(
             if (count := len(scores)) > 1:
                 noise = np.std(scores, ddof=1) / count**0.5 * rng.standard_t(count - 1, RESAMPLES)
                 draws = noise + (np.mean(scores) if draws is None else draws)
-            own[metric] = Estimate(float(np.mean(scores)), draws)
-        found.append(own)
+            by_metric[metric] = Estimate(float(np.mean(scores)), draws)
+        found.append(by_metric)
     return found
 
 

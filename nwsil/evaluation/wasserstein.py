@@ -75,17 +75,17 @@ class _Bags:
 def _rewards(vectors: np.ndarray, mass: np.ndarray, xs: _Bags, ys: _Bags) -> np.ndarray:
     """`[items, outputs, references]`. Pairs are solved together with others of their size."""
     items = np.arange(len(xs.groups.lengths))
-    own, _ = xs.groups.padded(items, xs.groups.lengths.max())
+    ours, _ = xs.groups.padded(items, xs.groups.lengths.max())
     others, present = ys.groups.padded(items, ys.groups.lengths.max())
-    own, others = np.broadcast_arrays(own[:, :, None], others[:, None])
-    n, m = xs.sizes[own].ravel(), (ys.sizes[others] * present[:, None]).ravel()
-    rewards, shapes = np.zeros(own.shape), (n + n % 2) * (m.max() + 2) + m + m % 2
+    ours, others = np.broadcast_arrays(ours[:, :, None], others[:, None])
+    n, m = xs.sizes[ours].ravel(), (ys.sizes[others] * present[:, None]).ravel()
+    rewards, shapes = np.zeros(ours.shape), (n + n % 2) * (m.max() + 2) + m + m % 2
     real = n * m > 0
     for shape in np.unique(shapes[real]):
         pairs = np.flatnonzero((shapes == shape) & real)
         parts = min(n[pairs] @ m[pairs] // _CELLS_AT_ONCE + 1, len(pairs))
         for part in np.array_split(pairs, parts):
-            (x, a), (y, b) = xs.padded(own.flat[part], mass), ys.padded(others.flat[part], mass)
+            (x, a), (y, b) = xs.padded(ours.flat[part], mass), ys.padded(others.flat[part], mass)
             cosine = vectors[x] @ vectors[y].swapaxes(1, 2)
             cosine[x[:, :, None] == y[:, None]] = 1  # A word without a vector matches itself.
             cosine, a, b = (np.moveaxis(z, 0, -1).copy() for z in (cosine, a, b))
@@ -100,10 +100,7 @@ def _nested(rewards: np.ndarray, references: np.ndarray) -> np.ndarray:
 
     from nwsil.rewards.wasserstein import match_sets
 
-    sets = (
-        rewards,
-        np.ones(rewards.shape[:2], bool),
-        np.arange(rewards.shape[2]) < references[:, None],
-    )
+    present = np.arange(rewards.shape[2]) < references[:, None]
+    sets = rewards, np.ones(rewards.shape[:2], bool), present
     shares, _ = jax.vmap(match_sets)(*map(jax.numpy.asarray, sets))
     return (np.asarray(shares) * rewards).sum(2).mean(1)

@@ -1,13 +1,20 @@
-"""What the trainer asks of a model."""
+"""What the trainer asks of a model, and the one place that asks it."""
 
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import PyTree
+from nwsil.arrays import PyTree, Sequences, fold_seeds, is_any, repeat_rows
 from nwsil.models.text_cnn import TextCnn
+from nwsil.objectives.likelihood import OutputLayer, Targets, token_log_probs, weighted_nll
 from nwsil.packing import Packing
+from nwsil.sampling.policy import Policy, allowed_tokens
+from nwsil.sampling.soft_argmax import SoftDecoded, soft_argmax_decode
+from nwsil.special_tokens import SpecialTokens
 
 
 class Generator(nn.Module, kw_only=True):
@@ -41,7 +48,7 @@ class Generator(nn.Module, kw_only=True):
         raise NotImplementedError
 
     def force(self, encoded: PyTree, tokens: Array, packing: Packing, seeds: Array | None) -> Array:
-        """The outputs that `step` would give, for all steps at once.
+        """Teacher forcing: the outputs that `step` would give, for all steps at once.
 
         `tokens`, `seeds` and the result are packed; `encoded` has the rows' original order.
         This version repeats `step`, on padding too.
@@ -62,3 +69,133 @@ class Generator(nn.Module, kw_only=True):
         A parameter named `output_bias` starts at the log-frequencies of the words.
         """
         raise NotImplementedError
+
+
+def initial_parameters(model: Generator, key: Array, inputs: PyTree) -> PyTree:
+    def use_every_layer(model: Generator) -> None:
+        state = model.start(model.encode(inputs, None), 1)
+        model.step(state, jnp.zeros(len(jax.tree.leaves(inputs)[0]), jnp.int32))
+        model.output_layer()
+        if model.critic:
+            model.critic(jnp.zeros((1, 1), jnp.int32), jnp.ones((1, 1), bool))
+
+    return model.init(key, method=use_every_layer)["params"]
+
+
+def split_discriminator(parameters: PyTree) -> tuple[PyTree, PyTree]:
+    """The generator's parameters and the discriminator's or classifier's. `|` joins them again."""
+    generator = {name: value for name, value in parameters.items() if name != "critic"}
+    return generator, {name: parameters[name] for name in parameters.keys() - generator.keys()}
+
+
+class Network(NamedTuple):
+    """A model with its parameters and its tokenizer's special tokens.
+
+    Algorithms reach a model through this alone. Sentences are `[inputs, count, length]`: `count`
+    of them for each row of `encoded`. `seeds` are `[inputs]` dropout seeds, or None for no dropout.
+    """
+
+    model: Generator
+    parameters: PyTree
+    special: SpecialTokens = SpecialTokens()
+
+    def frozen(self) -> "Network":
+        return self._replace(parameters=jax.lax.stop_gradient(self.parameters))
+
+    def policy(self, *, temperature: float = 1.0, allow_unknown: bool = False) -> Policy:
+        allowed = allowed_tokens(self.model.vocabulary_size, self.special, allow_unknown)
+        return Policy(allowed, temperature)
+
+    @property
+    def bounds(self) -> dict[str, Any]:
+        """The `start` and `end` that every decoder takes."""
+        return {"start": self.special.start, "end": self.special.eos}
+
+    def count_words(self, sentences: Sequences) -> Array:
+        """The lengths without EOS."""
+        return (sentences.mask & ~is_any(sentences.tokens, self.special.eos)).sum(-1)
+
+    def as_written(self, references: Sequences, length: int) -> Sequences:
+        """As the model would write them: cut or padded to `length`, and with UNK."""
+        spare = max(length - references.mask.shape[-1], 0)
+        tokens, mask = (jnp.pad(x, ((0, 0), (0, 0), (0, spare)))[..., :length] for x in references)
+        if self.special.unk is not None:
+            tokens = jnp.where(tokens < self.model.vocabulary_size, tokens, self.special.unk)
+        return Sequences(tokens, mask)
+
+    def encode(self, inputs: PyTree, seeds: Array | None = None) -> PyTree:
+        return self.call("encode", inputs, seeds)
+
+    def start(self, encoded: PyTree, max_length: int, copies: int = 1) -> PyTree:
+        """A decoder state with `copies` consecutive rows for each input."""
+        return self.call("start", repeat_rows(encoded, copies), max_length)
+
+    def step(self, state: PyTree, tokens: Array) -> tuple[PyTree, Array]:
+        """Reads `[rows]` tokens. Returns the next state and `[rows, vocabulary]` logits."""
+        state, hidden = self.call("step", state, tokens)
+        return state, self.output_layer()(hidden)
+
+    def output_layer(self) -> OutputLayer:
+        return OutputLayer(*self.call("output_layer"))
+
+    def teacher_force(
+        self, encoded: PyTree, sentences: Sequences, seeds: Array | None = None
+    ) -> tuple[Array, Packing]:
+        """The packed `[inputs * count * length, dim]` input of the output layer, and its layout."""
+        _, count, length = sentences.tokens.shape
+        packing = Packing.of(sentences.mask.reshape(-1, length))
+        tokens = sentences.tokens.reshape(-1, length)
+        previous = jnp.pad(tokens[:, :-1], ((0, 0), (1, 0)), constant_values=self.special.start)
+        if seeds is not None:
+            source, copy = jnp.divmod(packing.row, count)
+            seeds = fold_seeds(fold_seeds(seeds[source], copy), packing.time)
+        hidden = self.call(
+            "force", repeat_rows(encoded, count), packing.pack(previous), packing, seeds
+        )
+        return hidden, packing
+
+    def weighted_nll(
+        self,
+        encoded: PyTree,
+        sentences: Sequences,
+        weights: Array,
+        policy: Policy,
+        seeds: Array | None = None,
+    ) -> Array:
+        """`-sum weight * log p(token)`. A sentence whose weights are all 0 costs no time.
+
+        `weights` are `[inputs, count]`, or `[inputs, count, length]` to weigh each token.
+        """
+        weights = jnp.broadcast_to(jnp.atleast_3d(weights), sentences.mask.shape)
+        live = sentences._replace(mask=sentences.mask & (weights != 0).any(-1, keepdims=True))
+        hidden, packing = self.teacher_force(encoded, live, seeds)
+        flat = (leaf.reshape(-1, leaf.shape[-1]) for leaf in (sentences.tokens, weights))
+        targets = Targets.one_hot(*map(packing.pack, flat))
+        return weighted_nll(hidden, self.output_layer(), targets, packing.size, policy)
+
+    def token_log_probs(self, encoded: PyTree, sentences: Sequences, policy: Policy) -> Array:
+        """`[inputs, count, length]` log-probabilities, 0 on padding. They can be differentiated."""
+        hidden, packing = self.teacher_force(encoded, sentences)
+        tokens = packing.pack(jax.lax.collapse(sentences.tokens, 0, 2))
+        log_probs = token_log_probs(hidden, self.output_layer(), tokens, packing.size, policy)
+        return packing.unpack(log_probs).reshape(sentences.mask.shape)
+
+    def soft_decode(
+        self, encoded: PyTree, policy: Policy, keys: Array | None, *, max_length: int, beta: float
+    ) -> SoftDecoded:
+        """`[inputs, count]` soft-argmax decodes: one for each of `keys`, or one without noise."""
+        count, key = (1, None) if keys is None else (keys.shape[1], keys.ravel())
+        state = self.start(encoded, max_length, count)
+        decoded = soft_argmax_decode(
+            self.step, state, policy, max_length=max_length, beta=beta, key=key, **self.bounds
+        )
+        return jax.tree.map(lambda leaf: leaf.reshape(-1, count, *leaf.shape[1:]), decoded)
+
+    def discriminate(self, sentences: Sequences | SoftDecoded, seeds: Array | None = None) -> Array:
+        """The discriminator's or classifier's logit for each of `[..., length]` sentences."""
+        shape = sentences.mask.shape[:-1]
+        flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(shape) :]), (*sentences, seeds))
+        return self.call(lambda model: model.critic(*flat)).reshape(shape)
+
+    def call(self, method: str | Callable, *arguments: Any) -> Any:
+        return self.model.apply({"params": self.parameters}, *arguments, method=method)

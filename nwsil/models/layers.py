@@ -13,6 +13,8 @@ from nwsil.arrays import PyTree, fold_seeds, take_rows
 from nwsil.packing import Chunk, Packing, fold_chunks, shrinking_widths, transposed_product
 
 _LINEAR_CHUNKS = (128, 128)  # One size, because a deep model compiles this loop many times.
+_GRADIENT_CHUNKS = (512, 128)
+
 Project = Callable[[str, Array], Array]
 Cell = Callable[[Project, PyTree, PyTree, Array], tuple[PyTree, Array]]
 """`cell(project, context, carry, x) -> (carry, y)`, on rows of floats.
@@ -20,8 +22,6 @@ Cell = Callable[[Project, PyTree, PyTree, Array], tuple[PyTree, Array]]
 `project(name, x)` is `x @ kernels[name]`; call it once for each name. `context` is constant over
 time. The cell closes over no array.
 """
-
-_GRADIENT_CHUNKS = (512, 128)
 
 
 def lstm(gates: Array, memory: Array) -> tuple[Array, Array]:
@@ -33,9 +33,8 @@ def lstm(gates: Array, memory: Array) -> tuple[Array, Array]:
 
 def embed(table: Array, tokens: Array) -> Array:
     """The vectors of ids, or of soft-argmax's `[..., vocabulary]` mixtures of words."""
-    return (
-        tokens @ table if jnp.issubdtype(tokens.dtype, jnp.floating) else jnp.asarray(table)[tokens]
-    )
+    soft = jnp.issubdtype(tokens.dtype, jnp.floating)
+    return tokens @ table if soft else jnp.asarray(table)[tokens]
 
 
 def dropout(x: Array, rate: float, seeds: Array | None, site: int) -> Array:
@@ -96,13 +95,6 @@ class _Record(NamedTuple):
     operands: dict[str, Array]
     products: dict[str, Array]
     y: Array
-
-
-def apply_cell(
-    cell: Cell, kernels: dict[str, Array], context: PyTree, carry: PyTree, x: Array
-) -> tuple[PyTree, Array]:
-    """One step, for decoding."""
-    return cell(lambda name, operand: operand @ kernels[name], context, carry, x)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -182,34 +174,23 @@ def _recur_backward(cell: Cell, saved: tuple, d_ys: Array) -> tuple:
     def widen(width: int, leaf: Array) -> Array:
         return jnp.pad(leaf, [(0, width - len(leaf))] + [(0, 0)] * (leaf.ndim - 1))
 
-    d_rows, d_xs, d_products = (
-        take_rows((context, tape.carry), slice(0)),
-        jnp.zeros_like(xs),
-        tape.products,
-    )
+    d_rows = take_rows((context, tape.carry), slice(0))
+    d_xs, d_products = jnp.zeros_like(xs), tape.products
     for width, first, last in reversed(_stages(packing)):
         body = partial(retreat, width, take_rows(context, slice(width)), last)
-        d_rows = jax.tree.map(partial(widen, width), d_rows)
-        d_rows, d_xs, d_products = jax.lax.fori_loop(
-            0, last - first, body, (d_rows, d_xs, d_products)
-        )
+        loop = jax.tree.map(partial(widen, width), d_rows), d_xs, d_products
+        d_rows, d_xs, d_products = jax.lax.fori_loop(0, last - first, body, loop)
 
     def accumulate(chunk: Chunk, totals: dict[str, Array]) -> dict[str, Array]:
-        return {
-            name: total
-            + transposed_product(
-                chunk.keep(chunk.read(tape.operands[name])), chunk.read(d_products[name])
-            )
-            for name, total in totals.items()
-        }
+        def add(total: Array, operands: Array, d_product: Array) -> Array:
+            rows = chunk.keep(chunk.read(operands))
+            return total + transposed_product(rows, chunk.read(d_product))
+
+        return jax.tree.map(add, totals, tape.operands, d_products)
 
     zeros = jax.tree.map(jnp.zeros_like, kernels)
-    return (
-        fold_chunks(accumulate, zeros, packing.size, len(xs), _GRADIENT_CHUNKS),
-        *d_rows,
-        d_xs,
-        None,
-    )
+    d_kernels = fold_chunks(accumulate, zeros, packing.size, len(xs), _GRADIENT_CHUNKS)
+    return d_kernels, *d_rows, d_xs, None
 
 
 recur.defvjp(_recur_forward, _recur_backward)

@@ -1,5 +1,7 @@
 """The generator of LeakGAN (Guo et al., 2018): a Manager sets goals, and a Worker writes."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ from nwsil.arrays import PyTree
 from nwsil.models.generator import Generator
 from nwsil.models.layers import dropout, embed, lstm
 from nwsil.models.text_cnn import TextCnn
+from nwsil.objectives.adversarial import goal_cosines
 from nwsil.packing import Packing
 
 
@@ -79,6 +82,12 @@ class LeakGan(Generator, kw_only=True):
         """The leaked features, `[rows, length + 1, dim]`, and the goal set before each token."""
         features, goals = self._manage(tokens, mask)
         return features, goals[:, :-1]
+
+    def goal_cosines(self, tokens: Array, mask: Array) -> tuple[Array, Array]:
+        """The Manager's objective and the Worker's intrinsic reward, each `[rows, length]`."""
+        cosines = jax.vmap(partial(goal_cosines, horizon=self.horizon))
+        steering, intrinsic = cosines(*self.plans(tokens, mask))
+        return steering * mask, jax.lax.stop_gradient(intrinsic * mask)
 
     def _manage(self, tokens: Array, mask: Array) -> tuple[Array, Array]:
         features = jax.lax.stop_gradient(self.critic.prefix_features(tokens, mask))

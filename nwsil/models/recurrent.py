@@ -6,7 +6,7 @@ from jax import Array
 
 from nwsil.arrays import PyTree, take_rows
 from nwsil.models.generator import Generator
-from nwsil.models.layers import Project, apply_cell, dropout, embed, lstm, recur
+from nwsil.models.layers import Project, dropout, embed, lstm, recur
 from nwsil.packing import Packing
 
 
@@ -40,7 +40,7 @@ class RecurrentGenerator(Generator, kw_only=True):
     def step(self, state: PyTree, tokens: Array) -> tuple[PyTree, Array]:
         context, carry = state
         words = embed(self.words.embedding, tokens)
-        carry, output = apply_cell(self.cell, self.kernels, context, carry, words)
+        carry, output = self.cell(lambda name, x: x @ self.kernels[name], context, carry, words)
         return (context, carry), output
 
     def force(self, encoded: PyTree, tokens: Array, packing: Packing, seeds: Array | None) -> Array:

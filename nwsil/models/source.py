@@ -12,10 +12,10 @@ from nwsil.packing import Packing
 
 
 class Source(NamedTuple):
-    """A `[batch, parts]` mask, true on a prefix of at least one part, and what each part holds.
+    """The parts of each input.
 
     Attributes:
-      mask: see above.
+      mask: `[batch, parts]`, true on a prefix of at least one part.
       tokens: `[batch, parts]` word or label ids, or None.
       features: `[batch, parts, dim]`, or None.
     """

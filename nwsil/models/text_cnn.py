@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil import marks
 from nwsil.models.layers import dropout, embed
+from nwsil.special_tokens import DEFAULT_BOS
 
 PAPER_FILTERS = (
     (1, 100),
@@ -39,6 +39,7 @@ class TextCnn(nn.Module):
     filters: tuple[tuple[int, int], ...] = PAPER_FILTERS
     hidden_size: int = 128
     dropout: float = 0.25
+    start_token: int = DEFAULT_BOS
 
     @property
     def feature_size(self) -> int:
@@ -56,7 +57,7 @@ class TextCnn(nn.Module):
         return self.verdict(hidden)[:, 0]
 
     def prefix_features(self, tokens: Array, mask: Array) -> Array:
-        """`[rows, length + 1, features]`: after the start mark, and after each token."""
+        """`[rows, length + 1, features]`: after `start_token`, and after each token."""
         responses = jnp.concatenate(self._responses(tokens, mask), -1)
         return jax.lax.associative_scan(jnp.maximum, responses, axis=1)
 
@@ -65,7 +66,7 @@ class TextCnn(nn.Module):
         return Reading(recent, jnp.zeros((rows, self.feature_size)))
 
     def read(self, reading: Reading, tokens: Array) -> Reading:
-        """One more token in each row, of which the first must be the start mark."""
+        """One more token in each row, of which the first must be `start_token`."""
         recent = jnp.hstack([reading.recent[:, 1:], embed(self.words, tokens)[:, None]])
         responses = jnp.concatenate(self._convolve(recent), -1)[:, 0]
         return Reading(recent, jnp.maximum(reading.features, responses))
@@ -76,7 +77,7 @@ class TextCnn(nn.Module):
 
     def _responses(self, tokens: Array, mask: Array) -> list[Array]:
         words = jnp.pad(embed(self.words, tokens), ((0, 0), (self._reach + 1, 0), (0, 0)))
-        words = words.at[:, self._reach].set(self.words[marks.START])
+        words = words.at[:, self._reach].set(self.words[self.start_token])
         mask = jnp.pad(mask, ((0, 0), (1, 0)), constant_values=True)
         return [nn.relu(one) * mask[..., None] for one in self._convolve(words)]
 

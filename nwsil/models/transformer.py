@@ -53,9 +53,9 @@ class Transformer(Generator, kw_only=True):
         if inputs.features is None:  # Regions carry their own place, and have no order.
             x += _positions(packing.time, self.embedding_size)
         x = dropout(x, self.dropout, seeds, 3)
-        within = partial(self._within, packing, inputs.mask[:, None])
+        self_attention = partial(self._self_attention, packing, inputs.mask[:, None])
         for layer, block in enumerate(self.encoder):
-            x = block(x, within, None, packing.size, _reseeded(seeds, 2 * layer + 4))
+            x = block(x, self_attention, None, packing.size, _reseeded(seeds, 2 * layer + 4))
         x = self.encoder_norm(x)
         return [packing.unpack(memory(x, packing.size)) for memory in self.memories], inputs.mask
 
@@ -69,29 +69,31 @@ class Transformer(Generator, kw_only=True):
         caches, size = list(caches), self.embedding_size
         seen = jnp.arange(caches[0].shape[1]) <= times[:, None]
 
-        def within(layer: int, projected: Array) -> Array:
+        def self_attention(layer: int, projected: Array) -> Array:
             caches[layer] = caches[layer].at[:, times[0]].set(projected[:, size:])
             return self._attend(projected[:, None, :size], caches[layer], seen[:, None])[:, 0]
 
-        def across(memory: Array, queries: Array) -> Array:
+        def cross_attention(memory: Array, queries: Array) -> Array:
             return self._attend(queries[:, None], memory, mask[:, None])[:, 0]
 
         x = self._embed(tokens, times)
         for layer, block in enumerate(self.decoder):
-            x = block(x, partial(within, layer), partial(across, memories[layer]), None, None)
+            to_source = partial(cross_attention, memories[layer])
+            x = block(x, partial(self_attention, layer), to_source, None, None)
         return ((memories, mask), caches, times + 1), self.decoder_norm(x)
 
     def force(self, encoded: PyTree, tokens: Array, packing: Packing, seeds: Array | None) -> Array:
         memories, mask = encoded
-        within = partial(self._within, packing, jnp.tri(packing.live.size, dtype=bool)[None])
+        causal = jnp.tri(packing.live.size, dtype=bool)[None]
+        self_attention = partial(self._self_attention, packing, causal)
 
-        def across(memory: Array, queries: Array) -> Array:
+        def cross_attention(memory: Array, queries: Array) -> Array:
             return packing.pack(self._attend(packing.unpack(queries), memory, mask[:, None]))
 
         x = dropout(self._embed(tokens, packing.time), self.dropout, seeds, 1)
         for layer, block in enumerate(self.decoder):
-            own_seeds = _reseeded(seeds, 2 * layer + 5)
-            x = block(x, within, partial(across, memories[layer]), packing.size, own_seeds)
+            to_source = partial(cross_attention, memories[layer])
+            x = block(x, self_attention, to_source, packing.size, _reseeded(seeds, 2 * layer + 5))
         return self.decoder_norm(x)
 
     def output_layer(self) -> tuple[Array, Array]:
@@ -101,7 +103,7 @@ class Transformer(Generator, kw_only=True):
         size = self.embedding_size
         return self.words(tokens) * size**0.5 + _positions(times, size)
 
-    def _within(self, packing: Packing, visible: Array, projected: Array) -> Array:
+    def _self_attention(self, packing: Packing, visible: Array, projected: Array) -> Array:
         queries, memory = jnp.split(packing.unpack(projected), [self.embedding_size], -1)
         return packing.pack(self._attend(queries, memory, visible))
 
@@ -114,7 +116,7 @@ class Transformer(Generator, kw_only=True):
 
 
 class _Block(nn.Module):
-    """Attention within the sequence, then across to the source if there is one, then an MLP."""
+    """Self-attention, then cross-attention if there is a source, then an MLP."""
 
     size: int
     hidden_size: int
@@ -124,14 +126,14 @@ class _Block(nn.Module):
     def __call__(
         self,
         x: Array,
-        within: _Attend,
-        across: _Attend | None,
+        self_attention: _Attend,
+        cross_attention: _Attend | None,
         count: Array | None,
         seeds: Array | None,
     ) -> Array:
-        branches = {
-            "within": (3 * self.size, within),
-            "across": (self.size, across),
+        branches = {  # The keys name stored parameters.
+            "within": (3 * self.size, self_attention),
+            "across": (self.size, cross_attention),
             "mlp": (self.hidden_size, nn.relu),
         }
         for site, (name, (width, function)) in enumerate(branches.items()):

@@ -60,7 +60,7 @@ def sequence_log_prob(
     Args:
       logits: `[length, vocabulary]`, from teacher forcing.
       tokens: `[length]` targets.
-      mask: `[length]`, true on real tokens, the end mark included.
+      mask: `[length]`, true on real tokens, EOS included.
       policy: the one that sampled `tokens`, if any did.
 
     >>> tokens, mask = jnp.array([0, 1, 1]), jnp.array([True, True, False])
@@ -137,3 +137,29 @@ def _scale_gradients(gradients: tuple[Array, OutputLayer], d_loss: Array) -> tup
 
 
 weighted_nll.defvjp(_loss_and_gradients, _scale_gradients)
+
+
+@jax.custom_vjp
+def token_log_probs(
+    hidden: Array, output: OutputLayer, tokens: Array, count: Array, policy: Policy
+) -> Array:
+    """`[n]` log-probabilities of `tokens [n]`, and 0 past the first `count`.
+
+    Like `weighted_nll` it works a chunk at a time, and so does its gradient.
+    """
+
+    def visit(chunk: Chunk, found: Array) -> Array:
+        logits = policy.logits(output(chunk.keep(chunk.read(hidden))))
+        chosen = logits[jnp.arange(chunk.size), chunk.read(tokens)]
+        return chunk.write(found, chosen - jax.nn.logsumexp(logits, 1))
+
+    return fold_chunks(visit, jnp.zeros(len(hidden)), count, len(hidden), _CHUNK_SIZES)
+
+
+def _log_prob_gradients(saved: tuple, d_log_probs: Array) -> tuple:
+    hidden, output, tokens, count, policy = saved
+    targets = Targets.one_hot(tokens, -d_log_probs)
+    return *_loss_and_gradients(hidden, output, targets, count, policy)[1], None, None, None
+
+
+token_log_probs.defvjp(lambda *saved: (token_log_probs(*saved), saved), _log_prob_gradients)

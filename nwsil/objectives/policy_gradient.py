@@ -82,7 +82,7 @@ def merge_copies(sequences: Sequences, weights: Array) -> Array:
 
 
 def direct_imitation_weights(stored_rewards: Array, present: Array, baseline: Array) -> Array:
-    """WSIL-D's weights `max(r(B_j) - b_s, 0)` on the log-likelihoods of stored sentences.
+    """WSIL-D's weights `max(r(B_j) - b_s, 0)` on the log-likelihoods of stored sentences (eq. 12).
 
     With nested-Wasserstein rewards this is WSIL-D, and with the task's reward SIL-D. Nested
     rewards and their baseline must come from one transport problem.

@@ -40,17 +40,13 @@ def lazy_hamming_loss(
     Args:
       logits: `[length, vocabulary]`, from teacher forcing on `tokens`.
       tokens: `[length]` targets.
-      mask: `[length]`, true on real tokens. The last of them, the end mark, is never replaced.
+      mask: `[length]`, true on real tokens. The last of them, EOS, is never replaced.
       support: `[vocabulary]`, true on the words that may be drawn.
       tau: the temperature.
       alpha: the smoothed loss's share; 0 is maximum likelihood.
     """
-    check_shapes(
-        logits=(logits, "n vocabulary"),
-        tokens=(tokens, "n"),
-        mask=(mask, "n"),
-        support=(support, "vocabulary"),
-    )
+    check_shapes(logits=(logits, "n vocabulary"), tokens=(tokens, "n"), mask=(mask, "n"))
+    check_shapes(logits=(logits, "n vocabulary"), support=(support, "vocabulary"))
     tokens, replaceable = jnp.where(mask, tokens, 0), jnp.append(mask[1:], False) & mask
     rates = alpha * jax.nn.sigmoid(replacement_log_odds(tokens, replaceable, support, tau))
     targets = expected_targets(tokens, mask, rates, support[None], jnp.zeros_like(tokens))

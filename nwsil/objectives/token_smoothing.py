@@ -18,7 +18,7 @@ def token_smoothing_loss(
     Args:
       logits: `[length, vocabulary]`, from teacher forcing.
       tokens: `[length]` targets.
-      mask: `[length]`, true on real tokens, the end mark included.
+      mask: `[length]`, true on real tokens, EOS included.
       table: the targets `q`, from `token_table`.
       alpha: the smoothed loss's share; 0 is maximum likelihood.
 

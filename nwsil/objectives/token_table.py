@@ -44,7 +44,7 @@ def token_table(
     A good `tau` depends on the vectors: look at the result's `own_share` and `near_share`.
 
     Args:
-      vectors: `[vocabulary, dim]`. A word with a zero row, as padding and marks should have, keeps
+      vectors: `[vocabulary, dim]`. A word with a zero row, as special tokens should have, keeps
         a one-hot target and gets no mass.
       tau: the temperature.
       counts: `[vocabulary]` corpus frequencies. With them rare words are promoted, by taking
@@ -83,8 +83,8 @@ def _build(
         count = top_k or min(NEAR_WORDS, ids.size)
         _, near = jax.lax.top_k(jnp.where(ids == word, 2, mass), count)
         share = mass[near].sum()
-        kept, own = (mass[near] / share, mass[word] / share) if top_k else (mass, mass[word])
+        kept, stays = (mass[near] / share, mass[word] / share) if top_k else (mass, mass[word])
         entropy = jax.scipy.special.entr(kept).sum()
-        return TokenTable(kept, near if top_k else None, entropy, own, share)
+        return TokenTable(kept, near if top_k else None, entropy, stays, share)
 
     return jax.lax.map(row, ids, batch_size=max(_BLOCK_CELLS // ids.size, 1))

@@ -47,12 +47,12 @@ def compare(systems: Sequence[System], wanted: Sequence[str]) -> dict[str, Any]:
     )
     found = estimates([[one.sample for one in system.seeds] for system in systems], metrics)
     rows = []
-    for system, own in zip(systems, found, strict=True):
+    for system, by_metric in zip(systems, found, strict=True):
         entries = {}
-        for name, estimate in own.items():
+        for name, estimate in by_metric.items():
             seeds = [outputs.sample.scores[name] for outputs in system.seeds]
             entries[name] = {"mean": estimate.mean, "interval": estimate.interval(), "seeds": seeds}
-            if own is not found[0]:
+            if by_metric is not found[0]:
                 gain = estimate.minus(found[0][name])
                 test = {"mean": gain.mean, "interval": gain.interval(), "p": gain.p_value()}
                 entries[name]["difference"] = test  # type: ignore[assignment]
@@ -81,7 +81,7 @@ def comparison_tables(comparison: Mapping[str, Any]) -> list[Table]:
 def examples_table(systems: Sequence[System], count: int) -> Table:
     """Evenly spaced items, from each system's first seed."""
     inputs, rows = systems[0].seeds[0].inputs, [["Input", "System", "Output"]]
-    for item in evenly_spaced(len(inputs), count):
+    for item in evenly_spaced(range(len(inputs)), count):
         for number, system in enumerate(systems):
             rows.append(["" if number else inputs[item], system.name, system.seeds[0].texts[item]])
     return Table("Outputs", rows, labels=3)

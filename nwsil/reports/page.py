@@ -18,7 +18,7 @@ _WATCHED = {
     "entropy": "Entropy, nats a token",
     "length": "Words in a sample",
     "buffer_score": "Stored sentences' score",
-    "critic_accuracy": "The critic's accuracy",
+    "critic_accuracy": "Discriminator's accuracy",
 }
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
@@ -53,14 +53,14 @@ def page(runs: Sequence[FinishedRun], examples: int) -> str:
     for run in runs:
         by_data.setdefault(run.results["data"], []).append(run)
     body = [tag("h1", title)]
-    for data, own in by_data.items():
-        split = "test" if all(run.has("test") for run in own) else "val"
-        notices = dict.fromkeys(run.results[x] for run in own for x in ("notice", "signature"))
-        body += [tag("h2", f"Scores on {data}"), *_scores(own)]
+    for data, group in by_data.items():
+        split = "test" if all(run.has("test") for run in group) else "val"
+        notices = dict.fromkeys(run.results[x] for run in group for x in ("notice", "signature"))
+        body += [tag("h2", f"Scores on {data}"), *_scores(group)]
         body += [tag("p", notice, class_="note") for notice in notices if notice]
-        body += [tag("h2", "Learning curves"), *_curves(own)]
-        body += [tag("h2", f"Outputs on the {split} split"), *_outputs(own, split, examples)]
-        if buffers := list(_buffers(own, examples)):
+        body += [tag("h2", "Learning curves"), *_curves(group)]
+        body += [tag("h2", f"Outputs on the {split} split"), *_outputs(group, split, examples)]
+        if buffers := list(_buffers(group, examples)):
             body += [tag("h2", "What the buffer held"), *buffers]
     body += [tag("h2", "Settings"), *map(_settings, runs)]
     return "<!doctype html>\n" + tag("html", head, tag("body", tag("main", body)), lang="en")
@@ -105,8 +105,8 @@ def _number(metric: str, value: float | None, best: float | None) -> Markup:
 def _curves(runs: Sequence[FinishedRun]) -> Iterator[Markup]:
     lines: dict[tuple[str, str], list[Line]] = {}
     for run, phase, label in _phases(runs):
-        earlier = run.record["phases"][: run.record["phases"].index(phase)]
-        before, log = sum(run.record["config"][name]["steps"] for name in earlier), run.log(phase)
+        earlier = run.manifest["phases"][: run.manifest["phases"].index(phase)]
+        before, log = sum(run.manifest["config"][name]["steps"] for name in earlier), run.log(phase)
         for line in log:
             if line["split"] == "warning":
                 yield tag("p", f"{label}, step {line['step']}: {line['message']}", class_="warning")
@@ -120,7 +120,7 @@ def _curves(runs: Sequence[FinishedRun]) -> Iterator[Markup]:
             if points:
                 lines.setdefault((split, axis), []).append(Line(label, steps, values))
     ordered = sorted(lines.items(), key=lambda entry: entry[0][0] != "val")
-    picture = chart("", [Panel("Step", axis, own) for (_, axis), own in ordered], "svg")
+    picture = chart("", [Panel("Step", axis, drawn) for (_, axis), drawn in ordered], "svg")
     source = "data:image/svg+xml;base64," + base64.b64encode(picture).decode()
     yield tag("img", src=source, alt="Curves of " + ", ".join(axis for (_, axis), _ in ordered))
 
@@ -130,9 +130,9 @@ def _outputs(runs: Sequence[FinishedRun], split: str, count: int) -> Iterator[Ma
         (label, {record["id"]: record for record in run.outputs(phase, split)})
         for run, phase, label in _phases(runs)
     ]
-    shared = [name for name in found[0][1] if all(name in own for _, own in found)]
-    for name in _spaced(shared, count):
-        rows = [(label, own[name]["text"], _item_score(own[name])) for label, own in found]
+    shared = [name for name in found[0][1] if all(name in by_id for _, by_id in found)]
+    for name in evenly_spaced(shared, count):
+        rows = [(label, by_id[name]["text"], _item_score(by_id[name])) for label, by_id in found]
         first = found[0][1][name]
         yield _card(first["input"], rows, first.get("references", []))
 
@@ -148,7 +148,7 @@ def _buffers(runs: Sequence[FinishedRun], count: int) -> Iterator[Markup]:
             continue
         fill = f"{buffer['filled']:,} of {buffer['capacity']:,} slots were in use at the end"
         yield tag("p", tag("b", label), f": {fill}. This is an even sample of them.")
-        sample = _spaced(buffer["sample"], count)
+        sample = evenly_spaced(buffer["sample"], count)
         if sample and not any(group["input"] for group in sample):
             stored = [one for group in sample for one in group["stored"]]
             sample = [{"input": "From the best to the worst", "references": [], "stored": stored}]
@@ -158,19 +158,15 @@ def _buffers(runs: Sequence[FinishedRun], count: int) -> Iterator[Markup]:
 
 
 def _card(title: str, rows: Sequence[tuple[str, str, str]], references: Sequence[str]) -> Markup:
-    own = (
+    lines = (
         tag("tr", tag("th", label), tag("td", text), tag("td", note, class_="note number"))
         for label, text, note in rows
     )
     beside = [tag("ul", (tag("li", text) for text in references))] if references else []
-    return tag("section", tag("h3", title), tag("div", tag("table", own), beside), class_="card")
+    return tag("section", tag("h3", title), tag("div", tag("table", lines), beside), class_="card")
 
 
 def _settings(run: FinishedRun) -> Markup:
-    fields = flatten(run.record["config"]).items()
+    fields = flatten(run.manifest["config"]).items()
     rows = (tag("tr", tag("td", name), tag("td", str(value))) for name, value in fields)
     return tag("details", tag("summary", run.name), tag("table", rows))
-
-
-def _spaced(values: Sequence[Any], count: int) -> list[Any]:
-    return [values[n] for n in evenly_spaced(len(values), count)]

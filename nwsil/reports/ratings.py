@@ -37,9 +37,9 @@ def summarise(key_path: Path, sheets: Sequence[Path]) -> dict[str, Any]:
     for code, rating in itertools.chain(*filled):
         counts[code][rating - 1] += 1
     with intact(key_path):
-        for code, own in counts.items():
-            for system, item in uses[code] if own.any() else ():
-                rated[system][item] = float(np.average(range(1, 6), weights=own))
+        for code, votes in counts.items():
+            for system, item in uses[code] if votes.any() else ():
+                rated[system][item] = float(np.average(range(1, 6), weights=votes))
         first = next(iter(rated.values()))
     systems = []
     for name, items in rated.items():

@@ -19,11 +19,8 @@ def summary(results: Mapping[str, Any], outputs: Mapping[str, Sequence[Mapping]]
         texts = {name: phase[index]["text"] for name, phase in outputs.items()}
         if references := first[index].get("references"):
             texts["reference"] = " ".join(references[0].split())
-        lines += [
-            "",
-            first[index]["input"],
-            *(f"  {name:{indent}}  {x}" for name, x in texts.items()),
-        ]
+        lines += ["", first[index]["input"]]
+        lines += [f"  {name:{indent}}  {text}" for name, text in texts.items()]
 
     decoding = _describe(results["decode"])
     lines += ["", f"Scores on {results['data']}, seed {results['seed']}, {decoding}:"]

@@ -3,7 +3,6 @@
 import collections
 import itertools
 import json
-import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ import numpy as np
 from nwsil.data.io.storage import expand_home
 from nwsil.data.outputs.alignment import Aligned, align, examples
 from nwsil.data.outputs.texts import OUTPUT_FIELDS, read_texts
-from nwsil.errors import InputError, intact
+from nwsil.errors import InputError, intact, logger
 from nwsil.evaluation.significance import Sample
 from nwsil.runs.finished import FinishedRun
 from nwsil.runs.manifest import recipe
@@ -74,7 +73,7 @@ def read_systems(arguments: Sequence[str], split: str, read_file: FileReader) ->
 
 
 def phase_outputs(run: FinishedRun, phase: str, split: str) -> Outputs:
-    results, vectors = run.results, run.record["config"]["vectors"]["path"]
+    results, vectors = run.results, run.manifest["config"]["vectors"]["path"]
     basis = [results["data"], split, results["signature"], os.path.basename(vectors)]
     records = run.outputs(phase, split)
     ids, inputs, texts = ([str(one[name]) for one in records] for name in ("id", "input", "text"))
@@ -101,7 +100,7 @@ def plain_outputs(path: Path) -> Outputs:
 
 
 def outputs_of(path: Path, aligned: Aligned, sample: Sample, basis: str) -> Outputs:
-    firsts = [own[0] for own in aligned.outputs]
+    firsts = [texts[0] for texts in aligned.outputs]
     return Outputs(str(path), aligned.ids, aligned.ids, firsts, sample, basis)
 
 
@@ -122,7 +121,7 @@ def _phases(run: FinishedRun, split: str) -> Iterator[_Entry]:
         if not run.has(split):
             raise InputError(f"{run.folder} has not scored the {split} split. Try --split=val.")
         for phase in run.phases:
-            key = recipe(run.record, phase) + json.dumps(run.results["decode"])
+            key = recipe(run.manifest, phase) + json.dumps(run.results["decode"])
             outputs = phase_outputs(run, phase, split)
             yield _Entry(key, run.results["seed"], run.name, f"/{phase}", outputs)
 
@@ -136,9 +135,7 @@ def _system(entries: list[_Entry], named: bool) -> System:
         if all(entry.seed != one.seed for one in kept):
             kept.append(entry)
         else:
-            logging.getLogger("nwsil").info(
-                "%s repeats a seed, and is left out.", entry.outputs.source
-            )
+            logger.info("%s repeats a seed, and is left out.", entry.outputs.source)
     letters = zip(*(entry.name for entry in kept), strict=False)
     shared = itertools.takewhile(lambda column: len(set(column)) == 1, letters)
     name = "".join(column[0] for column in shared) + "*" * (len(kept) > 1)

@@ -52,8 +52,8 @@ def corpus_bleu_reward(sentence: Sequences, table: CorpusTable) -> Array:
 
 def self_bleu_reward(sentence: Sequences, others: Sequences) -> Array:
     """The smoothed BLEU of one sentence against `[count, length]` others, less its own copies."""
-    own, theirs = (jnp.where(mask, tokens, -1) for tokens, mask in (sentence, others))
-    different = (own != theirs).any(1, keepdims=True)
+    ours, theirs = (jnp.where(mask, tokens, -1) for tokens, mask in (sentence, others))
+    different = (ours != theirs).any(1, keepdims=True)
     return bleu_reward(
         sentence.tokens, others.tokens, sentence.mask, others.mask & different, smooth=True
     )

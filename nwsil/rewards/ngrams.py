@@ -43,7 +43,7 @@ def cider_reward(
 ) -> Array:
     """CIDEr-D of one sentence, from 0 to 10, equal to pycocoevalcap's.
 
-    For training, keep the end mark inside every mask and in the table; without it a policy
+    For training, keep EOS inside every mask and in the table; without it a policy
     learns to stop on "with a". Give each reference word outside the vocabulary its own id.
 
     Args:
@@ -60,12 +60,8 @@ def cider_reward(
     >>> round(float(cider_reward(corpus[0, 0], corpus[0], real[0, 0], real[0], table)), 3)
     10.0
     """
-    check_shapes(
-        tokens=(tokens, "n"),
-        mask=(mask, "n"),
-        references=(references, "count m"),
-        references_mask=(references_mask, "count m"),
-    )
+    check_shapes(tokens=(tokens, "n"), mask=(mask, "n"))
+    check_shapes(references=(references, "count m"), references_mask=(references_mask, "count m"))
 
     def profile(tokens: Array, mask: Array) -> tuple[Array, Array, Array, Array]:
         counts, weights = ngram_counts(tokens, mask, tokens, mask), ngram_idf(table, tokens) ** 2
@@ -111,12 +107,8 @@ def bleu_reward(
     >>> round(float(bleu_reward(tokens, references, mask, mask[None], order=1)), 3)
     0.75
     """
-    check_shapes(
-        tokens=(tokens, "n"),
-        mask=(mask, "n"),
-        references=(references, "count m"),
-        references_mask=(references_mask, "count m"),
-    )
+    check_shapes(tokens=(tokens, "n"), mask=(mask, "n"))
+    check_shapes(references=(references, "count m"), references_mask=(references_mask, "count m"))
     if not 1 <= order <= ORDERS:
         raise ValueError(f"`order` must be from 1 to {ORDERS}, not {order}.")
     counts = ngram_counts(tokens, mask, tokens, mask)

@@ -38,7 +38,7 @@ def wasserstein_reward(
     An empty sentence gets 0. A zero vector has cosine 0 with everything.
 
     Args:
-      x: `[n, dim]` word vectors, with no start or end mark.
+      x: `[n, dim]` word vectors, with no BOS or EOS.
       y: `[m, dim]`.
       x_mask: `[n]`, true on real words.
       y_mask: `[m]`.
@@ -197,7 +197,7 @@ def pairwise_rewards(
 
     Args:
       lexicon: vectors and masses.
-      xs: `[groups, count, n]`, masked to words: no end mark.
+      xs: `[groups, count, n]`, masked to words: no EOS.
       ys: `[groups, other, m]`.
       solver: the transport solver.
 

@@ -1,8 +1,6 @@
 """A phase's checkpoints: arrays through Orbax, and beside them their checksums and the progress."""
 
 import hashlib
-import json
-import logging
 import os
 import re
 from pathlib import Path
@@ -14,11 +12,18 @@ import orbax.checkpoint as ocp
 
 from nwsil.arrays import PyTree
 from nwsil.data.io import storage
-from nwsil.data.io.files import check_version, read_json, write_json
-from nwsil.errors import InputError
+from nwsil.data.io.files import check_version, digest_of, read_json, write_json
+from nwsil.errors import InputError, logger
 
 FORMAT_VERSION = 1
 _INDEX = "checkpoint.json"  # Written last. Without it a folder is no checkpoint.
+# Fields of the state whose stored names differ from those in the code.
+_STORED_NAMES = {
+    "algorithm": "memory",
+    "discriminator_optimizer": "critic_optimizer",
+    "reference_policy": "anchor",
+    "rollout_policy": "trailing",
+}
 
 
 class Progress(NamedTuple):
@@ -102,7 +107,7 @@ def _newest(folder: Path) -> tuple[Path, dict[str, Any], dict[str, Any], Progres
             faults.append(f"The checkpoint {place} is damaged: {error}.")
             continue
         if faults:
-            logging.getLogger("nwsil").warning("%s Going back to step %d.", " ".join(faults), step)
+            logger.warning("%s Going back to step %d.", " ".join(faults), step)
         return place, *found
     raise InputError(
         f"{' '.join(faults)} None is left. Restore one, or delete {folder} to start its phase anew."
@@ -116,7 +121,7 @@ def _read(place: Path) -> tuple[dict[str, Any], dict[str, Any], Progress]:
         except (InputError, TypeError, ValueError):
             raise _DamagedError(f"its {_INDEX} is missing or unreadable") from None
         check_version(place, index.get("format_version"), FORMAT_VERSION)
-        if index.pop("digest", None) != _digest(index):
+        if index.pop("digest", None) != digest_of(index):
             raise _DamagedError(f"its {_INDEX} has changed")
         found = _checksums(local)
         for name, checksum in index["checksums"].items():
@@ -128,8 +133,8 @@ def _read(place: Path) -> tuple[dict[str, Any], dict[str, Any], Progress]:
 
 
 def _parameters(state: dict[str, Any]) -> dict[str, Any]:
-    own = (name for name in state if name.startswith("parameters-"))
-    return {name.removeprefix("parameters-"): state[name] for name in own}
+    names = (name for name in state if name.startswith("parameters-"))
+    return {name.removeprefix("parameters-"): state[name] for name in names}
 
 
 def _fitted(place: Path, stored: dict[str, Any], like: PyTree) -> PyTree:
@@ -146,10 +151,12 @@ def _fitted(place: Path, stored: dict[str, Any], like: PyTree) -> PyTree:
 
 def _named(tree: PyTree) -> dict[str, Any]:
     """Arrays by their path, so that the stored form holds no Python class and no device."""
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="-"): leaf
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
+
+    def spelt(key: Any) -> str:
+        field = getattr(key, "name", None)  # Of a named tuple, never of a model's parameters.
+        return _STORED_NAMES.get(field or "") or jax.tree_util.keystr((key,), simple=True)
+
+    return {"-".join(map(spelt, path)): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def _checkpointer() -> ocp.Checkpointer:
@@ -172,8 +179,4 @@ def _checksums(local: Path) -> dict[str, str]:
 def _write_index(place: Path, progress: Progress, checksums: dict[str, str]) -> None:
     index = {"format_version": FORMAT_VERSION, "progress": progress._asdict()}
     index["checksums"] = checksums
-    write_json(place / _INDEX, index | {"digest": _digest(index)})
-
-
-def _digest(index: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(index, sort_keys=True).encode()).hexdigest()
+    write_json(place / _INDEX, index | {"digest": digest_of(index)})

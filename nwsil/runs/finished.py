@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 from nwsil.data.io.files import check_version, read_json, read_json_lines
 from nwsil.data.io.location import name_of
 from nwsil.errors import InputError, intact
-from nwsil.runs.manifest import FORMAT_VERSION, find_run, read_record
+from nwsil.runs.manifest import FORMAT_VERSION, find_run, read_manifest
 
 
 class FinishedRun(NamedTuple):
     """`phases` are the finished ones that were asked for."""
 
     folder: Path
-    record: dict[str, Any]
+    manifest: dict[str, Any]
     results: dict[str, Any]
     phases: list[str]
 
@@ -23,14 +23,15 @@ class FinishedRun(NamedTuple):
         if not (found := find_run(named)):
             raise InputError(f"{named} is neither a run's folder nor a phase's. Check the path.")
         folder, phase = found
-        record, path = read_record(folder), folder / "results.json"
+        manifest, path = read_manifest(folder), folder / "results.json"
         results = read_json(path) if path.exists() else {"phases": {}}
         with intact(path):
             check_version(path, results.get("format_version"), FORMAT_VERSION)
-            phases = [x for x in record["phases"] if x in results["phases"] and phase in (x, None)]
+            finished = (name for name in manifest["phases"] if name in results["phases"])
+            phases = [name for name in finished if phase in (name, None)]
         if not phases:
             raise InputError(f"{named} has no finished phase. Repeat its command to finish one.")
-        return cls(folder, record, results, phases)
+        return cls(folder, manifest, results, phases)
 
     @property
     def name(self) -> str:

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil import marks
-from nwsil.arrays import PyTree, take_rows
-from nwsil.sampling.policy import BANNED, Decoded, Policy, Step, count_rows
+from nwsil.arrays import PyTree, count_rows, is_any, take_rows
+from nwsil.sampling.policy import BANNED, Decoded, Policy, Step, end_ids
+from nwsil.special_tokens import DEFAULT_BOS, DEFAULT_EOS, End
 
 
 class _Search(NamedTuple):
@@ -28,8 +28,8 @@ def beam_search(
     max_length: int,
     beam_size: int,
     length_penalty: float = 0.0,
-    start: int = marks.START,
-    end: int = marks.END,
+    start: int = DEFAULT_BOS,
+    end: End = DEFAULT_EOS,
 ) -> Decoded:
     """The `beam_size` best sentences for each row of `state`, best first.
 
@@ -54,7 +54,7 @@ def beam_search(
         time, state, token, search = carry
         state, logits = step(state, token)
         log_probs = jax.nn.log_softmax(policy.logits(logits)).reshape(count, beam_size, -1)
-        extend = partial(_extend, time=time, end=end, length_penalty=length_penalty)
+        extend = partial(_extend, time=time, eos=end_ids(end), length_penalty=length_penalty)
         search, parent = jax.vmap(extend)(search, log_probs)
         state = take_rows(state, (parent + beam_size * jnp.arange(count)[:, None]).ravel())
         return time + 1, state, search.open.tokens[..., time].ravel(), search
@@ -75,20 +75,20 @@ def beam_search(
 
 
 def _extend(
-    search: _Search, log_probs: Array, *, time: Array, end: int, length_penalty: float
+    search: _Search, log_probs: Array, *, time: Array, eos: Array, length_penalty: float
 ) -> tuple[_Search, Array]:
     """Extends one input's open hypotheses by a token; also returns the parent of each new one."""
     beam_size, vocabulary = log_probs.shape
     totals = jnp.maximum(search.open.log_prob[:, None] + log_probs, BANNED)
-    # At most `beam_size` candidates end, so twice as many always refill the beam.
-    totals, choices = jax.lax.top_k(totals.ravel(), min(2 * beam_size, totals.size))
+    # At most `beam_size` candidates end with each EOS id, so the others always refill the beam.
+    totals, choices = jax.lax.top_k(totals.ravel(), min((1 + eos.size) * beam_size, totals.size))
     parent, token = jnp.divmod(choices, vocabulary)
     candidates = Decoded(
         search.open.tokens[parent].at[:, time].set(token),
         search.open.mask[parent].at[:, time].set(True),
         totals,
     )
-    ends = (token == end) | (time == search.open.tokens.shape[1] - 1)
+    ends = is_any(token, eos) | (time == search.open.tokens.shape[1] - 1)
 
     def rank(group: Decoded) -> Array:
         score = group.log_prob / jnp.maximum(group.mask.sum(-1), 1) ** float(length_penalty)

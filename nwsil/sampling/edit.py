@@ -34,7 +34,7 @@ def sample_edit(
     Args:
       key: a random key.
       tokens: `[length]` ids.
-      mask: `[length]`, true on the words, which come first. Leave the end mark out, and append it
+      mask: `[length]`, true on the words, which come first. Leave EOS out, and append it
         to the result.
       support: `[vocabulary]`, true on the words that may be drawn.
       tau: the temperature.
@@ -56,10 +56,10 @@ def sample_edit(
     inserted = _choose(gap_key, places < count - changes + insertions, insertions)
     ordinals = jnp.arange(max_insertions)
     gaps = (jnp.cumsum(inserted) <= ordinals[:, None]).sum(1) - ordinals
-    anchors = (jnp.cumsum(mask & ~changed) <= gaps[:, None]).sum(1)
+    next_words = (jnp.cumsum(mask & ~changed) <= gaps[:, None]).sum(1)
 
     exists = jnp.concatenate([survives, ordinals < insertions])
-    ranks = jnp.concatenate([2 * places[:length] + 1, 2 * anchors])
+    ranks = jnp.concatenate([2 * places[:length] + 1, 2 * next_words])
     order = jnp.argsort(jnp.where(exists, ranks, 2 * length + 1), stable=True)
     result = drawn.at[:length].set(jnp.where(changed, drawn[:length], tokens))
     return Edited(jnp.where(exists, result, 0)[order], exists[order], changes + insertions)

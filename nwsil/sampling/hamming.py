@@ -18,7 +18,7 @@ def sample_hamming(key: Array, tokens: Array, mask: Array, support: Array, *, ta
     Args:
       key: a random key.
       tokens: `[length]` ids.
-      mask: `[length]`, true where a token may be replaced: not on padding or the end mark.
+      mask: `[length]`, true where a token may be replaced: not on padding or EOS.
       support: `[vocabulary]`, true on the words that may be drawn.
       tau: the temperature.
 

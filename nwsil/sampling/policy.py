@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil import marks
-from nwsil.arrays import PyTree, Sequences
+from nwsil.arrays import PyTree, Sequences, is_any
+from nwsil.special_tokens import End, SpecialTokens
 
 BANNED = -1e30  # Finite, so that a weight of 0 times a banned logit is 0.
 
@@ -39,10 +39,8 @@ class Policy(NamedTuple):
     def over_words(
         cls, vocabulary_size: int, *, temperature: float = 1.0, allow_unknown: bool = False
     ) -> "Policy":
-        """Bans padding (id 0), the start mark (1) and, unless asked, the unknown word (3)."""
-        ids = jnp.arange(vocabulary_size)
-        allowed = (ids != marks.PAD) & (ids != marks.START)
-        return cls(allowed & ((ids != marks.UNKNOWN) | allow_unknown), temperature)
+        """Bans PAD (id 0), BOS (1) and, unless asked, UNK (3)."""
+        return cls(allowed_tokens(vocabulary_size, SpecialTokens(), allow_unknown), temperature)
 
     def logits(self, raw: Array) -> Array:
         if isinstance(self.temperature, int | float) and not self.temperature > 0:
@@ -59,8 +57,8 @@ class Decoded(NamedTuple):
     """Decoded sentences.
 
     Attributes:
-      tokens: `[..., max_length]`, 0 after the end mark.
-      mask: true up to and including the end mark. A sentence cut at `max_length` has none.
+      tokens: `[..., max_length]`, 0 after EOS.
+      mask: true up to and including EOS. A sentence cut at `max_length` has none.
       log_prob: `[...]`, under the distribution that was drawn from.
     """
 
@@ -73,21 +71,16 @@ class Decoded(NamedTuple):
         return Sequences(self.tokens, self.mask)
 
 
-def row_keys(key: Array, rows: int) -> Array:
-    """`[rows]` keys, from that many or from one."""
-    if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
-        key = jax.random.wrap_key_data(key)
-    if key.shape not in ((), (rows,)):
-        raise ValueError(f"`key` must be one key or {rows}, one for each row.")
-    return key if key.shape else jax.random.split(key, rows)
+def allowed_tokens(vocabulary_size: int, special: SpecialTokens, allow_unknown: bool) -> Array:
+    """`[vocabulary]`, true on the words, on EOS, and if asked on UNK."""
+    ids = jnp.arange(vocabulary_size)
+    allowed = ~is_any(ids, special.ids) | is_any(ids, special.eos)
+    return allowed if special.unk is None else allowed | ((ids == special.unk) & allow_unknown)
 
 
-def count_rows(state: PyTree) -> int:
-    """The size of the leading axis that all leaves of a decoder state share."""
-    sizes = {jnp.shape(leaf)[:1] for leaf in jax.tree.leaves(state)}
-    if len(sizes) != 1 or sizes == {()}:
-        raise ValueError("Every leaf of `state` must have the rows as its leading axis.")
-    return sizes.pop()[0]
+def end_ids(end: End) -> Array:
+    """A decoder's `end` as a vector, which is empty if no token ends a sentence."""
+    return jnp.atleast_1d(jnp.asarray(() if end is None else end, jnp.int32))
 
 
 def draw_token(logits: Array, uniforms: Array, greedy: Array) -> tuple[Array, Array]:

@@ -4,14 +4,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil import marks
-from nwsil.arrays import PyTree, Sequences, repeat_rows
-from nwsil.sampling.policy import Policy, Step, row_keys
+from nwsil.arrays import PyTree, Sequences, repeat_rows, row_keys
+from nwsil.sampling.policy import Policy, Step
 from nwsil.sampling.rollout import sample
+from nwsil.special_tokens import DEFAULT_BOS, DEFAULT_EOS, End
 
 
 def followed_log_probs(
-    step: Step, state: PyTree, policy: Policy, sentences: Sequences, *, start: int = marks.START
+    step: Step, state: PyTree, policy: Policy, sentences: Sequences, *, start: int = DEFAULT_BOS
 ) -> Array:
     """`[rows]` log-probabilities of `[rows, length]` sentences, one decoder step at a time."""
 
@@ -34,8 +34,8 @@ def complete_prefixes(
     *,
     rollouts: int,
     at_once: bool = True,
-    start: int = marks.START,
-    end: int | None = marks.END,
+    start: int = DEFAULT_BOS,
+    end: End = DEFAULT_EOS,
 ) -> Sequences:
     """SeqGAN's Monte Carlo search (Yu et al., 2017), as one program.
 

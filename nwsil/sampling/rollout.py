@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil import marks
-from nwsil.arrays import PyTree, Sequences, take_rows, true_first
+from nwsil.arrays import PyTree, Sequences, count_rows, is_any, row_keys, take_rows, true_first
 from nwsil.packing import shrinking_widths
-from nwsil.sampling.policy import Decoded, Policy, Step, count_rows, draw_token, row_keys, truncate
+from nwsil.sampling.policy import Decoded, Policy, Step, draw_token, end_ids, truncate
+from nwsil.special_tokens import DEFAULT_BOS, DEFAULT_EOS, End
 
 
 class _Rows(NamedTuple):
@@ -33,8 +33,8 @@ def sample(
     top_k: int = 0,
     top_p: float = 1.0,
     greedy: Array | bool = False,
-    start: Array | int = marks.START,
-    end: int | None = marks.END,
+    start: Array | int = DEFAULT_BOS,
+    end: End = DEFAULT_EOS,
     budget: Array | None = None,
     prefix: Sequences | None = None,
 ) -> Decoded:
@@ -45,21 +45,21 @@ def sample(
       step: `step(state, tokens) -> (state, logits)`. It must accept any number of rows.
       state: the decoder's state, with rows on the leading axis of every leaf.
       policy: the banned tokens and the temperature.
-      max_length: the most tokens, counting the end mark.
+      max_length: the most tokens, counting EOS.
       top_k: draw only among this many likeliest tokens; 0 for all.
       top_p: draw only within the nucleus of this mass. Truncation is for decoding: the
         likelihood does not share it, so do not train on truncated samples.
       greedy: `[rows]`, true where a row takes the likeliest token, so that a baseline can
         share the samples' batch.
       start: the first input token, or `[rows]` of them.
-      end: the token that ends a sentence, or None if all have `max_length` tokens.
+      end: the EOS id, or several, or None if all sentences have `max_length` tokens.
       budget: `[rows]`, the most tokens of each row, where that is below `max_length`.
       prefix: `[rows, max_length]` tokens and their mask. These are written, not drawn, and add
         nothing to `log_prob`.
     """
     if max_length < 1 or top_k < 0 or not 0 < top_p <= 1:
         raise ValueError("Sampling needs max_length >= 1, top_k >= 0 and 0 < top_p <= 1.")
-    count = count_rows(state)
+    count, ends = count_rows(state), end_ids(end)
     keys = row_keys(key, count)
     uniforms = jax.vmap(lambda key: jax.random.uniform(key, (max_length, 2)))(keys)
     is_greedy = jnp.broadcast_to(greedy, count)
@@ -81,7 +81,7 @@ def sample(
             decoded.mask.at[written, time].set(True, mode="drop"),
             decoded.log_prob.at[written].add(log_prob, mode="drop"),
         )
-        alive = rows.alive if end is None else rows.alive & (token != end)
+        alive = rows.alive & ~is_any(token, ends)
         if budget is not None:
             alive &= time + 1 < budget[rows.number]
         return time + 1, _Rows(rows.number, alive, token, state), decoded
@@ -96,9 +96,8 @@ def sample(
     decoded = Decoded(
         jnp.zeros(shape, jnp.int32), jnp.zeros(shape, bool), jnp.zeros(count, jnp.float32)
     )
-    for width, narrower in (
-        [(count, 0)] if end is None and budget is None else shrinking_widths(count)
-    ):
+    all_full_length = not ends.size and budget is None
+    for width, narrower in [(count, 0)] if all_full_length else shrinking_widths(count):
         if width < count:
             rows = take_rows(rows, true_first(rows.alive)[:width])
         time, rows, decoded = jax.lax.while_loop(
@@ -113,8 +112,8 @@ def greedy_decode(
     policy: Policy,
     *,
     max_length: int,
-    start: int = marks.START,
-    end: int | None = marks.END,
+    start: int = DEFAULT_BOS,
+    end: End = DEFAULT_EOS,
 ) -> Decoded:
     """Takes the likeliest token at every step. The arguments are those of `sample`."""
     key = jax.random.key(0)

@@ -6,17 +6,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil import marks
-from nwsil.arrays import PyTree
-from nwsil.sampling.policy import Policy, Step, count_rows, row_keys
+from nwsil.arrays import PyTree, count_rows, row_keys
+from nwsil.sampling.policy import Policy, Step, end_ids
+from nwsil.special_tokens import DEFAULT_BOS, DEFAULT_EOS, End
 
 
 class SoftDecoded(NamedTuple):
     """Sentences whose every token is a mixture of words.
 
     Attributes:
-      mixtures: `[rows, max_length, vocabulary]`. Each sums to 1, and is 0 after the end mark.
-      mask: `[rows, max_length]`, true up to the first place whose heaviest word is the end mark.
+      mixtures: `[rows, max_length, vocabulary]`. Each sums to 1, and is 0 after EOS.
+      mask: `[rows, max_length]`, true up to the first place whose heaviest word is EOS.
     """
 
     mixtures: Array
@@ -31,8 +31,8 @@ def soft_argmax_decode(
     max_length: int,
     beta: float = 0.01,
     key: Array | None = None,
-    start: int = marks.START,
-    end: int | None = marks.END,
+    start: int = DEFAULT_BOS,
+    end: End = DEFAULT_EOS,
 ) -> SoftDecoded:
     """Feeds the decoder `softmax(logits / beta)` in place of a token.
 
@@ -41,12 +41,12 @@ def soft_argmax_decode(
         `mixtures @ table`.
       state: the decoder's state, with rows on the leading axis of every leaf.
       policy: the banned tokens and the temperature.
-      max_length: the most tokens, counting the end mark.
+      max_length: the most tokens, counting EOS.
       beta: as it falls, this becomes greedy decoding, or sampling if there is a key.
       key: one key or `[rows]` keys, to add Gumbel noise to the logits. A model without an input
         needs it, or all rows decode the same sentence.
       start: the first input token.
-      end: the token that ends a sentence, or None if all have `max_length` tokens.
+      end: the EOS id, or several, or None if all sentences have `max_length` tokens.
 
     >>> following = jnp.array([[0.0, 0, 0], [3, 0, 0], [0, 2, 0]])
     >>> step, policy = lambda state, words: (state, words @ following), Policy(jnp.ones(3, bool))
@@ -64,13 +64,12 @@ def soft_argmax_decode(
         state, logits = step(state, mixture)
         logits = policy.logits(logits)
         if keys is not None:
-            logits += jax.vmap(lambda k: jax.random.gumbel(jax.random.fold_in(k, time), (size,)))(
-                keys
-            )
+            noise = jax.vmap(lambda key: jax.random.gumbel(jax.random.fold_in(key, time), (size,)))
+            logits += noise(keys)
         peak = jax.lax.stop_gradient(logits.max(1))
         masses = jnp.exp((logits - peak[:, None]) / beta)
         mixture = masses * (alive / masses.sum(1))[:, None]
-        goes_on = alive if end is None else alive & (logits[:, end] < peak)
+        goes_on = alive & (logits[:, end_ids(end)] < peak[:, None]).all(1)
         return (state, mixture, goes_on), SoftDecoded(mixture, alive)
 
     first = state, jax.nn.one_hot(jnp.full(rows, start), size), jnp.ones(rows, bool)

@@ -1,27 +1,25 @@
 """Running a study: choose on validation data, train every seed, compare."""
 
-import logging
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from nwsil.config import Experiment
-from nwsil.errors import DivergedError, intact
+from nwsil.errors import DivergedError, intact, logger
 from nwsil.evaluation.scales import lower_is_better
 from nwsil.reports.comparison import chosen_metrics, compare
 from nwsil.reports.systems import Outputs, System, in_one_order, phase_outputs
 from nwsil.runs.lock import TakenError
 from nwsil.studies.plan import Candidate, Study
 from nwsil.studies.store import Store
+from nwsil.tasks.registry import Experiment
 from nwsil.training.run import check_phase
 
 FORMAT_VERSION = 1
 SECONDS = "Seconds"
 _PAUSE_SECONDS = 3
 
-_logger = logging.getLogger("nwsil")
 K = TypeVar("K")
 T = TypeVar("T")
 
@@ -52,7 +50,7 @@ def conduct(study: Study, store: Store) -> dict[str, Any]:
             outputs = phase_outputs(found, phase, split)
         tuned = "".join(f", {field}={value}" for field, value in candidate.tuned.items())
         value = entry["val"][task.main_metric]
-        _logger.info("%s%s, seed %d: val %s %.2f", name, tuned, seed, task.main_metric, value)
+        logger.info("%s%s, seed %d: val %s %.2f", name, tuned, seed, task.main_metric, value)
         scores = {**outputs.sample.scores, SECONDS: entry["seconds"]}
         return _Scored(entry, outputs._replace(sample=outputs.sample._replace(scores=scores)))
 
@@ -60,7 +58,7 @@ def conduct(study: Study, store: Store) -> dict[str, Any]:
         try:
             return score(name, candidate, study.seeds[0], "val").entry["val"]
         except DivergedError as error:
-            _logger.warning("%s: %s", name, error)
+            logger.warning("%s: %s", name, error)
             return None
 
     trials = _in_any_order(
@@ -74,7 +72,7 @@ def conduct(study: Study, store: Store) -> dict[str, Any]:
     records: dict[str, Any] = {}
     best: dict[str, Candidate] = {}
     for name, candidates in study.systems.items():
-        found = {number: scores for (own, number), scores in trials.items() if own == name}
+        found = {number: scores for (of, number), scores in trials.items() if of == name}
         best[name] = candidates[_best(name, found, task.main_metric)]
         tried = [{"fields": candidates[n].tuned, "val": scores} for n, scores in found.items()]
         records[name] = {"trials": tried, "chosen": best[name].tuned}
@@ -113,7 +111,7 @@ def _in_any_order(jobs: Mapping[K, Callable[[], T]]) -> dict[K, T]:
                 reason = f"Waiting for another process to finish {error.folder}."
         if len(done) == before:
             if not waited:
-                _logger.info(reason)
+                logger.info(reason)
             time.sleep(_PAUSE_SECONDS)
         waited = len(done) == before
     return {key: done[key] for key in jobs}

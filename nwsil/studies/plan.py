@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nwsil.config import Experiment, check_config, load_config
+from nwsil.config import check_config, load_config
 from nwsil.config_files import split_name
 from nwsil.data.io.files import read_lines
 from nwsil.errors import InputError
 from nwsil.schema import flatten
+from nwsil.tasks.registry import Experiment
 
 _KEYS = ("config", "seeds", "metrics", "all", "systems")
 
@@ -66,7 +67,7 @@ def read_study(path: Path, overrides: Mapping[str, str]) -> Study:
             systems[name] = _candidates(config, fields, overrides)
         except InputError as error:
             raise InputError(f"{path}, system {name}: {error}") from None
-    if len({one.experiment.run.task for own in systems.values() for one in own}) > 1:
+    if len({one.experiment.run.task for tried in systems.values() for one in tried}) > 1:
         raise InputError(f"The systems of {path} have different tasks. Write a study for each.")
     return Study(path, seeds, metrics, systems)
 

@@ -5,8 +5,6 @@ So systems that begin alike share their first phases, in one study or in several
 
 import contextlib
 import dataclasses
-import hashlib
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,19 +13,16 @@ from typing import Any
 
 import jax
 
-from nwsil.config import Experiment
-from nwsil.runs import checkpoints
+from nwsil.algorithms.settings import TransportSettings
+from nwsil.data.io.files import digest_of
+from nwsil.runs import checkpoints, workdir
 from nwsil.runs.finished import FinishedRun
 from nwsil.runs.lock import WorkdirLock
-from nwsil.runs.manifest import fixed_fields, read_record
-from nwsil.training import workdir
+from nwsil.runs.manifest import fixed_fields, read_manifest
+from nwsil.tasks.registry import Experiment
 from nwsil.training.preemption import Preemption
-from nwsil.training.run import recorded_config, run_phases
-from nwsil.training.settings import (
-    DecodeSettings,
-    RunSettings,
-    TransportSettings,
-)
+from nwsil.training.run import identity_of, run_phases
+from nwsil.training.settings import DecodeSettings, RunSettings
 from nwsil.training.task import Task
 
 _KEPT_TASKS = 2
@@ -64,15 +59,14 @@ class Store:
         for number, (name, phase) in enumerate(phases.items(), 1):
             tests = whole.score_test and number == len(phases)
             run = replace(whole, phases=name, init_from=start, score_test=tests)
-            if not phase.reads_transport:
+            if not phase.on_policy:
                 run = replace(run, transport=TransportSettings())
             parts = digest, run.task, _changed(replace(run, seed=0, init_from="")), name
-            text = json.dumps([*parts, _changed(phase)], sort_keys=True)
-            digest = hashlib.sha256(text.encode()).hexdigest()
+            digest = digest_of([*parts, _changed(phase)])
             label = re.sub(r"[^\w-]", "", run.label(phase))
             folder = self._folder / f"{label}-{digest[:10]}" / f"seed-{run.seed}"
             if checkpoints.exists(folder / name / "checkpoints"):  # The study may have moved.
-                run = replace(run, init_from=read_record(folder)["config"]["init_from"])
+                run = replace(run, init_from=read_manifest(folder)["config"]["init_from"])
             yield folder, Experiment(run, {name: phase})
             start = str(folder)
 
@@ -89,9 +83,7 @@ class Store:
         if not (folder / "results.json").exists():
             return False
         found, run = FinishedRun.read(folder), stage.run
-        workdir.check(
-            folder, self._task(folder, stage), recorded_config(*stage), list(stage.phases)
-        )
+        workdir.check(folder, identity_of(self._task(folder, stage), *stage))
         same_decode = found.results["decode"] == dataclasses.asdict(run.decode)
         return any_way or (same_decode and found.has("test" if run.score_test else "val"))
 
@@ -110,5 +102,5 @@ class Store:
 
 def _changed(settings: Any) -> dict[str, Any]:
     """Defaults are left out, so that a field which a later release adds renames no folder."""
-    own, defaults = (fixed_fields(dataclasses.asdict(x)) for x in (settings, type(settings)()))
-    return {name: value for name, value in own.items() if value != defaults[name]}
+    values, defaults = (fixed_fields(dataclasses.asdict(x)) for x in (settings, type(settings)()))
+    return {name: value for name, value in values.items() if value != defaults[name]}

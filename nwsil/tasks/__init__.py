@@ -1,1 +1,1 @@
-"""Tasks: each joins data, a model, reward tables and metrics."""
+"""One module for each task: its settings, its data, its model, and restoring a trained run."""

@@ -2,102 +2,88 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
-from functools import cached_property
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
 
 import jax
 import numpy as np
 
-from nwsil import marks
-from nwsil.arrays import PyTree, Sequences
+from nwsil.algorithms.base import Batch
+from nwsil.algorithms.settings import PhaseSettings
+from nwsil.arrays import Sequences
 from nwsil.data.batches import Ragged, shuffled_batch
 from nwsil.data.captions.records import CaptionData
-from nwsil.data.images.input_format import InputFormat
 from nwsil.data.images.regions import Regions
+from nwsil.data.sentences.corpus import encode_sentences
 from nwsil.data.tokenizers.treebank import tokenize
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.data.vectors import load_vectors
 from nwsil.errors import InputError
 from nwsil.evaluation.caption_metrics import NGRAM_METRICS, caption_statistics
-from nwsil.evaluation.endings import DANGLING_WORDS, cut_off_share
+from nwsil.evaluation.endings import DANGLING_WORDS, cut_off_samples, cut_off_share
 from nwsil.evaluation.statistics import corpus_scores
-from nwsil.models.source import Source
 from nwsil.rewards.ngrams import NgramTable, ngram_table
-from nwsil.rewards.wasserstein import Lexicon
-from nwsil.tasks.models import ModelSettings
-from nwsil.training.settings import PhaseSettings, RunSettings
-from nwsil.training.task import WHOLE, Batch, Group, Output, ReferenceTask, Stream, outputs_of
+from nwsil.runs.results import Output, outputs_of
+from nwsil.tasks.describer import Describer
+from nwsil.training.task import WHOLE, Prepared, Stream, Task
+
+_MEANING_METRICS = ("Wasserstein", "Wasserstein-IDF")
 
 
-class Described(NamedTuple):
-    """Captions with what they describe: for each split, `[inputs, dim]` vectors or regions."""
-
-    data: CaptionData
-    features: Mapping[str, np.ndarray | Regions]
-    form: InputFormat
-    notice: str
-    min_count: int
-    max_scored: int
-    noun: str = "image"
-
-
-class Describing(ReferenceTask):
+class Describing(Task):
     """The `Task` of describing inputs, each of which has any number of reference captions."""
 
     main_metric = "CIDEr"
-    metrics: Sequence[str] = (
-        *NGRAM_METRICS,
-        "Wasserstein",
-        "Wasserstein-IDF",
-        "Distinct",
-        "Cut-off",
-    )
+    metrics: Sequence[str] = (*NGRAM_METRICS, *_MEANING_METRICS, "Distinct", "Cut-off")
+    pipeline: Describer
 
-    def __init__(self, settings: RunSettings, model: ModelSettings, described: Described) -> None:
-        self._settings, self._described, self._data = settings, described, described.data
-        self._model_settings, self.model_kind = model, model.kind
-        regions = (one for one in described.features.values() if isinstance(one, Regions))
-        self._most_regions = max((one.images.lengths.max() for one in regions), default=0)
+    def __init__(
+        self,
+        settings: Any,
+        describer: Callable[[Any, Vocabulary], Describer],
+        data: CaptionData,
+        features: Mapping[str, np.ndarray | Regions],
+        max_scored: int,
+    ) -> None:
+        """`features` has each split's `[inputs, dim]` vectors, or its regions."""
+        self._settings, self._data, self.model_kind = settings, data, settings.model.kind
         self._words = {
             name: [[tokenize(caption) for caption in image] for image in split.captions]
             for name, split in self._data.splits.items()
         }
         sentences = [words for image in self._words["train"] for words in image]
-        self.vocabulary = Vocabulary.of_training_text(sentences, described.min_count)
-        extended = self.vocabulary.extended(sentences)
-        self._captions = Ragged.of([[*extended.encode(words), marks.END] for words in sentences])
+        vocabulary = Vocabulary.of_training_text(sentences, settings.data.min_count)
+        self.pipeline = describer(settings, vocabulary)
+        extended = vocabulary.extended(sentences)
+        self._captions = encode_sentences(sentences, extended)
         self._images = Ragged.ranges([len(image) for image in self._words["train"]])
         self._image_of = np.repeat(np.arange(len(self._words["train"])), self._images.lengths)
 
         # One reading serves the rewards and the metrics: a file of vectors may be gigabytes.
-        held_out = [
-            words for split in ("val", "test") for image in self._words[split] for words in image
-        ]
-        self._all_words = extended.extended(held_out)
+        held_out = self._words["val"], self._words["test"]
+        self._all_words = extended.extended(x for images in held_out for one in images for x in one)
         self._vectors = load_vectors(self._all_words.words, settings.vectors.path).table
-        self._reference_ids = len(extended)
+        self.word_vectors = self._vectors[: len(extended)]
 
-        self.model = model.build(
-            vocabulary_size=len(self.vocabulary), source_tokens=len(self._data.labels) + 1
-        )
-        self.data_name, self.notice = self._data.name, self._describe_limits()
+        regions = (one for one in features.values() if isinstance(one, Regions))
+        width = max((one.images.lengths.max() for one in regions), default=0)
+        self._splits = {x: self.pipeline.prepared(features[x], max_scored, width) for x in features}
+        dangling = [token for token, word in enumerate(vocabulary.words) if word in DANGLING_WORDS]
+        self.sample_metrics, self.data_name = partial(cut_off_samples, dangling), data.name
+        cut = f" Only the first {max_scored} {self.pipeline.noun}s of each split are scored."
+        self.notice = (data.notice + cut * (0 < max_scored < max(map(len, held_out)))).strip()
         digest = hashlib.sha256(json.dumps(self._data.splits["train"].ids).encode())
-        some_inputs = self.inputs("train", np.linspace(0, self._image_of[-1], 300, dtype=int))
-        for array in (self._captions.values, self._images.offsets, *jax.tree.leaves(some_inputs)):
+        some = self._splits["train"].inputs(np.linspace(0, self._image_of[-1], 300, dtype=int))
+        for array in (self._captions.values, self._images.offsets, *jax.tree.leaves(some)):
             digest.update(array.tobytes())
         self.fingerprint = digest.hexdigest()
 
-    def save(self, folder: Path) -> None:
-        self._described.form.save(folder)
-        self._model_settings.save(folder)
-
-    def stream(self, phase: PhaseSettings, seed: int, *, by_input: bool) -> Stream:
+    def stream(self, phase: PhaseSettings, seed: int) -> Stream:
         eligible = self._images.lengths >= phase.min_references
         if not eligible.any():
             raise InputError(
-                f"No training {self._described.noun} has {phase.min_references} captions. Lower "
+                f"No training {self.pipeline.noun} has {phase.min_references} captions. Lower "
                 f"min_references of the {phase.objective} phase to "
                 f"{self._images.lengths.max()} or less."
             )
@@ -105,7 +91,7 @@ class Describing(ReferenceTask):
         if phase.max_inputs:
             eligible &= slot < phase.max_inputs
         firsts = self._images.offsets[:-1][eligible]
-        captions = firsts if by_input else np.flatnonzero(eligible[self._image_of])
+        captions = firsts if phase.on_policy else np.flatnonzero(eligible[self._image_of])
         shape = self._images.lengths.max(), self._captions.lengths.max()
 
         def batch(step: int, share: slice = WHOLE) -> Batch:
@@ -115,9 +101,9 @@ class Describing(ReferenceTask):
             tokens, mask = self._captions.padded(chosen, self._settings.max_length)
             return Batch(
                 slot[images],
-                self.inputs("train", images),
+                self._splits["train"].inputs(images),
                 Sequences(*self._captions.padded(rows, shape[1], present)),
-                Sequences(self.vocabulary.own_ids(tokens), mask),
+                Sequences(self.pipeline.vocabulary.in_vocabulary(tokens), mask),
             )
 
         def example(number: int) -> tuple[str, Sequence[str]]:
@@ -126,34 +112,15 @@ class Describing(ReferenceTask):
 
         return Stream(int(eligible.sum()), batch, example=example)
 
-    def ngram_table(self) -> NgramTable:
-        return self._ngram_table
-
-    def lexicon(self, by_idf: bool) -> Lexicon:
-        idf = self.ngram_table().word_idf if by_idf else None
-        return Lexicon.of(self._vectors[: self._reference_ids], idf)
-
-    def word_vectors(self) -> np.ndarray:
-        return self._vectors[: len(self.vocabulary)]
-
     def word_counts(self) -> np.ndarray:
-        return self.vocabulary.own_counts(np.bincount(self._captions.values))
+        return self.pipeline.vocabulary.in_vocabulary_counts(np.bincount(self._captions.values))
 
-    def dangling_words(self) -> np.ndarray:
-        return np.array([word in DANGLING_WORDS for word in self.vocabulary.words])
-
-    def groups(self, split: str) -> list[Group]:
-        rows = np.arange(len(self._words[split]))[: self._described.max_scored or None]
-        return [Group(rows, self._settings.max_length)]
-
-    def inputs(self, split: str, rows: np.ndarray) -> PyTree:
-        features = self._described.features[split]
-        if isinstance(features, Regions):
-            return Source(*features.padded(rows, self._most_regions))
-        return features[rows]
+    def split(self, name: str) -> Prepared:
+        return self._splits[name]
 
     def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
-        captions, images = list(map(self.vocabulary.decode, tokens)), self._data.splits[split]
+        captions = list(map(self.pipeline.vocabulary.decode, tokens))
+        images = self._data.splits[split]
         statistics = caption_statistics(
             self.metrics,
             [[words] for words in captions],
@@ -170,19 +137,9 @@ class Describing(ReferenceTask):
     def _name(self, split: str, row: int) -> str:
         images = self._data.splits[split]
         labels = dict.fromkeys(box.label for box in (images.objects[row] if images.objects else ()))
-        return f"{self._described.noun} {images.ids[row]}" + bool(labels) * f": {', '.join(labels)}"
+        return f"{self.pipeline.noun} {images.ids[row]}" + bool(labels) * f": {', '.join(labels)}"
 
     @cached_property
-    def _ngram_table(self) -> NgramTable:
-        rows = np.arange(len(self._image_of))
-        return ngram_table(
-            *self._captions.padded(rows, self._captions.lengths.max()), self._image_of
-        )
-
-    def _describe_limits(self) -> str:
-        notices, limit = [self._described.notice], self._described.max_scored
-        if 0 < limit < max(len(self._words[split]) for split in ("val", "test")):
-            notices.append(
-                f"Only the first {limit} {self._described.noun}s of each split are scored."
-            )
-        return " ".join(notices).strip()
+    def ngram_table(self) -> NgramTable:
+        rows, length = np.arange(len(self._image_of)), self._captions.lengths.max()
+        return ngram_table(*self._captions.padded(rows, length), self._image_of)

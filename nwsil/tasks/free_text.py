@@ -1,6 +1,5 @@
 """Writing sentences like those of a real corpus."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +8,11 @@ import numpy as np
 
 from nwsil.data.sentences.corpus import CorpusSettings, Sentences, encode_sentences, load_corpus
 from nwsil.data.tokenizers.vocabulary import Vocabulary
+from nwsil.errors import logger
 from nwsil.evaluation.set_bleu import self_bleu, set_bleu
 from nwsil.rewards.corpus_bleu import CorpusTable, corpus_table, f1_bleu
+from nwsil.runs.results import Output
 from nwsil.tasks.unconditional import Unconditional, UnconditionalSettings
-from nwsil.training.task import Output
 
 _ORDERS = range(2, 6)
 _BLEUS = tuple(f"{kind}BLEU-{order}" for kind in ("", "Self-", "F1-") for order in _ORDERS)
@@ -38,7 +38,7 @@ class FreeText(Unconditional):
         super().__init__(settings, vocabulary, text)
         self.fingerprint = text["train"].digest()
         if cut := (text["train"].lengths > settings.max_length).sum():
-            logging.getLogger("nwsil").info(
+            logger.info(
                 "%d training sentence(s) are longer than config.max_length, and are cut.", cut
             )
 
@@ -47,10 +47,11 @@ class FreeText(Unconditional):
         return corpus_table(*train.padded(np.arange(len(train.lengths)), self.settings.max_length))
 
     def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
-        return self._scores(split, list(map(self.vocabulary.decode, tokens))), self.outputs(tokens)
+        samples = list(map(self.pipeline.vocabulary.decode, tokens))
+        return self._scores(split, samples), self.outputs(tokens)
 
     def baselines(self, split: str) -> dict[str, dict[str, float]]:
-        train, count = self._words["train"], len(self.groups(split)[0].rows)
+        train, count = self._words["train"], self.sample_count(split)
         rows = np.random.default_rng(0).permutation(len(train))[:count]
         return {"training text": self._scores(split, [train[row] for row in rows])}
 

@@ -8,15 +8,19 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from nwsil import marks
 from nwsil.data.batches import Ragged
+from nwsil.data.io.location import SPLITS
 from nwsil.data.sentences.oracle_weights import OracleSettings, load_oracle
-from nwsil.data.tokenizers.vocabulary import MARK_WORDS, Vocabulary
+from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS, Vocabulary
 from nwsil.evaluation.oracle import oracle_nll, oracle_text
 from nwsil.limits import WORDS
+from nwsil.runs.results import Output
 from nwsil.schema import bounded
-from nwsil.tasks.unconditional import Unconditional, UnconditionalSettings
-from nwsil.training.task import Output
+from nwsil.special_tokens import SpecialTokens
+from nwsil.tasks.unconditional import Sampler, Unconditional, UnconditionalSettings
+
+# The oracle's sentences have a fixed length and no unknown words, so EOS and UNK are never written.
+_SPECIAL, _FIRST_WORD = SpecialTokens(eos=(), unk=None, reserved=(2, 3)), len(SPECIAL_WORDS)
 
 
 @dataclass(frozen=True)
@@ -28,34 +32,25 @@ class SyntheticSettings(UnconditionalSettings):
 
 
 class Synthetic(Unconditional):
-    """The oracle's word `n` has the id `n + marks.FIRST_WORD`, and no mark is ever written."""
+    """The oracle's word `n` has the id `n + _FIRST_WORD`."""
 
     metrics: Sequence[str] = ("Oracle-NLL", "Distinct", "NLL")
     trade_offs = (("Oracle-NLL", "NLL"),)
-    end = None
 
     def __init__(self, settings: SyntheticSettings, stored: Path | None = None) -> None:
         source, length = settings.data, settings.max_length
         self._oracle, self.data_name, self.notice = load_oracle(source)
-        counts = {
-            "train": source.sentences,
-            "val": settings.val_samples,
-            "test": settings.test_samples,
-        }
+        counts = source.sentences, settings.val_samples, settings.test_samples
         keys = jax.random.split(jax.random.key(source.seed), len(counts))
         text = {
-            name: Ragged.of(oracle_text(self._oracle, key, count, length) + marks.FIRST_WORD)
-            for key, (name, count) in zip(keys, counts.items(), strict=True)
+            name: Ragged.of(oracle_text(self._oracle, key, count, length) + _FIRST_WORD)
+            for key, name, count in zip(keys, SPLITS, counts, strict=True)
         }
         words = map(str, range(len(self._oracle.embedding)))
-        super().__init__(settings, Vocabulary((*MARK_WORDS, *words)), text)
+        super().__init__(settings, Vocabulary((*SPECIAL_WORDS, *words), _SPECIAL), text)
         # Not of the text: rounding on another machine may change a word here and there.
-        self.fingerprint = hashlib.sha256(
-            b"".join(map(np.ndarray.tobytes, self._oracle))
-        ).hexdigest()
-
-    def corpus_table(self) -> None:
-        return None
+        weights = b"".join(map(np.ndarray.tobytes, self._oracle))
+        self.fingerprint = hashlib.sha256(weights).hexdigest()
 
     def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
         return self._scores(np.stack(tokens)), self.outputs(tokens)
@@ -66,6 +61,11 @@ class Synthetic(Unconditional):
 
     def _scores(self, tokens: np.ndarray) -> dict[str, float]:
         return {
-            "Oracle-NLL": float(oracle_nll(self._oracle, tokens - marks.FIRST_WORD).mean()),
+            "Oracle-NLL": float(oracle_nll(self._oracle, tokens - _FIRST_WORD).mean()),
             "Distinct": 100 * len(np.unique(tokens, axis=0)) / len(tokens),
         }
+
+
+def restore_synthetic(settings: SyntheticSettings, folder: Path) -> Sampler:
+    words = Vocabulary.load(folder / "vocabulary.json").words
+    return Sampler(settings, Vocabulary(words, _SPECIAL))

@@ -1,1 +1,1 @@
-"""The trainer: phases, the compiled step, the loop, checkpoints and logs."""
+"""What runs any algorithm: the compiled step, the loop, decoding, devices and hosts."""

@@ -1,6 +1,7 @@
-"""How programs are compiled: their precision, and where they are kept."""
+"""How programs are compiled: their precision, their cache, and the memory that it takes."""
 
 import contextlib
+import ctypes
 import gc
 import os
 
@@ -9,13 +10,9 @@ import jax
 from nwsil.data.io.files import cache_dir
 
 _CACHE_BYTES = 2 << 30
+# Of the model's products. Rewards and transport ask for full precision themselves.
 # Left to itself a TPU rounds float32 operands to bfloat16, and a recent GPU to TensorFloat-32.
-_PRODUCTS = {"float32": "highest", "bfloat16": "BF16_BF16_F32"}
-
-
-def products_in(precision: str) -> contextlib.AbstractContextManager:
-    """Around a model's tracing. Rewards and transport ask for full precision themselves."""
-    return jax.default_matmul_precision(_PRODUCTS[precision])
+PRODUCTS = {"float32": "highest", "bfloat16": "BF16_BF16_F32"}
 
 
 def start_quickly() -> None:
@@ -24,8 +21,14 @@ def start_quickly() -> None:
     _keep_compiled_programs()
 
 
+def release_memory() -> None:
+    """XLA's compiler frees hundreds of megabytes that glibc would keep. Elsewhere, nothing."""
+    with contextlib.suppress(OSError, AttributeError):
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
+
+
 def _keep_compiled_programs() -> None:
-    """In nwsil's cache, unless JAX has been given a place of its own or that cannot be written."""
+    """In nwsil's cache, unless JAX has been given another place or that cannot be written."""
     if jax.config.jax_compilation_cache_dir is not None:  # type: ignore[attr-defined]
         return
     with contextlib.suppress(OSError):

@@ -1,8 +1,6 @@
 """Several processes in one run. All read the workdir, and the first alone writes it."""
 
 import contextlib
-import hashlib
-import json
 import logging
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -10,7 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from nwsil.errors import HostError, InputError
+from nwsil.data.io.files import digest_of
+from nwsil.errors import HostError, InputError, logger
 from nwsil.training import devices
 
 _HEARTBEAT_SECONDS = 60
@@ -51,7 +50,7 @@ def connected(cluster: Cluster) -> Iterator[None]:
     if jax.device_count() != jax.process_count() * jax.local_device_count():
         raise InputError("The hosts have different numbers of devices. Give all equally many.")
     if not is_first():
-        logging.getLogger("nwsil").setLevel(logging.ERROR)
+        logger.setLevel(logging.ERROR)
     try:
         wait()  # Before loading data: a CPU's first collective times out after 30 s.
         yield
@@ -90,7 +89,6 @@ def of_first(decision: bool) -> bool:
 
 
 def check_alike(value: Any, what: str, cure: str) -> None:
-    digest = hashlib.sha256(json.dumps(value, sort_keys=True).encode()).digest()
-    digests = devices.of_every_host(np.frombuffer(digest, np.int32))
+    digests = devices.of_every_host(np.frombuffer(bytes.fromhex(digest_of(value)), np.int32))
     if len(others := np.flatnonzero((digests != digests[0]).any(1))):
         raise InputError(f"Hosts 0 and {others[0]} have different {what}. {cure}")

@@ -20,48 +20,62 @@ from nwsil.runs import checkpoints
 from nwsil.runs.checkpoints import Checkpoint, Progress
 from nwsil.runs.logs import Log
 from nwsil.training import devices, hosts
-from nwsil.training.evaluator import Evaluator
-from nwsil.training.memory import release_memory
+from nwsil.training.compilation import release_memory
+from nwsil.training.phase import Phase
 from nwsil.training.preemption import Preemption
 from nwsil.training.settings import RunSettings
-from nwsil.training.step import STEPS_PER_CALL, Phase
+from nwsil.training.step import STEPS_PER_CALL
+from nwsil.training.task import Task
 
 _ON_THE_BAR = ("loss", "reward", "entropy", "length", "buffer_fill")
 _PROFILED_CALL = 1  # The one before it compiles.
+
+Validate = Callable[[PyTree], dict[str, float]]
+"""From parameters to their scores on the validation split."""
 
 
 def train_phase(
     phase: Phase,
     parameters: PyTree,
     run: RunSettings,
-    evaluate: Evaluator,
+    task: Task,
+    validate: Validate,
     folder: Path,
     preemption: Preemption,
 ) -> Checkpoint:
     """Trains from `parameters`, or from the newest checkpoint, and returns the last one."""
     if checkpoints.exists(store := folder / "checkpoints"):
-        start = checkpoints.restore(store, jax.eval_shape(phase.fresh_state, parameters))
+        start = checkpoints.restore(store, phase.state_shapes(parameters))
     else:
         start = Checkpoint(phase.initial_state(parameters), parameters, Progress())
     hosts.check_alike(start.progress, "checkpoints", "Use a workdir that all hosts share.")
-    if start.progress.validated_step == phase.settings.steps:
+    if start.progress.validated_step == phase.program.settings.steps:
         return start
-    with contextlib.closing(_Loop(phase, run, evaluate, folder, start)) as loop:
+    with contextlib.closing(_Loop(phase, run, task, validate, folder, start)) as loop:
         loop.train(preemption)
     return loop.saved
 
 
 class _Loop:
+    """The host's side of a phase: its log, its progress bar and its newest checkpoint."""
+
     def __init__(
-        self, phase: Phase, run: RunSettings, evaluate: Evaluator, folder: Path, start: Checkpoint
+        self,
+        phase: Phase,
+        run: RunSettings,
+        task: Task,
+        validate: Validate,
+        folder: Path,
+        start: Checkpoint,
     ) -> None:
-        self.phase, self.run, self.evaluate, self.saved = phase, run, evaluate, start
+        self.phase, self.settings, self.run = phase, phase.program.settings, run
+        self.task, self.validate, self.saved = task, validate, start
         self.folder, self.store, progress = folder, folder / "checkpoints", start.progress
         self.step, self.began = progress.step, time.monotonic() - progress.seconds
         self.sums = {name: np.array(pair) for name, pair in (progress.sums or {}).items()}
         self.warnings = progress.warnings or []
         self.log = Log(folder, self.step, progress.validated_step) if hosts.is_first() else None
-        quiet, steps = None if self.log else True, phase.settings.steps
+        quiet, steps = None if self.log else True, self.settings.steps
         self.bar = tqdm(desc=phase.name, total=steps, initial=self.step, unit="step", disable=quiet)
 
     def close(self) -> None:
@@ -70,22 +84,16 @@ class _Loop:
             self.log.close()
 
     def train(self, preemption: Preemption) -> None:
-        phase, run = self.phase, self.run
-        if self.saved.progress.validated_step < self.step and self._is_due(
-            phase.settings.validate_every
-        ):
+        phase, run, validate_every = self.phase, self.run, self.settings.validate_every
+        if self.saved.progress.validated_step < self.step and self._is_due(validate_every):
             self._validate()
-        state, constants = devices.replicate((self.saved.state, phase.objective.constants))
+        state, tables = devices.replicate((self.saved.state, phase.program.algorithm.tables))
         release_memory()
         for call, (count, batches) in enumerate(self._prefetched()):
-            # The first call compiles. It is better lost than waited for.
+            # The first call compiles. A signal during it stops at once, and loses its few steps.
             preemption.unsaved = call > 0
-            with (
-                self._profiled()
-                if run.profile and call == _PROFILED_CALL
-                else contextlib.nullcontext()
-            ):
-                state, metrics = phase.advance(state, constants, batches)
+            with self._profiled(run.profile and call == _PROFILED_CALL):
+                state, metrics = phase.advance(state, tables, batches)
                 self._count(devices.unreplicate(metrics), count)
             preemption.unsaved = True
             if call == 0:
@@ -93,7 +101,7 @@ class _Loop:
             if self._is_due(run.log_every):
                 self._log_means()
             stop = bool(devices.of_every_host(np.int32(preemption.signal)).any())
-            validate = self._is_due(phase.settings.validate_every)
+            validate = self._is_due(validate_every)
             if stop or validate or self._is_due(run.checkpoint_every):
                 self._save(devices.unreplicate(state))
                 preemption.saved(stop)
@@ -102,11 +110,11 @@ class _Loop:
                 release_memory()
 
     def _is_due(self, period: int) -> bool:
-        return self.step % period == 0 or self.step == self.phase.settings.steps
+        return self.step % period == 0 or self.step == self.settings.steps
 
     def _prefetched(self) -> Iterator[tuple[int, PyTree]]:
         """Each call's number of steps and its batches. A thread makes the next call's meanwhile."""
-        settings, run, step = self.phase.settings, self.run, self.step
+        settings, run, step = self.settings, self.run, self.step
         periods = run.log_every, run.checkpoint_every, settings.validate_every, settings.steps
         with ThreadPoolExecutor(1) as thread:
             ready = None
@@ -120,9 +128,9 @@ class _Loop:
                 yield ready[0], ready[1].result()
 
     @contextlib.contextmanager
-    def _profiled(self) -> Iterator[None]:
+    def _profiled(self, wanted: bool) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            if self.log:
+            if wanted and self.log:
                 local = stack.enter_context(storage.new_folder(self.folder / "profile"))
                 stack.enter_context(jax.profiler.trace(local))
             yield
@@ -137,7 +145,7 @@ class _Loop:
 
     def _log_means(self) -> None:
         means = {name: float(total / count) for name, (total, count) in self.sums.items() if count}
-        warnings = self.phase.objective.warnings(means)
+        warnings = self.phase.program.algorithm.warnings(means)
         if self.log:
             seconds = round(time.monotonic() - self.began, 2)
             self.log.write(self.step, "train", means | {"seconds": seconds})
@@ -162,14 +170,10 @@ class _Loop:
         self.saved = checkpoint
 
     def _validate(self) -> None:
-        (state, best, progress), settings, task = (
-            self.saved,
-            self.phase.settings,
-            self.evaluate.task,
-        )
+        (state, best, progress), settings, task = self.saved, self.settings, self.task
         keeps_last = settings.select_by == "last"
         metric = (not keeps_last and settings.select_by) or task.main_metric
-        scores, _ = self.evaluate([state.parameters], "val")
+        scores = self.validate(state.parameters)
         sign, record = -1 if lower_is_better(metric) else 1, progress.best_score
         if hosts.of_first(keeps_last or record is None or sign * scores[metric] > sign * record):
             best, record = state.parameters, scores[metric]
@@ -179,7 +183,7 @@ class _Loop:
         )
         if self.log:
             self.log.write(self.step, "val", scores)
-            watched = dict.fromkeys([metric, *itertools.chain(*task.trade_offs[:1])])
+            watched = dict.fromkeys([metric, *task.watched])
             line = ", ".join(f"{name} {shown(name, scores[name])}" for name in watched)
             line += "" if keeps_last or record is None else f" (best {shown(metric, record)})"
             self.bar.write(f"{self.phase.name} step {self.step}/{settings.steps}: val {line}")
@@ -196,11 +200,8 @@ class _Loop:
 
     def _diverged(self, step: int, what: str) -> DivergedError:
         kept, name = self.saved.progress.step, self.phase.name
-        left = (
-            f"The last good checkpoint is {self.store / str(kept)}."
-            if kept
-            else "Nothing was saved."
-        )
+        good = self.store / str(kept)
+        left = f"The last good checkpoint is {good}." if kept else "Nothing was saved."
         return DivergedError(
             f"The {what} of phase {name} stopped being finite at step {step}. {left} "
             f"Lower config.{name}.learning_rate in a new workdir."

@@ -16,15 +16,10 @@ _GRACE_SECONDS = 1.5
 
 
 class Preemption:
-    """Attributes:
-    signal: the one that came, or 0.
-    unsaved: while true, a signal is only noted, for the loop to save and stop.
-    at_exit: what must be done even if the process leaves without unwinding.
-    """
-
     def __init__(self) -> None:
-        self.signal, self.unsaved = 0, False
-        self.at_exit: list[Callable[[], None]] = []
+        self.signal = 0  # The one that came.
+        self.unsaved = False  # While true, a signal is only noted, for the loop to save and stop.
+        self.at_exit: list[Callable[[], None]] = []  # Called even if the process does not unwind.
 
     def saved(self, stop: bool) -> None:
         """`stop` says that another host had a signal."""

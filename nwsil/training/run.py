@@ -1,8 +1,7 @@
 """A run: its phases in order, each from the best parameters of the one before."""
 
-import dataclasses
-import logging
 from collections.abc import Mapping
+from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -10,24 +9,24 @@ from typing import Any
 import jax
 import numpy as np
 
+from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import PyTree
 from nwsil.data.io.location import name_of
-from nwsil.errors import InputError
+from nwsil.errors import InputError, logger
+from nwsil.models.generator import initial_parameters
 from nwsil.plugins import users_code
-from nwsil.runs import checkpoints
+from nwsil.runs import checkpoints, workdir
 from nwsil.runs.lock import WorkdirLock
-from nwsil.runs.manifest import fixed_fields
-from nwsil.training import charts, devices, hosts, workdir
-from nwsil.training.evaluator import Evaluator
+from nwsil.runs.manifest import FORMAT_VERSION, fixed_fields
+from nwsil.runs.results import Results
+from nwsil.schema import recorded
+from nwsil.training import devices, hosts
+from nwsil.training.decoding import Decoder, evaluate
 from nwsil.training.loop import train_phase
-from nwsil.training.network import initial_parameters
+from nwsil.training.phase import make_phase
 from nwsil.training.preemption import Preemption
-from nwsil.training.results import Results
-from nwsil.training.settings import PhaseSettings, RunSettings
-from nwsil.training.step import Phase
+from nwsil.training.settings import RunSettings
 from nwsil.training.task import Task
-
-_logger = logging.getLogger("nwsil")
 
 
 def run_phases(
@@ -38,63 +37,79 @@ def run_phases(
     lock: WorkdirLock,
     preemption: Preemption,
 ) -> Results:
+    """Trains or resumes each phase, and scores it. Bad settings are refused before any writing."""
     for name, phase_settings in settings.items():
         check_phase(name, phase_settings, task)
-    config = recorded_config(run, settings)
-    shared = fixed_fields(config), config["decode"], run.log_every, run.checkpoint_every
-    hosts.check_alike([shared, task.fingerprint], "settings or data", "Give all the same.")
-    workdir.check(folder, task, config, list(settings))
+    identity = identity_of(task, run, settings)
+    shared = fixed_fields(identity.manifest["config"]), recorded(run.decode), task.fingerprint
+    periods = run.log_every, run.checkpoint_every
+    hosts.check_alike([shared, periods], "settings or data", "Give all the same.")
+    workdir.check(folder, identity)
     initialise = jax.jit(partial(random_parameters, task))
     with users_code(task.model_kind, "The model"):
         shapes = initialise.eval_shape(run.seed)
-    # A run that has its own checkpoint no longer needs the one that it started from.
+    # A run that has a checkpoint no longer needs the one that it started from.
     resumes = checkpoints.exists(folder / next(iter(settings)) / "checkpoints")
     borrows = run.init_from and not resumes
     start = workdir.trained_phase("config.init_from", run.init_from) if borrows else None
     borrowed = _stored_parameters(task, shapes, start) if start else None
     members = [workdir.trained_phase("config.decode.ensemble", x) for x in run.decode.members]
     others = [_stored_parameters(task, shapes, member) for member in members]
-    phases = [Phase(name, task, run, phase_settings) for name, phase_settings in settings.items()]
-    results = Results(folder, task, run, list(settings))
+    phases = [make_phase(name, task, run, one) for name, one in settings.items()]
+    results = Results(folder, partial(_results_header, task, run), run.splits, list(settings))
     hosts.wait()  # Nothing is written while another host still reads.
     hosts.on_first(lock.acquire)
-    hosts.on_first(partial(workdir.claim, folder, task, config, list(settings), start))
+    hosts.on_first(partial(workdir.claim, folder, identity, start, task.pipeline.save))
 
-    _logger.info(
+    logger.info(
         "Data: %s. %s tokens in the vocabulary, %s parameters, %d device(s). Workdir: %s",
         task.data_name,
-        f"{len(task.vocabulary):,}",
+        f"{len(identity.vocabulary):,}",
         f"{sum(leaf.size for leaf in jax.tree.leaves(shapes)):,}",
         devices.count(),
         folder,
     )
-    evaluator = cache(lambda decode: Evaluator(task, run, decode))
-    validator = evaluator(run.validation_decode)
-    sweep = partial(charts.sweep, validator, run.sweep_temperatures, results.splits[-1])
+    decoder = cache(partial(Decoder, task.pipeline, run.precision))
+
+    def scores(parameters: PyTree, split: str = "val", temperature: float | None = None) -> dict:
+        validator = decoder(run.validation_decode)
+        return evaluate(task, validator, run.seed, [parameters], split, temperature)[0]
+
     if borrowed:
-        sweep(borrowed, f"{name_of(Path(run.init_from))} (init_from)", folder)
+        label = f"{name_of(Path(run.init_from))} (init_from)"
+        task.analyse(partial(scores, borrowed), label, folder)
     parameters = shapes if resumes else borrowed or initialise(run.seed)
     while phases:
         phase = phases.pop(0)  # A finished phase's compiled program is then freed.
-        last = train_phase(phase, parameters, run, validator, folder / phase.name, preemption)
+        place, label = folder / phase.name, run.label(phase.program.settings)
+        last = train_phase(phase, parameters, run, task, scores, place, preemption)
         parameters = last.best
-        if hosts.of_first(results.keep(phase.name, last)):
+        if hosts.of_first(results.keep(phase.name, last.progress)):
             continue
-        found = {x: evaluator(run.decode)([parameters, *others], x) for x in results.splits}
-        sweep(parameters, run.label(phase.settings), folder / phase.name)
-        hosts.on_first(partial(results.add, phase, last, found))
-    if task.trade_offs and hosts.is_first():
-        _logger.info("Charts: %s", ", ".join(map(str, charts.draw([folder], folder))))
+        decode = partial(evaluate, task, decoder(run.decode), run.seed, [parameters, *others])
+        found = {split: decode(split) for split in run.splits}
+        task.analyse(partial(scores, parameters), label, place)
+        stored = phase.program.algorithm.replay_sample(last.state.algorithm, phase.stream.example)
+        hosts.on_first(partial(results.add, phase.name, label, last.progress, found, stored))
+    if hosts.is_first():
+        task.finish(folder)
     return results
 
 
-def recorded_config(run: RunSettings, phases: Mapping[str, PhaseSettings]) -> dict[str, Any]:
-    return dataclasses.asdict(run) | {name: dataclasses.asdict(x) for name, x in phases.items()}
+def identity_of(
+    task: Task, run: RunSettings, phases: Mapping[str, PhaseSettings]
+) -> workdir.Identity:
+    """`workdir.claim` fills the manifest's `origin` in."""
+    config = recorded(run) | {name: recorded(phase) for name, phase in phases.items()}
+    defaults = asdict(type(run)()) | {name: asdict(type(x)()) for name, x in phases.items()}
+    manifest = {"format_version": FORMAT_VERSION, "data": task.data_name, "origin": ""}
+    manifest |= {"fingerprint": task.fingerprint, "phases": list(phases), "config": config}
+    return workdir.Identity(manifest, task.pipeline.vocabulary, defaults)
 
 
 def random_parameters(task: Task, seed: int) -> PyTree:
-    inputs = task.inputs("val", np.zeros(1, int))
-    parameters = initial_parameters(task.model, jax.random.key(seed), inputs)
+    inputs = task.split("val").inputs(np.zeros(1, int))
+    parameters = initial_parameters(task.pipeline.model, jax.random.key(seed), inputs)
     if "output_bias" not in parameters:
         return parameters
     # Starting at the words' frequencies spares the hidden units from saturating to learn them.
@@ -116,6 +131,17 @@ def check_phase(name: str, phase: PhaseSettings, task: Task) -> None:
         )
 
 
+def _results_header(task: Task, run: RunSettings) -> dict[str, Any]:
+    header: dict[str, Any] = {"format_version": FORMAT_VERSION, "data": task.data_name}
+    header |= {"notice": task.notice, "signature": task.signature, "seed": run.seed}
+    header |= {"decode": recorded(run.decode), "phases": {}}
+    for split in run.splits:
+        for name, found in task.baselines(split).items():
+            header.setdefault("baselines", {}).setdefault(name, {})[split] = found
+    return header | task.result_fields()
+
+
 def _stored_parameters(task: Task, shapes: PyTree, source: workdir.TrainedPhase) -> Any:
-    workdir.check_vocabulary(source.run, task.vocabulary, "Use the same data and data settings.")
+    cure = "Use the same data and data settings."
+    workdir.check_vocabulary(source.run, task.pipeline.vocabulary, cure)
     return checkpoints.restore_best(source.checkpoints, shapes)

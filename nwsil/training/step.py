@@ -1,30 +1,53 @@
-"""The training state, and the one compiled program that advances it."""
+"""The compiled step: differentiate the algorithm's loss, update the parameters, then its state."""
 
-import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from nwsil.arrays import PyTree, take_rows
-from nwsil.training import devices
-from nwsil.training.accumulation import accumulated
-from nwsil.training.compilation import products_in
-from nwsil.training.learner import Differentiated, Learner
-from nwsil.training.network import Network, split_critic
-from nwsil.training.objective import Metrics, Objective, Report, tally
-from nwsil.training.settings import PhaseSettings, RunSettings
-from nwsil.training.task import Batch, Task
+from nwsil.algorithms.base import (
+    Algorithm,
+    Aux,
+    Batch,
+    batch_positions,
+    gather_from_devices,
+    sum_over_devices,
+)
+from nwsil.algorithms.settings import PhaseSettings
+from nwsil.arrays import Metrics, PyTree, mean, ratio, take_rows
+from nwsil.models.generator import Network, split_discriminator
 
 # Returning to Python costs a dispatch, and on a CPU the page faults of fresh scratch memory.
 STEPS_PER_CALL = 10
-_CRITIC_STREAM = 2**31 - 1  # Objectives fold small numbers into their keys.
+_DISCRIMINATOR_STREAM = 2**31 - 1  # Algorithms fold small numbers into their keys.
+
+SampleMetrics = Callable[[Array, Array], Mapping[str, Array]]
+"""From samples' `[..., length]` tokens and their `[...]` numbers of words, to values to log."""
+
+
+class Program(NamedTuple):
+    """All that is compiled into a phase's step.
+
+    Attributes:
+      algorithm: the loss and its state.
+      network: the model and the special tokens. Its parameters are not used.
+      settings: the phase's.
+      precision: of the model's matrix products, as JAX names it.
+      buckets: the length of each of the batches' buckets, if they have any.
+      sample_metrics: what the task adds to the log of an RL phase.
+    """
+
+    algorithm: Algorithm
+    network: Network
+    settings: PhaseSettings
+    precision: str
+    buckets: tuple[int, ...] = ()
+    sample_metrics: SampleMetrics | None = None
 
 
 class TrainState(NamedTuple):
@@ -33,11 +56,11 @@ class TrainState(NamedTuple):
     step: Array
     parameters: PyTree
     optimizer: optax.OptState
-    critic_optimizer: optax.OptState | None
-    memory: PyTree
+    discriminator_optimizer: optax.OptState | None
+    algorithm: PyTree
 
 
-class Knobs(NamedTuple):
+class Hyperparameters(NamedTuple):
     """Arguments of the step, so that runs which differ in these alone share one program."""
 
     seed: ArrayLike
@@ -45,118 +68,166 @@ class Knobs(NamedTuple):
 
 
 class Call(NamedTuple):
-    """Up to `STEPS_PER_CALL` steps."""
+    """Up to `STEPS_PER_CALL` steps. `batches` has the shape `[batch, STEPS_PER_CALL, ...]`."""
 
     steps: Array
-    knobs: Knobs
+    hyperparameters: Hyperparameters
     batches: Batch
 
 
-class Phase:
-    """One objective with its optimisers and its data. Making one compiles nothing."""
+class _Sums(NamedTuple):
+    """What adds up over micro-batches and devices. The count of `metrics["loss"]` divides it."""
 
-    def __init__(self, name: str, task: Task, run: RunSettings, settings: PhaseSettings) -> None:
-        self.name, self.settings, self.model = name, settings, task.model
-        self._precision = run.precision
-        # By name, so that a phase runs the same after `init_from` as in one longer run.
-        seed = zlib.crc32(f"{run.seed} {name}".encode()) >> 1
-        self.knobs = Knobs(np.int32(seed), np.float32(settings.learning_rate))
-        self.objective: Objective = run.objectives[settings.objective][1](task, run, settings)
-        self.stream = task.stream(settings, seed, by_input=self.objective.by_input)
-        # Shapes alone, so that a memory too large is refused before any phase trains.
-        jax.eval_shape(partial(self.objective.initial_memory, self.stream.inputs, {}))
-        critic, self.critic_learner = self.objective.critic, None
-        if critic.every:
-            rates = critic.learning_rate, critic.weight_decay
-            self.critic_learner = Learner(settings, *rates, critic.every)
-        self._parallel_steps = devices.parallel(self._steps, donate_first=True)
+    gradients: PyTree
+    metrics: Metrics
 
-    def fresh_state(self, parameters: PyTree) -> TrainState:
-        generator, critic = split_critic(parameters)
-        return TrainState(
-            jnp.int32(0),
-            parameters,
-            self._learner(self.knobs).init(generator),
-            self.critic_learner.init(critic) if self.critic_learner else None,
-            self.objective.initial_memory(self.stream.inputs, parameters),
+
+def initial_state(program: Program, inputs: int, parameters: PyTree) -> TrainState:
+    """`inputs` is the number of distinct inputs in the phase's data."""
+    generator, discriminator = split_discriminator(parameters)
+    learns = (second := program.algorithm.discriminator) and second.settings.every
+    init = _optimizer(program.settings, 0.0, 0.0).init
+    return TrainState(
+        jnp.int32(0),
+        parameters,
+        init(generator),
+        init(discriminator) if learns else None,
+        program.algorithm.init(parameters, inputs),
+    )
+
+
+def train_steps(
+    program: Program, state: TrainState, tables: PyTree, call: Call
+) -> tuple[TrainState, Metrics]:
+    """One device's share of a call. Each metric gets a leading axis of `STEPS_PER_CALL`."""
+    # Jitted, so that finding the metrics' shapes traces nothing twice.
+    step = jax.jit(partial(train_step, program, call.hyperparameters))
+
+    def take(index: Array, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
+        state, metrics = step(carry[0], tables, take_rows(call.batches, jnp.s_[:, index]))
+        return state, {name: carry[1][name].at[index].set(metrics[name]) for name in metrics}
+
+    with jax.default_matmul_precision(program.precision):
+        _, shapes = step.eval_shape(state, tables, take_rows(call.batches, jnp.s_[:, 0]))
+        log = {name: jnp.zeros((STEPS_PER_CALL, 2)) for name in shapes}
+        return jax.lax.fori_loop(0, call.steps, take, (state, log))
+
+
+def train_step(
+    program: Program, hyper: Hyperparameters, state: TrainState, tables: PyTree, batch: Batch
+) -> tuple[TrainState, Metrics]:
+    """One update, from this device's `batch`. Every device returns the same."""
+    algorithm, settings = program.algorithm, program.settings
+    key = jax.random.fold_in(jax.random.key(hyper.seed), state.step)
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, batch_positions(len(batch.ids)))
+    generator, discriminator = split_discriminator(state.parameters)
+
+    def loss(generator: PyTree, batch: Batch, keys: Array) -> tuple[Array, Aux]:
+        network = program.network._replace(parameters=generator | discriminator)
+        value, aux = algorithm.loss(network, tables, state.algorithm, batch, keys)
+        if aux.rollout and program.sample_metrics:
+            samples = aux.rollout.samples.sequences
+            values = program.sample_metrics(samples.tokens, network.count_words(samples))
+            aux.metrics.update({name: mean(one) for name, one in values.items()})
+        return value, aux
+
+    def in_bucket(length: int | None) -> tuple[_Sums, PyTree]:
+        cropped = jax.tree.map(lambda x: x[..., :length] if x.ndim > 1 else x, batch)
+        differentiate = partial(_differentiate, loss, generator)
+        return _accumulate(differentiate, (cropped, keys), settings.micro_batches)
+
+    # Every length bucket is a branch of this one program, so buckets can mix freely.
+    branches = [partial(in_bucket, length) for length in program.buckets or [None]]
+    bucket = 0 if batch.bucket is None else batch.bucket[0]
+    sums, (experience, samples) = jax.lax.switch(bucket, branches)
+    optimizer = _optimizer(settings, hyper.learning_rate, settings.weight_decay)
+    generator, optimizer_state, metrics = _apply(optimizer, generator, state.optimizer, sums)
+    metrics["learning_rate"] = mean(_learning_rate(settings, hyper.learning_rate, state.step))
+
+    discriminator, second_state, more = _train_discriminator(program, state, batch, samples, keys)
+    parameters = generator | discriminator
+    following = algorithm.update(state.algorithm, gather_from_devices(experience), parameters)
+    state = TrainState(state.step + 1, parameters, optimizer_state, second_state, following)
+    return state, more | metrics
+
+
+def _train_discriminator(
+    program: Program, state: TrainState, batch: Batch, samples: PyTree, keys: Array
+) -> tuple[PyTree, optax.OptState | None, Metrics]:
+    """On a step that is not due it computes nothing, and its metrics have a count of 0."""
+    generator, discriminator = split_discriminator(state.parameters)
+    if not (second := program.algorithm.discriminator) or not (every := second.settings.every):
+        return discriminator, None, {}
+    rate, decay = second.settings.learning_rate, second.settings.weight_decay
+    optimizer = _optimizer(program.settings, rate, decay, every)
+    keys = jax.vmap(jax.random.fold_in, (0, None))(keys, _DISCRIMINATOR_STREAM)
+
+    def loss(discriminator: PyTree) -> tuple[Array, Aux]:
+        network = program.network._replace(parameters=generator | discriminator)
+        return second.loss(network, batch, samples, keys)
+
+    @jax.jit  # So that finding the metrics' shapes traces nothing twice.
+    def due() -> tuple[PyTree, optax.OptState, Metrics]:
+        sums, _ = _differentiate(loss, discriminator)
+        new, moments, metrics = _apply(
+            optimizer, discriminator, state.discriminator_optimizer, sums
         )
+        named = {f"critic_{name}": metrics.pop(name) for name in ("loss", "gradient_norm")}
+        return new, moments, metrics | named
 
-    def initial_state(self, parameters: PyTree) -> TrainState:
-        """The state before the first step, on the host."""
-        return jax.tree.map(np.asarray, jax.jit(self.fresh_state)(parameters))
+    nothing = jax.tree.map(jnp.zeros_like, due.eval_shape()[2])
+    skipped = discriminator, state.discriminator_optimizer, nothing
+    return jax.lax.cond(state.step % every == 0, due, lambda: skipped)
 
-    def batches(self, first: int, count: int) -> Call:
-        """What `advance` needs for `count` steps after step `first`: this host's share alone."""
-        share = devices.own_share(self.settings.batch_size)
-        batches = [self.stream.batch(first + index, share) for index in range(count)]
-        batches += batches[-1:] * (STEPS_PER_CALL - count)
-        stacked = jax.tree.map(lambda *leaves: np.stack(leaves, 1), *batches)
-        steps, knobs = devices.replicate((np.int32(count), self.knobs))
-        return Call(steps, knobs, devices.split(stacked))
 
-    def advance(
-        self, state: TrainState, constants: PyTree, call: Call
-    ) -> tuple[TrainState, Metrics]:
-        """Takes the steps, consuming `state`. Each metric gets a leading axis of steps."""
-        return self._parallel_steps(state, constants, call)
+def _differentiate(loss: Callable, parameters: PyTree, *examples: PyTree) -> tuple[_Sums, PyTree]:
+    """The sums, and what has a row for each example: the experience and the samples."""
+    (value, aux), gradients = jax.value_and_grad(loss, has_aux=True)(parameters, *examples)
+    sums = _Sums(gradients, {"loss": ratio(value, aux.divisor)} | aux.metrics)
+    return sums, (aux.experience, aux.rollout and aux.rollout.samples)
 
-    def _learner(self, knobs: Knobs) -> Learner:
-        return Learner(self.settings, knobs.learning_rate, self.settings.weight_decay)
 
-    def _steps(
-        self, state: TrainState, constants: PyTree, call: Call
-    ) -> tuple[TrainState, Metrics]:
-        count, knobs, batches = call
-        # Jitted, so that finding the metrics' shapes traces nothing twice.
-        step = jax.jit(partial(self._step, knobs))
+def _accumulate(differentiate: Callable, examples: tuple, parts: int) -> tuple[_Sums, PyTree]:
+    """As `differentiate(*examples)`, in several passes, for a batch too large for memory."""
+    if parts == 1:
+        return differentiate(*examples)
+    one = jax.jit(differentiate)  # So that finding the shapes traces nothing twice.
 
-        def take(index: Array, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
-            state, metrics = step(carry[0], constants, take_rows(batches, (slice(None), index)))
-            return state, {name: carry[1][name].at[index].set(metrics[name]) for name in metrics}
+    def add(totals: _Sums, part: tuple) -> tuple[_Sums, PyTree]:
+        sums, rows = one(*part)
+        return jax.tree.map(jnp.add, totals, sums), rows
 
-        with products_in(self._precision):
-            _, shapes = step.eval_shape(state, constants, take_rows(batches, (slice(None), 0)))
-            log = {name: jnp.zeros((STEPS_PER_CALL, 2)) for name in shapes}
-            return jax.lax.fori_loop(0, count, take, (state, log))
+    cut = jax.tree.map(lambda leaf: leaf.reshape(parts, -1, *leaf.shape[1:]), examples)
+    zeros = jax.tree.map(jnp.zeros_like, one.eval_shape(*take_rows(cut, 0))[0])
+    sums, rows = jax.lax.scan(add, zeros, cut)
+    return sums, jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), rows)
 
-    def _step(
-        self, knobs: Knobs, state: TrainState, constants: PyTree, batch: Batch
-    ) -> tuple[TrainState, Metrics]:
-        key = jax.random.fold_in(jax.random.key(knobs.seed), state.step)
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, devices.batch_positions(len(batch.ids)))
 
-        generator, critic = split_critic(state.parameters)
+def _apply(
+    optimizer: optax.GradientTransformation, parameters: PyTree, state: optax.OptState, sums: _Sums
+) -> tuple[PyTree, optax.OptState, Metrics]:
+    """Sums the gradients of all devices, and only then divides them by their count."""
+    gradients, metrics = sum_over_devices(sums)
+    gradients = jax.tree.map(lambda leaf: leaf / metrics["loss"][1], gradients)
+    updates, state = optimizer.update(gradients, state, parameters)
+    metrics["gradient_norm"] = mean(optax.tree.norm(gradients))
+    return optax.apply_updates(parameters, updates), state, metrics
 
-        def network_with(own: PyTree) -> Network:
-            return Network(self.model, state.parameters | own)
 
-        def loss_of(own: PyTree, examples: tuple[Batch, Array]) -> tuple[Array, Report]:
-            return self.objective.loss(network_with(own), constants, state.memory, *examples)
+def _optimizer(
+    settings: PhaseSettings, peak_rate: ArrayLike, weight_decay: float, every: int = 1
+) -> optax.GradientTransformation:
+    """AdamW on the phase's schedule, for a network that is updated once in `every` steps."""
+    return optax.chain(
+        optax.clip_by_global_norm(settings.clip_norm),
+        optax.adamw(
+            lambda updates: _learning_rate(settings, peak_rate, updates * every),
+            weight_decay=weight_decay,
+            mask=lambda tree: jax.tree.map(lambda leaf: leaf.ndim > 1, tree),
+        ),
+    )
 
-        def differentiate(crop: Callable[[Batch], Batch]) -> Differentiated:
-            of_part = partial(jax.value_and_grad(loss_of, has_aux=True), generator)
-            return accumulated(of_part, (crop(batch), keys), self.settings.micro_batches)
 
-        # Every length bucket is a branch of this one program, so buckets can mix freely.
-        branches = [partial(differentiate, crop) for crop in self.stream.crops or [lambda x: x]]
-        differentiated = jax.lax.switch(0 if batch.bucket is None else batch.bucket[0], branches)
-        (_, report), _ = differentiated
-        learner = self._learner(knobs)
-        generator, optimizer, metrics = learner.update(generator, state.optimizer, differentiated)
-        metrics["learning_rate"] = tally(learner.learning_rate(state.step))
-
-        def critic_loss(own: PyTree) -> tuple[Array, Report]:
-            own_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, _CRITIC_STREAM)
-            return self.objective.critic_loss(network_with(own), batch, report.samples, own_keys)
-
-        critic_optimizer = None
-        if self.critic_learner:
-            critic, critic_optimizer, more = self.critic_learner.update_if_due(
-                state.step, critic, state.critic_optimizer, critic_loss
-            )
-            named = {f"critic_{name}": more.pop(name) for name in ("loss", "gradient_norm")}
-            metrics = more | named | metrics
-
-        parameters = generator | critic
-        memory = self.objective.remember(state.memory, devices.gather(report.lessons), parameters)
-        return TrainState(state.step + 1, parameters, optimizer, critic_optimizer, memory), metrics
+def _learning_rate(settings: PhaseSettings, peak_rate: ArrayLike, step: Array) -> Array:
+    decay = optax.cosine_decay_schedule(1.0, settings.steps, settings.final_rate_share)
+    return peak_rate * decay(step) * jnp.minimum((step + 1) / (settings.warmup_steps + 1), 1)

@@ -1,43 +1,26 @@
-"""What the trainer asks of a task."""
+"""What the trainer and `nwsil.load` ask of a task."""
 
-import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from nwsil import marks
+from nwsil.algorithms.base import Batch, Example
+from nwsil.algorithms.method import TrainingText
+from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import PyTree, Sequences
+from nwsil.data.io.files import read_lines
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import InputError
-from nwsil.evaluation.statistics import Statistics, by_item
-from nwsil.models.generator import Generator
-from nwsil.rewards.ngrams import NgramTable
-from nwsil.rewards.wasserstein import Lexicon
-from nwsil.sampling.policy import Policy
-from nwsil.training.settings import PhaseSettings
+from nwsil.models.generator import Generator, Network
+from nwsil.runs.results import Output
+from nwsil.training.step import SampleMetrics
 
+WHOLE = slice(None)
 
-class Batch(NamedTuple):
-    """One step's examples, on the leading axis.
-
-    Attributes:
-      ids: the input's row in the replay buffer.
-      inputs: what the model encodes.
-      references: `[batch, count, length]`, whole and with end marks. A word outside the
-        vocabulary has an id of its own, past the model's last.
-      target: `[batch, length]`, the reference to learn by likelihood, in the model's ids.
-      bucket: which of the stream's `crops` fits the whole batch, if it has any.
-    """
-
-    ids: Array | np.ndarray
-    inputs: PyTree
-    references: Sequences
-    target: Sequences
-    bucket: Array | np.ndarray | None = None
+Evaluate = Callable[[str, float], dict[str, float]]
+"""The scores of some fixed parameters, on a split and at a temperature."""
 
 
 class BatchMaker(Protocol):
@@ -45,123 +28,123 @@ class BatchMaker(Protocol):
         """Reads only the `share` of that step's examples."""
 
 
-WHOLE = slice(None)
-
-
 class Stream(NamedTuple):
-    """A phase's data: the number of distinct inputs, and the batch of any step.
+    """A phase's data.
 
-    All batches have one shape. Inside the step, each of `crops` cuts one down to a length bucket.
-    `example` gives one of a batch's `ids` as people read it, with its references.
+    Attributes:
+      inputs: how many distinct ones there are. A batch's `ids` are below it.
+      batch: of any step, from the step's number alone. All batches have one shape.
+      buckets: the lengths that the step may cut a batch to, on the last axis of every array.
+      example: one of a batch's `ids` as people read it, with its references.
     """
 
     inputs: int
     batch: BatchMaker
-    crops: Sequence[Callable[[Batch], Batch]] = ()
-    example: Callable[[int], tuple[str, Sequence[str]]] = lambda number: (str(number), ())
+    buckets: tuple[int, ...] = ()
+    example: Example = lambda number: (str(number), ())
 
 
-class Group(NamedTuple):
-    """Rows of a split whose inputs have one shape, and the most tokens to decode for them."""
+class LengthGroup(NamedTuple):
+    """Rows to decode whose inputs have one shape, and the most tokens to decode for them."""
 
     rows: np.ndarray
     max_length: int
 
 
-class Output(NamedTuple):
-    """A decoded sentence as people read it, with its share of the split's `Statistics`."""
+class Prepared(NamedTuple):
+    """Inputs in the model's form: every row in one of `groups`, and the arrays of any rows."""
 
-    id: str
-    input: str
-    text: str
-    references: Sequence[str]
-    statistics: Mapping[str, Any]
-    n_best: Sequence[tuple[str, float]] = ()
+    groups: Sequence[LengthGroup]
+    inputs: Callable[[np.ndarray], PyTree]
 
 
-def outputs_of(
-    inputs: Iterable[str],
-    texts: Sequence[str],
-    references: Iterable[Sequence[str]],
-    statistics: Statistics,
-    ids: Iterable[str] | None = None,
-) -> list[Output]:
-    """Without `ids`, the outputs are numbered as lines are."""
-    ids = ids or map(str, itertools.count(1))
-    each = by_item(statistics) or [{}] * len(texts)
-    return list(map(Output, ids, inputs, texts, references, each))
+class Pipeline:
+    """A model with its tokenizers and its preprocessing: all of a task that needs no data.
 
+    Training makes one from the data, and `nwsil.load` restores it from what `save` wrote.
+    """
 
-class Writer(Protocol):
-    """A model, and how its tokens become text. It needs no data."""
-
-    vocabulary: Vocabulary
     model: Generator
-    end: int | None = marks.END  # None if all sentences have `max_length` tokens, and no marks.
+    takes_inputs = True
+    options: Collection[str] = ()  # Keywords that `prepare` takes from `generate`.
 
-    def policy(self, *, temperature: float = 1.0, allow_unknown: bool = False) -> Policy:
-        size = len(self.vocabulary)
-        if self.end is None:
-            return Policy(jnp.arange(size) >= marks.FIRST_WORD, temperature)
-        return Policy.over_words(size, temperature=temperature, allow_unknown=allow_unknown)
+    def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
+        self.settings, self.vocabulary = settings, vocabulary
+
+    @classmethod
+    def restore(cls, settings: Any, folder: Path) -> "Pipeline":
+        return cls(settings, Vocabulary.load(folder / "vocabulary.json"))
+
+    def network(self, parameters: PyTree) -> Network:
+        return Network(self.model, parameters, self.vocabulary.special)
 
     def text(self, tokens: np.ndarray) -> str:
         return " ".join(self.vocabulary.decode(tokens))
 
+    def save(self, folder: Path) -> None:
+        """Stores what a restored run needs, beyond the settings and the vocabulary."""
 
-class Task(Writer, Protocol):
-    """Data, model and evaluation. Splits are "val" and "test"."""
+    def read(self, paths: Sequence[Path]) -> tuple[list[str], list[Any]]:
+        """The ids and the inputs in users' files: by default, their numbered lines."""
+        lines = [line for path in paths for line in read_lines(path)]
+        return [str(number) for number in range(1, len(lines) + 1)], lines
 
+    def prepare(self, inputs: Sequence[Any]) -> Prepared:
+        """Users' inputs, as docs/generating.md lists them."""
+        raise NotImplementedError
+
+    def example(self) -> Prepared:
+        """Any one input, for the shapes of the parameters."""
+        raise NotImplementedError
+
+    def input_format(self) -> object:
+        """Equal for two runs only if they prepare inputs alike, as an ensemble needs."""
+        return None
+
+
+class Task(TrainingText):
+    """A pipeline with its data and its metrics. Splits are "val" and "test"."""
+
+    pipeline: Pipeline
     data_name: str
     notice: str  # Printed beside the scores.
-    signature: str = ""  # How the scores were computed, for tasks with such a convention.
+    signature = ""  # How the scores were computed, for tasks with such a convention.
     fingerprint: str  # Changes when the training data does.
     metrics: Sequence[str]
     main_metric: str
-    model_kind: str = ""  # As the config names it, if it may be the user's own.
-    trade_offs: Sequence[tuple[str, str]] = ()  # Metrics of quality and of diversity, to plot.
+    watched: Sequence[str] = ()  # Further metrics to print at each validation.
+    model_kind = ""  # As the config names it, if it may be the user's.
+    sample_metrics: SampleMetrics | None = None
 
-    def save(self, folder: Path) -> None:
-        """Stores what the task has learnt from its data, beyond the vocabulary."""
-        return
+    def stream(self, phase: PhaseSettings, seed: int) -> Stream:
+        """Shuffled passes over the (input, reference) pairs or, for RL, over the inputs."""
+        raise NotImplementedError
 
-    def baselines(self, split: str) -> dict[str, dict[str, float]]:
-        """By name, the scores of ways to answer that need no training."""
-        return {}
+    def split(self, name: str) -> Prepared:
+        """The inputs to decode and score, shortest first."""
+        raise NotImplementedError
 
-    def stream(self, phase: PhaseSettings, seed: int, *, by_input: bool) -> Stream:
-        """Shuffled passes over the inputs, or else over the (input, reference) pairs."""
-
-    def word_counts(self) -> np.ndarray:
-        """`[vocabulary]` frequencies in the training references."""
+    def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
+        """The `metrics` of one decoded sentence for each input, and those sentences as text."""
+        raise NotImplementedError
 
     def held_out_text(self, split: str, rows: np.ndarray) -> Sequences | None:
         """A sentence for each row, some of them absent, if the task reports their "NLL"."""
         return None
 
-    def groups(self, split: str) -> list[Group]:
-        """Every row of the split once, shortest first."""
+    def baselines(self, split: str) -> dict[str, dict[str, float]]:
+        """By name, the scores of ways to answer that need no training."""
+        return {}
 
-    def inputs(self, split: str, rows: np.ndarray) -> PyTree: ...
+    def result_fields(self) -> dict[str, Any]:
+        """What the task adds to `results.json`."""
+        return {}
 
-    def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
-        """The `metrics` of one decoded sentence for each input, and those sentences as text."""
+    def analyse(self, evaluate: Evaluate, label: str, folder: Path) -> None:
+        """Any further study of a phase's best parameters, or `init_from`'s. All hosts call it."""
 
-
-class ReferenceTask(Task, Protocol):
-    """A task whose inputs come with references, which rewards and smoothing compare with."""
-
-    def ngram_table(self) -> NgramTable:
-        """Document frequencies of the training references, end marks included."""
-
-    def lexicon(self, by_idf: bool) -> Lexicon:
-        """Vectors and masses of every id that a reference may hold."""
-
-    def word_vectors(self) -> np.ndarray:
-        """`[vocabulary, dim]`, zero for the marks and for words without a vector."""
-
-    def dangling_words(self) -> np.ndarray:
-        """`[vocabulary]`, true on words that cannot end a sentence."""
+    def finish(self, folder: Path) -> None:
+        """Anything to write once the run's results are whole. The first host alone calls it."""
 
 
 def usable_inputs(phase: PhaseSettings, count: int) -> int:

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nwsil import marks
 from nwsil.data.tfds.readers import read_tfds_captions, read_tfds_translation
 from nwsil.data.translation.load import TranslationDataSettings, load_translation_data
 from nwsil.errors import InputError
 from nwsil.tasks.captioning import Captioning, CaptioningSettings, DataSettings
+from tests.special import FIRST_WORD
 
 tfds = pytest.importorskip("tensorflow_datasets")
 pytest.importorskip("array_record")
@@ -113,8 +113,8 @@ def test_wmt14_is_prepared_and_read_without_tensorflow(archives, tmp_path, monke
     )
     data = load_translation_data(settings, 50, None)
 
-    def sentences(ids, codec):
-        return [codec.decode(ids.values[start:]) for start in ids.offsets[:-1]]
+    def sentences(ids, tokenizer):
+        return [tokenizer.decode(ids.values[start:]) for start in ids.offsets[:-1]]
 
     sides = sentences(data.train_source, data.source), sentences(data.train_target, data.target)
     assert dict(zip(*sides, strict=True)) == {
@@ -170,8 +170,8 @@ def test_coco_captions_is_prepared_and_read_without_tensorflow(archives, tmp_pat
     assert again.splits == data.splits
     settings = DataSettings(tfds="coco_captions", dir=str(tmp_path / "tfds"), min_count=1)
     task = Captioning(CaptioningSettings(data=settings))
-    assert task.vocabulary.words[marks.FIRST_WORD] == "café"
-    assert task.inputs("val", np.array([0])).shape == (1, 3 * len(data.labels))
+    assert task.pipeline.vocabulary.words[FIRST_WORD] == "café"
+    assert task.split("val").inputs(np.array([0])).shape == (1, 3 * len(data.labels))
     with pytest.raises(InputError, match="no translations from de to en"):
         read_tfds_translation("coco_captions", str(tmp_path / "tfds"), "de", "en")
 

@@ -7,12 +7,12 @@ import shutil
 import numpy as np
 import pytest
 
-from nwsil import marks
 from nwsil.data.io.files import cache_dir
 from nwsil.data.translation import load as translation
 from nwsil.data.translation import token_cache
 from nwsil.data.translation.load import TranslationDataSettings, load_translation_data
 from nwsil.errors import InputError
+from tests.special import EOS, FIRST_WORD, UNK
 
 GERMAN = ["Der Hund läuft.", "Die Katze schläft.", "Der Hund schläft, oder?"]
 ENGLISH = ["The dog runs.", "The cat sleeps.", "The dog sleeps, doesn't it?"]
@@ -46,7 +46,7 @@ def rows(ragged):
 def test_a_tiny_corpus_is_read_quietly(folder, units, capfd, monkeypatch):
     monkeypatch.setattr(token_cache, "_CHUNK_PAIRS", 2)
     data = load(folder, units=units)
-    assert rows(data.train_source) == [[*data.source.encode(x), marks.END] for x in GERMAN]
+    assert rows(data.train_source) == [[*data.source.encode(x), EOS] for x in GERMAN]
     assert list(map(data.target.decode, rows(data.train_target))) == ENGLISH
     assert isinstance(data.train_target.values, np.memmap)
     assert (data.name, data.notice) == ("pets", "")
@@ -56,7 +56,7 @@ def test_a_tiny_corpus_is_read_quietly(folder, units, capfd, monkeypatch):
 def test_target_words_outside_the_vocabulary_keep_ids_of_their_own(folder, monkeypatch):
     monkeypatch.setattr(token_cache, "_CHUNK_PAIRS", 1)
     data = load(folder, units="words", min_count=2, target_size=2)
-    assert len(data.target.vocabulary) == marks.FIRST_WORD + 2
+    assert len(data.target.vocabulary) == FIRST_WORD + 2
     assert data.target_words[:6] == data.target.vocabulary.words
     spellings = data.target_spellings()
     assert [spellings[i] for i in rows(data.train_target)[1]] == [
@@ -68,7 +68,7 @@ def test_target_words_outside_the_vocabulary_keep_ids_of_their_own(folder, monke
     ]
     counts = collections.Counter(data.train_target.values.tolist())
     assert data.target_counts.tolist() == [counts[i] for i in range(len(data.target_words))]
-    assert counts[marks.UNKNOWN] == 0 and marks.UNKNOWN in data.train_source.values
+    assert counts[UNK] == 0 and UNK in data.train_source.values
 
 
 def test_rare_characters_of_the_target_keep_ids_of_their_own(folder, tmp_path):
@@ -145,7 +145,7 @@ def test_stored_codecs_are_used_in_place_of_training(folder, tmp_path, units, mo
     first.source.save(tmp_path / "run", "source")
     first.target.save(tmp_path / "run", "target")
     load(folder, units=units)  # the cache now holds other ids for the same settings
-    monkeypatch.setattr(translation, "_trained_codecs", None)
+    monkeypatch.setattr(translation, "_trained_tokenizers", None)
     resumed = load(folder, stored=tmp_path / "run", units=units)
     assert rows(resumed.train_source) == rows(first.train_source)
     assert resumed.target_words == first.target_words
@@ -163,7 +163,7 @@ def test_an_interrupted_run_leaves_no_tokens(folder, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(token_cache, "write_atomically", interrupt)
+    monkeypatch.setattr(token_cache, "write_json", interrupt)
     with pytest.raises(KeyboardInterrupt):
         load(folder)
     assert not list(cache_dir().rglob("*.values"))

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from nwsil.data.tokenizers.vocabulary import MARK_WORDS
+from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS
 from nwsil.data.vectors import load_vectors
 from tests.data.samples import refusal
 
@@ -47,8 +47,8 @@ def test_the_exact_case_wins_and_then_the_first(load):
     assert table.tolist() == [[0, 1], [1, 0]]
 
 
-def test_marks_and_zero_vectors_are_not_found(load):
-    table, found = load("<unk> 1 1\nowl 0 0\nbat 0 5\n", [*MARK_WORDS, "owl", "bat"])
+def test_special_tokens_and_zero_vectors_are_not_found(load):
+    table, found = load("<unk> 1 1\nowl 0 0\nbat 0 5\n", [*SPECIAL_WORDS, "owl", "bat"])
     assert found.tolist() == [False] * 5 + [True]
     assert not table[:5].any()
 

@@ -10,17 +10,14 @@ import json
 import tempfile
 from pathlib import Path
 
-import jax
-
 import nwsil
 from nwsil import __main__, config, main
 from nwsil.config_files import shipped_configs
 from nwsil.runs import checkpoints
 from nwsil.runs.manifest import recipe
-from nwsil.schema import flatten
+from nwsil.schema import flatten, recorded
 from nwsil.studies.plan import read_study
 from nwsil.studies.store import Store
-from nwsil.training.run import recorded_config
 from tests.training import tiny
 
 HERE = Path(__file__).parent
@@ -104,8 +101,8 @@ def digests():
     for task, objectives in OBJECTIVES.items():
         for name in objectives:
             run, phases = config.check_config(config.default_config(task, p=name))
-            record = {"config": recorded_config(run, phases), "phases": ["p"]}
-            recorded = recipe(record | {"origin": "", "fingerprint": ""}, "p")
+            record = {"config": recorded(run) | {"p": recorded(phases["p"])}, "phases": ["p"]}
+            digest = recipe(record | {"origin": "", "fingerprint": ""}, "p")
             with tempfile.TemporaryDirectory() as folder:
                 study = Path(folder, "study.toml")
                 study.write_text('config = "c.py"\n[systems.s]\np.steps = 7\ntransport.beta = 0.5')
@@ -115,7 +112,7 @@ def digests():
                 )
                 [candidate] = read_study(study, {}).systems["s"]
                 [(place, _)] = Store(Path(folder), None)._stages(candidate.experiment)
-            found[f"{task} {name}"] = [recorded[:16], place.parent.name]
+            found[f"{task} {name}"] = [digest[:16], place.parent.name]
     return found
 
 
@@ -123,7 +120,7 @@ def checkpoint_keys(name):
     """Those of the optimisers' moments are left out, as they repeat the parameters'."""
     task, objective, fields = STATES[name]
     phase, shapes = tiny.phase(task, objective, shapes_only=True, **fields)
-    named = checkpoints._named(jax.eval_shape(phase.fresh_state, shapes))
+    named = checkpoints._named(phase.state_shapes(shapes))
     return {
         key: f"{leaf.dtype}{list(leaf.shape)}"
         for key, leaf in named.items()

@@ -73,7 +73,7 @@ def test_a_stored_run_of_each_task_writes_the_same_text_and_takes_the_same_steps
     for line, released in zip(tiny.log(run / "last"), tiny.log(stored / "last"), strict=True):
         assert line.pop("split") == released.pop("split")
         assert line == pytest.approx(released, rel=1e-3, abs=1e-4)
-    assert manifest.read_record(run) == manifest.read_record(stored)
+    assert manifest.read_manifest(run) == manifest.read_manifest(stored)
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from nwsil import Policy, marks
+from nwsil import Policy
 from nwsil.arrays import Sequences, take_rows
+from nwsil.models.generator import Network, initial_parameters
 from nwsil.models.source import Source
 from nwsil.tasks.models import ModelSettings
-from nwsil.training.network import Network, initial_parameters
+from tests.special import BOS
 
 WORDS, INPUTS, COPIES, LENGTH, PARTS = 11, 8, 3, 7, 5
 POLICY = Policy.over_words(WORDS, temperature=0.8)
@@ -53,12 +54,12 @@ def stepped_log_probs(network, inputs, sentences):
         return (state, token), log_probs[jnp.arange(token.size), token]
 
     state = network.start(network.encode(inputs), LENGTH, COPIES)
-    _, log_probs = jax.lax.scan(advance, (state, jnp.full_like(tokens[0], marks.START)), tokens)
+    _, log_probs = jax.lax.scan(advance, (state, jnp.full_like(tokens[0], BOS)), tokens)
     return jnp.where(mask, log_probs, 0).sum(0).reshape(-1, COPIES)
 
 
 def test_cached_decoding_equals_teacher_forcing_in_value_and_gradient(case):
-    (model, parameters), inputs, sentences = case
+    (model, parameters, _), inputs, sentences = case
     weights = np.random.default_rng(1).normal(size=(INPUTS, COPIES)).astype(np.float32)
     weights[0, 0] = 0
 

@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nwsil import ipot, wasserstein_reward
+from nwsil.algorithms.settings import TransportSettings
 from nwsil.data.vectors import load_vectors
 from nwsil.rewards.wasserstein import Lexicon, pairwise_rewards
-from nwsil.training.settings import TransportSettings
 from tests.rewards.sentences import as_ids, coco_captions, padded
 from tests.transport.exact import exact_word_reward, unit
 

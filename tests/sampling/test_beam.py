@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from nwsil import Policy, beam_search, marks
+from nwsil import Policy, beam_search
 from tests.sampling.tiny_model import (
     RESERVED,
     VOCABULARY,
@@ -17,6 +17,7 @@ from tests.sampling.tiny_model import (
     random_table,
     stepper,
 )
+from tests.special import EOS
 
 LENGTH, INPUTS, TEMPERATURE = 4, 40, 0.8
 SENTENCES = 1 + 3 + 9 + 27 + 81
@@ -62,8 +63,8 @@ def plain_beam_search(logits, beam_size, length_penalty):
         }
         seen |= candidates
         order = ranked(candidates, 0)
-        finished += [s for s in order[:beam_size] if s[-1] == marks.END or time == LENGTH]
-        beam = [s for s in order if s[-1] != marks.END and time < LENGTH][:beam_size]
+        finished += [s for s in order[:beam_size] if s[-1] == EOS or time == LENGTH]
+        beam = [s for s in order if s[-1] != EOS and time < LENGTH][:beam_size]
         leaders = ranked({s: seen[s] for s in finished + beam}, length_penalty)[:beam_size]
         if set(leaders) <= set(finished):
             return leaders, [seen[s] for s in leaders]

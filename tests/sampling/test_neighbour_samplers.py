@@ -17,7 +17,7 @@ from nwsil.sampling.word_set import WordSet
 KEYS = jax.random.split(jax.random.key(0), 60_000)
 WORDS = [4, 31, 32, 70]  # On both sides of the set's blocks of 32.
 SUPPORT = jnp.zeros(72, bool).at[jnp.array(WORDS)].set(True)
-TOKENS = jnp.array([31, 3, 70, 2, 0])  # 3 lies outside the support; then the end mark and padding.
+TOKENS = jnp.array([31, 3, 70, 2, 0])  # 3 lies outside the support; then the EOS and padding.
 MASK = jnp.array([True, True, True, False, False])
 
 

@@ -7,19 +7,20 @@ import jax
 import numpy as np
 import pytest
 
-from nwsil import Policy, marks
+from nwsil import Policy
 from nwsil.arrays import Sequences
 from nwsil.sampling.prefixes import complete_prefixes, followed_log_probs
 from tests.sampling import tiny_model
+from tests.special import EOS
 
 LENGTH, ROLLOUTS = 4, 3000
 POLICY = Policy.over_words(tiny_model.VOCABULARY)
 TABLE = tiny_model.random_table(0, 2, LENGTH)
 
 
-@pytest.mark.parametrize("end", [marks.END, None])
+@pytest.mark.parametrize("end", [EOS, None])
 def test_each_prefix_is_completed_by_the_models_conditional_distribution(end):
-    sentences = [(4, 6, 5, 4), (5, marks.END) if end else (5, marks.END, 6, 6)]
+    sentences = [(4, 6, 5, 4), (5, EOS) if end else (5, EOS, 6, 6)]
     step, state = tiny_model.stepper(TABLE), tiny_model.first_state([0, 1])
     given = Sequences(*tiny_model.as_arrays(sentences, LENGTH))
     search = partial(complete_prefixes, jax.random.key(0), step, state, POLICY, given, end=end)

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import chisquare
 
-from nwsil import Policy, greedy_decode, marks, sample
+from nwsil import Policy, greedy_decode, sample
 from nwsil.arrays import Sequences
 from tests.sampling.tiny_model import (
     RESERVED,
@@ -20,6 +20,7 @@ from tests.sampling.tiny_model import (
     stepper,
     teacher_forced,
 )
+from tests.special import BOS, EOS, PAD
 
 LENGTH, ROWS = 5, 6000
 TABLE = random_table(0, inputs=2, length=LENGTH, end_bias=1.2)
@@ -71,7 +72,7 @@ def likeliest(logits, **settings):
         (1.0, RESERVED, {}),
         (0.6, RESERVED, {}),
         (2.0, (*RESERVED, 5), {}),
-        (1.0, (marks.PAD, marks.START), {}),
+        (1.0, (PAD, BOS), {}),
         (1.5, RESERVED, {"top_k": 2, "end": None}),
         (1.5, RESERVED, {"top_p": 0.8, "end": None}),
         (1.5, RESERVED, {"top_k": 3, "top_p": 0.7, "end": None}),
@@ -131,14 +132,14 @@ def test_greedy_decode_takes_the_likeliest_word_at_each_step():
     decode = jax.jit(partial(greedy_decode, stepper(table), max_length=LENGTH))
     tokens, mask, log_prob = decode(first_state(np.arange(8)), Policy(WORDS))
     expected = [likeliest(logits) for logits in table]
-    assert {sentence[-1] == marks.END for sentence in expected} == {True, False}
+    assert {sentence[-1] == EOS for sentence in expected} == {True, False}
     assert as_tuples(tokens, mask) == expected
     chances = [distribution(logits, LENGTH)[s] for logits, s in zip(table, expected, strict=True)]
     assert_allclose(log_prob, np.log(chances), atol=1e-5)
 
 
 def test_a_prefix_is_kept_and_the_rest_is_drawn_given_it():
-    prefixes = [(5, 4), (), (6, marks.END), (4,)] * 8
+    prefixes = [(5, 4), (), (6, EOS), (4,)] * 8
     run = jax.jit(partial(sample, step=stepper(TABLE), max_length=LENGTH))
     prefix = Sequences(*as_arrays(prefixes, LENGTH))
     found = run(jax.random.key(0), state=first_state([0] * 32), policy=Policy(WORDS), prefix=prefix)
@@ -149,10 +150,10 @@ def test_a_prefix_is_kept_and_the_rest_is_drawn_given_it():
         assert_allclose(log_prob, np.log(chances[sentence] / given), atol=1e-5)
 
 
-def test_the_policy_over_words_bans_the_marks():
+def test_the_policy_over_words_bans_the_special_tokens():
     assert Policy.over_words(VOCABULARY).allowed.tolist() == WORDS.tolist()
     lenient = Policy.over_words(VOCABULARY, temperature=0.5, allow_unknown=True)
-    assert np.flatnonzero(~np.asarray(lenient.allowed)).tolist() == [marks.PAD, marks.START]
+    assert np.flatnonzero(~np.asarray(lenient.allowed)).tolist() == [PAD, BOS]
     assert lenient.temperature == 0.5
 
 

@@ -5,9 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from nwsil import Policy, greedy_decode, marks, soft_argmax_decode
+from nwsil import Policy, greedy_decode, soft_argmax_decode
 from nwsil.models.layers import embed
 from tests.sampling import tiny_model
+from tests.special import EOS
 
 WORDS, ROWS, LENGTH = 9, 40, 6
 POLICY = Policy.over_words(WORDS)
@@ -25,7 +26,7 @@ def stepper(table):
     return step
 
 
-@pytest.mark.parametrize("end", [marks.END, None])
+@pytest.mark.parametrize("end", [EOS, None])
 def test_a_small_beta_is_greedy_decoding(end):
     options = {"max_length": LENGTH, "end": end}
     hard = greedy_decode(stepper(TABLE), STATE, POLICY, **options)

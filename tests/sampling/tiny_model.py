@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nwsil import marks, sequence_log_prob
+from nwsil import sequence_log_prob
+from tests.special import BOS, EOS, PAD, UNK
 
 VOCABULARY = 7
-RESERVED = (marks.PAD, marks.START, marks.UNKNOWN)
+RESERVED = (PAD, BOS, UNK)
 
 
 def random_table(seed, inputs, length, end_bias=0.0):
@@ -18,7 +19,7 @@ def random_table(seed, inputs, length, end_bias=0.0):
         size=(inputs, 2 * VOCABULARY ** (length - 1), VOCABULARY)
     )
     table[..., RESERVED] += 3
-    table[..., marks.END] += end_bias
+    table[..., EOS] += end_bias
     return np.float32(table)
 
 
@@ -35,7 +36,7 @@ def stepper(table):
 
 
 def prefix_number(prefix):
-    number = marks.START
+    number = BOS
     for token in prefix:
         number = number * VOCABULARY + token
     return number
@@ -52,7 +53,7 @@ def next_probabilities(logits, prefix, temperature=1.0, banned=RESERVED, top_k=0
     return {token: mass / sum(kept.values()) for token, mass in kept.items()}
 
 
-def distribution(logits, length, end=marks.END, **settings):
+def distribution(logits, length, end=EOS, **settings):
     """`{sentence: probability}` for every sentence that can be emitted."""
     finished, unfinished = {}, {(): 1.0}
     while unfinished:
@@ -79,7 +80,7 @@ def as_tuples(tokens, mask):
 
 def teacher_forced(table, inputs, tokens, mask, policy):
     """`[rows]` log-likelihoods, as training computes them."""
-    previous = jnp.pad(tokens[:, :-1], ((0, 0), (1, 0)), constant_values=marks.START)
+    previous = jnp.pad(tokens[:, :-1], ((0, 0), (1, 0)), constant_values=BOS)
     state = {"input": inputs, "prefix": jnp.zeros(len(inputs), jnp.int32)}
     _, logits = jax.lax.scan(stepper(table), state, previous.T)
     return jax.vmap(sequence_log_prob, (1, 0, 0, None))(logits, tokens, mask, policy)

@@ -1,5 +1,6 @@
 import json
 import logging
+from functools import partial
 
 import jax
 import numpy as np
@@ -8,8 +9,10 @@ import sacrebleu
 
 from nwsil.config import check_config
 from nwsil.main import main
-from nwsil.training.evaluator import Evaluator
+from nwsil.training import devices
+from nwsil.training.decoding import Decoder, evaluate
 from nwsil.training.settings import DecodeSettings
+from nwsil.training.step import train_steps
 from tests.training import tiny
 
 PAIRS = [
@@ -53,16 +56,16 @@ def test_a_corpus_smaller_than_a_batch_is_learnt_and_every_test_line_is_scored(t
 
 def test_buckets_cut_off_only_padding_and_change_no_loss():
     bucketed, parameters = tiny.phase("translation", "mle", model__dropout=0.0, buckets=2)
-    assert len(bucketed.stream.crops) == 2
+    assert len(bucketed.stream.buckets) == 2
     for step in range(20):
         batch = bucketed.stream.batch(step)
-        cropped = bucketed.stream.crops[batch.bucket[0]](batch)
+        length = bucketed.stream.buckets[batch.bucket[0]]
         for name in ("inputs", "references", "target"):
-            assert getattr(cropped, name).mask.sum() == getattr(batch, name).mask.sum()
+            assert not getattr(batch, name).mask[..., length:].any()
     _, metrics = tiny.advance(bucketed, parameters)
 
-    whole, _ = tiny.phase("translation", "mle", model__dropout=0.0, buckets=2)
-    whole.stream = whole.stream._replace(crops=())
+    uncut = partial(train_steps, bucketed.program._replace(buckets=()))
+    whole = bucketed._replace(advance=devices.parallel(uncut))
     np.testing.assert_allclose(tiny.advance(whole, parameters)[1]["loss"], metrics["loss"], 1e-3)
 
 
@@ -70,11 +73,10 @@ def test_a_sentence_decodes_the_same_alone_and_in_a_batch():
     task, initialise = tiny.loaded(load().run)
     parameters = initialise()
     parameters = jax.tree.map(lambda leaf: 2 * leaf, parameters)  # Sharper, so outputs differ.
+    beams = (DecodeSettings("beam", length_penalty=1.0, batch_size=size) for size in (1, 16))
     alone, together = (
-        Evaluator(task, load().run, DecodeSettings("beam", length_penalty=1.0, batch_size=size))(
-            [parameters], "val"
-        )[1]
-        for size in (1, 16)
+        evaluate(task, Decoder(task.pipeline, "float32", beam), 0, [parameters], "val")[1]
+        for beam in beams
     )
     assert alone == together
     assert len({output.text for output in alone}) > 4
@@ -85,5 +87,6 @@ def test_english_vectors_on_another_language_give_a_warning_with_the_share(
     source, target, caplog, monkeypatch
 ):
     monkeypatch.setattr(logging.getLogger("nwsil"), "propagate", True)
-    load(data__source=source, data__target=target, data__units="words").load_task().word_vectors()
+    task = load(data__source=source, data__target=target, data__units="words").load_task()
+    assert task.word_vectors.any()
     assert ("% of its vocabulary whole" in caplog.text) == (target == "de")

@@ -8,7 +8,7 @@ from tests.training import tiny
 
 def inputs(kind, **fields):
     task = check_config(tiny.config("video", {"p": "mle"}, model__kind=kind, **fields)).load_task()
-    found = task.inputs("val", np.arange(200))
+    found = task.split("val").inputs(np.arange(200))
     return task, found if kind == "mean_pool" else found.features
 
 
@@ -30,7 +30,5 @@ def test_the_control_gives_each_video_the_features_of_another(kind):
 @pytest.mark.parametrize("kind", ["mean_pool", "attention", "transformer"])
 def test_each_model_traces_with_self_imitation(kind):
     phase, parameters = tiny.phase("video", "wsil-d", model__kind=kind)
-    state = jax.eval_shape(phase.fresh_state, parameters)
-    step = jax.make_jaxpr(phase._step, axis_env=[("devices", 2)], return_shape=True)
-    _, (after, _) = step(phase.knobs, state, phase.objective.constants, phase.stream.batch(0))
+    _, state, (after, _) = tiny.traced_step(phase, parameters)
     assert jax.tree.map(np.shape, after) == jax.tree.map(np.shape, state)

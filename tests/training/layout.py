@@ -28,7 +28,9 @@ def take_steps():
     for objective, (task, fields) in STEPS.items():
         phase, parameters = tiny.phase(task, objective, p__batch_size=8, **fields)
         assert len(set(phase.stream.batch(0).target.lengths)) > 1
-        placed = devices.replicate((phase.initial_state(parameters), phase.objective.constants))
+        placed = devices.replicate(
+            (phase.initial_state(parameters), phase.program.algorithm.tables)
+        )
         state, metrics = devices.unreplicate(phase.advance(*placed, phase.batches(0, 2)))
         means = {
             name: pairs[:2, 0] / np.maximum(pairs[:2, 1], 1) for name, pairs in metrics.items()

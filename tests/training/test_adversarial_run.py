@@ -7,7 +7,7 @@ from matplotlib.image import imread
 
 from nwsil.__main__ import main as command
 from nwsil.main import main
-from nwsil.training import charts
+from nwsil.tasks import sweeps
 from tests.training import tiny
 
 PHASES = {"mle": "mle", "gan": "adversarial"}
@@ -36,8 +36,8 @@ def finished(tmp_path_factory):
 @pytest.fixture
 def drawn(monkeypatch):
     """The panels of each chart that is drawn."""
-    found, chart = [], charts.chart
-    monkeypatch.setattr(charts, "chart", lambda *own: found.append(own[1]) or chart(*own))
+    found, chart = [], sweeps.chart
+    monkeypatch.setattr(sweeps, "chart", lambda *own: found.append(own[1]) or chart(*own))
     return found
 
 

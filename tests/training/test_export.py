@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from jax.extend.core import subjaxprs
 
+from nwsil.algorithms.base import Groups
+from nwsil.algorithms.rewards import score
 from nwsil.training import devices
-from nwsil.training.compilation import products_in
-from nwsil.training.judge import Judge
-from nwsil.training.settings import RewardSettings
+from nwsil.training.compilation import PRODUCTS
 from tests.training import tiny
 
 GAN = {"p__samples": 2, "p__rollouts": 1, "p__signal": "both", "precision": "bfloat16"}
@@ -41,11 +41,11 @@ def equations(program):
 
 @pytest.mark.parametrize(("task", "objective", "fields"), STEPS)
 def test_a_step_lowers_for_tpu_and_cuda_as_one_32_bit_program(task, objective, fields, monkeypatch):
-    monkeypatch.setattr(devices, "accelerated", lambda: True)
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     phase, shapes = tiny.phase(task, objective, shapes_only=True, **fields)
-    state = jax.eval_shape(phase.fresh_state, shapes)
+    state = phase.state_shapes(shapes)
     state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), state)
-    arguments = *devices.replicate((state, phase.objective.constants)), phase.batches(0, 1)
+    arguments = *devices.replicate((state, phase.program.algorithm.tables)), phase.batches(0, 1)
     step = jax.jit(phase.advance)
     text = jax.export.export(step, platforms=["tpu", "cuda"])(*arguments).mlir_module()
     assert "callback" not in text and "f64>" not in text
@@ -64,14 +64,11 @@ def test_a_step_lowers_for_tpu_and_cuda_as_one_32_bit_program(task, objective, f
 
 
 def test_rewards_and_transport_stay_in_float32_under_bfloat16():
-    weights = RewardSettings(1.0, 1.0, 1.0, 1.0)
-    phase, _ = tiny.phase("captioning", "wsil-d", shapes_only=True)
+    fields = {f"p__reward__{name}": 1.0 for name in ("bleu", "wasserstein", "nested_wasserstein")}
+    phase, _ = tiny.phase("captioning", "wsil-d", shapes_only=True, **fields)
     references = phase.stream.batch(0).references
-
-    def rewards(tables, sentences):
-        return Judge(tables, phase.objective._solver, sentences, sentences).mix(weights)
-
-    with products_in("bfloat16"):
-        program = jax.make_jaxpr(rewards)(phase.objective.constants.tables, references)
+    with jax.default_matmul_precision(PRODUCTS["bfloat16"]):
+        rewards = phase.program.algorithm.tables
+        program = jax.make_jaxpr(score)(rewards, Groups(samples=references), references)
     products = [x for x in equations(program.jaxpr) if x.primitive.name == "dot_general"]
     assert {x.params["precision"] for x in products} == {(jax.lax.Precision.HIGHEST,) * 2}

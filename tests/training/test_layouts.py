@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 
+from tests.training import tiny
 from tests.training.layout import STEPS
 
 
@@ -39,10 +40,11 @@ def test_four_devices_and_two_hosts_of_two_train_as_one_device_does(layouts, lay
     for name, expected in layouts["one"].items():
         if name.startswith(objective):
             found = layouts[layout][name]
-            if ".parameters" in name:  # Adam makes a whole step of a gradient that is all rounding.
-                assert np.isclose(found, expected, atol=1e-4).mean() > 0.99 or found.size < 100, (
-                    name
-                )
+            if ".parameters" in name:
+                owner = "discriminator_optimizer" if "['critic']" in name else "optimizer"
+                squares = layouts["one"][name.replace("parameters", f"{owner}[1][0].nu")]
+                known = ~tiny.is_rounding(squares)
+                np.testing.assert_allclose(found[known], expected[known], atol=1e-4, err_msg=name)
             else:
                 scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
                 tolerance = 0 if expected.dtype.kind != "f" else 1e-3 * scale + 1e-7
@@ -50,7 +52,7 @@ def test_four_devices_and_two_hosts_of_two_train_as_one_device_does(layouts, lay
 
 
 def test_both_hosts_hold_the_same_parameters_and_buffers(layouts):
-    assert (layouts["first"]["wsil-d['state'].memory.buffer.lengths"] > 0).sum() > 12
-    assert layouts["first"]["adversarial['state'].memory.imitation.pool.lengths"].all()
+    assert (layouts["first"]["wsil-d['state'].algorithm.buffer.lengths"] > 0).sum() > 12
+    assert layouts["first"]["adversarial['state'].algorithm.imitation.pool.lengths"].all()
     for name, array in layouts["first"].items():
         np.testing.assert_array_equal(array, layouts["second"][name], err_msg=name)

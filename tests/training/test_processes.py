@@ -21,10 +21,10 @@ FIELDS = {"method": "mle", "max_length": 5, "val_samples": 21, "mle__critic__eve
 # Pauses between calls, so that a signal finds the run under way however fast the machine is.
 SLOWLY = """
 import os, time
-from nwsil.training.step import Phase
+from nwsil.training.phase import Phase
 if os.environ.get("SLOWLY"):
-    advance = Phase.advance
-    Phase.advance = lambda *arguments: time.sleep(1) or advance(*arguments)
+    batches = Phase.batches
+    Phase.batches = lambda *arguments: time.sleep(1) or batches(*arguments)
 """
 
 

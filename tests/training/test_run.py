@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from nwsil.__main__ import main as command
 from nwsil.data.captions.demo import demo_captions
 from nwsil.main import main
-from nwsil.training.step import Phase
+from nwsil.training.phase import Phase
 from tests.training import tiny
 from tests.training.tiny import assert_same_phase, results
 

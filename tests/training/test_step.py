@@ -35,7 +35,7 @@ def test_two_devices_keep_identical_parameters_and_buffers(task, kind, objective
 
     state = devices.unreplicate(state)
     visited = np.unique([phase.stream.batch(step).ids for step in range(10)])
-    np.testing.assert_array_equal(np.flatnonzero(state.memory.buffer.lengths[:, 0]), visited)
+    np.testing.assert_array_equal(np.flatnonzero(state.algorithm.buffer.lengths[:, 0]), visited)
     assert (state.parameters["output_bias"] != parameters["output_bias"]).any()
 
 
@@ -46,7 +46,7 @@ def test_micro_batches_add_up_to_the_whole_batch(objective):
         fields = {"p__micro_batches": parts, "p__batch_size": 8, "p__learning_rate": 1e-9}
         phase, parameters = tiny.phase("captioning", objective, p__max_inputs=8, **fields)
         state, metrics = tiny.advance(phase, parameters)
-        found.append((devices.unreplicate((state.optimizer, state.memory)), metrics))
+        found.append((devices.unreplicate((state.optimizer, state.algorithm)), metrics))
     jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-6), *found)
 
 
@@ -74,7 +74,7 @@ def test_the_policy_gradient_raises_its_reward():
 def test_max_inputs_limits_the_stream_and_the_buffer(task):
     phase, parameters = tiny.phase(task, "wsil-d", p__max_inputs=6)
     assert set(np.ravel([phase.stream.batch(step).ids for step in range(6)])) == set(range(6))
-    assert len(jax.eval_shape(phase.fresh_state, parameters).memory.buffer.tokens) == 6
+    assert len(phase.state_shapes(parameters).algorithm.buffer.tokens) == 6
 
 
 @pytest.mark.parametrize(("task", "kind"), MODELS)

@@ -17,7 +17,7 @@ from nwsil.__main__ import main as command
 from nwsil.data.io import storage
 from nwsil.main import main
 from nwsil.runs import checkpoints, lock
-from nwsil.training.evaluator import Evaluator
+from nwsil.training.decoding import Decoder
 from tests.training import tiny
 
 FIELDS = {"checkpoint_every": 6, "buckets": 1, "data__max_eval_sentences": 4, "score_test": False}
@@ -124,7 +124,7 @@ def test_a_run_in_a_bucket_stops_resumes_and_is_used_from_there(
 ):
     config, unbroken = finished
     with monkeypatch.context() as patch:  # During a validation, which must then be made up for.
-        patch.setattr(Evaluator, "__call__", lambda *_: signal.raise_signal(signal.SIGTERM))
+        patch.setattr(Decoder, "__call__", lambda *_: signal.raise_signal(signal.SIGTERM))
         assert main([config, f"--workdir={bucket}"]) == 143
     (bucket / "mle" / "checkpoints" / "8" / "state" / "cut").write_bytes(
         b"an upload that was killed"

@@ -7,11 +7,16 @@ from functools import cache, partial
 import jax
 import numpy as np
 
-from nwsil.config import Experiment, apply_variant, check_config, default_config
+from nwsil.algorithms.base import DEVICE_AXIS
+from nwsil.arrays import take_rows
+from nwsil.config import apply_variant, check_config, default_config
 from nwsil.runs import checkpoints
+from nwsil.sampling.policy import Decoded
+from nwsil.tasks.registry import Experiment
 from nwsil.training import devices
+from nwsil.training.phase import make_phase
 from nwsil.training.run import random_parameters
-from nwsil.training.step import Phase
+from nwsil.training.step import train_step
 
 SIZES = {"embedding_size": 16, "hidden_size": 24, "dropout": 0.1}
 ATTENTION = {"model.attention_size": 8, "model.heads": 2}
@@ -58,20 +63,59 @@ def phase(task, objective, shapes_only=False, **fields):
     run, phases = check_config(config(task, {"p": objective}, **fields))
     task, initialise = loaded(run)
     parameters = initialise.eval_shape() if shapes_only else jax.tree.map(np.asarray, initialise())
-    return Phase("p", task, run, phases["p"]), parameters
+    return make_phase("p", task, run, phases["p"]), parameters
 
 
 def advance(phase, parameters, calls=1):
     """The state on the devices after ten steps a call, and each step's metrics."""
-    state, constants = devices.replicate(
-        (phase.initial_state(parameters), phase.objective.constants)
+    state, tables = devices.replicate(
+        (phase.initial_state(parameters), phase.program.algorithm.tables)
     )
     logs = []
     for call in range(calls):
-        state, metrics = phase.advance(state, constants, phase.batches(10 * call, 10))
+        state, metrics = phase.advance(state, tables, phase.batches(10 * call, 10))
         logs.append(devices.unreplicate(metrics))
     sums = jax.tree.map(lambda *parts: np.concatenate(parts), *logs)
     return state, {name: pairs[:, 0] / np.maximum(pairs[:, 1], 1) for name, pairs in sums.items()}
+
+
+def on_one_device(function):
+    """Jitted, and with the device axis bound, as inside a step."""
+
+    @jax.jit
+    def bound(*arguments):
+        each = jax.vmap(lambda _: function(*arguments), axis_name=DEVICE_AXIS)(np.zeros(1))
+        return take_rows(each, 0)
+
+    return bound
+
+
+def traced_step(phase, parameters):
+    """One step's program on two devices, the state's shapes before it, and its results'."""
+    state, step = phase.state_shapes(parameters), partial(train_step, phase.program)
+    trace = jax.make_jaxpr(step, axis_env=[(DEVICE_AXIS, 2)], return_shape=True)
+    tables, batch = phase.program.algorithm.tables, phase.stream.batch(0)
+    program, results = trace(phase.hyperparameters, state, tables, batch)
+    return program, state, results
+
+
+def weigh(monkeypatch, module, phase, parameters, written):
+    """An RL loss with `written` as its rollouts. It returns what the likelihood would get."""
+
+    def roll_out(*_, greedy=False, **options):
+        samples = Decoded(*written.samples, -1.0 * written.samples.lengths)
+        return samples, written if greedy else written._replace(greedy=None)
+
+    def surrogate_loss(network, encoded, rollout, weighted, metrics, experience=None):
+        return weighted, experience, rollout.inputs
+
+    monkeypatch.setattr(module, "roll_out", roll_out)
+    monkeypatch.setattr(module, "surrogate_loss", surrogate_loss)
+    algorithm, network = phase.program.algorithm, phase.program.network
+    network, keys = network._replace(parameters=parameters), jax.random.split(jax.random.key(0), 4)
+    return on_one_device(
+        lambda state, batch: algorithm.loss(network, algorithm.tables, state, batch, keys)
+    )
 
 
 def stored_arrays(folder):
@@ -88,15 +132,20 @@ def is_rounding(squares):
 
 def signal_during(monkeypatch, step, number=signal.SIGTERM):
     """Sends the signal once in each phase, during the call that starts from `step`."""
-    advance, seen = Phase.advance, set()
+    seen = set()
 
-    def signalled(phase, state, *rest):
-        if devices.unreplicate(state.step) == step and phase.name not in seen:
-            seen.add(phase.name)
-            signal.raise_signal(number)
-        return advance(phase, state, *rest)
+    def signalling(name, *arguments):
+        phase = make_phase(name, *arguments)
 
-    monkeypatch.setattr(Phase, "advance", signalled)
+        def advance(state, *rest):
+            if devices.unreplicate(state.step) == step and name not in seen:
+                seen.add(name)
+                signal.raise_signal(number)
+            return phase.advance(state, *rest)
+
+        return phase._replace(advance=advance)
+
+    monkeypatch.setattr("nwsil.training.run.make_phase", signalling)
 
 
 def log(folder):

@@ -1,7 +1,6 @@
 """COCO's official annotation files, and Karpathy's split of them."""
 
 import hashlib
-import logging
 import math
 import reprlib
 from collections.abc import Iterable, Iterator
@@ -9,19 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from nwsil.data.captions.records import (
-    SPLITS,
     CaptionedImage,
     CaptionSplit,
     LabelledBox,
     checked_splits,
-    field,
-    id_field,
-    list_field,
     parse_captions,
     parse_label,
 )
+from nwsil.data.io import location
+from nwsil.data.io.fields import field, id_field, list_field
 from nwsil.data.io.files import read_json
-from nwsil.errors import InputError
+from nwsil.data.io.location import SPLITS
+from nwsil.errors import InputError, logger
 
 KARPATHY_FILE = "dataset_coco.json"
 _YEARS = ("2017", "2014")  # the same images, split differently; the first one present is used
@@ -31,9 +29,7 @@ _KARPATHY_SPLITS = {"train": "train", "restval": "train", "val": "val", "test": 
 
 def find_file(folder: Path, name: str) -> Path | None:
     """`name`, plain or gzipped, in `folder` or in its `annotations` folder."""
-    places = (folder, folder / "annotations")
-    paths = (place / (name + suffix) for place in places for suffix in ("", ".gz"))
-    return next((path for path in paths if path.exists()), None)
+    return location.find_file(folder, name, f"annotations/{name}")
 
 
 def official_year(folder: Path) -> str | None:
@@ -61,11 +57,8 @@ def read_official(folder: Path, year: str) -> dict[str, CaptionSplit]:
     held_out.sort(key=lambda image: hashlib.sha256(ascii(image.id)[1:-1].encode()).digest())
     middle = min(len(held_out) // 2, _HELD_OUT_LIMIT)
     end = middle + _HELD_OUT_LIMIT
-    images = {
-        "train": train + held_out[end:],
-        "val": held_out[:middle],
-        "test": held_out[middle:end],
-    }
+    parts = train + held_out[end:], held_out[:middle], held_out[middle:end]
+    images = dict(zip(SPLITS, parts, strict=True))
     return checked_splits(_with_objects(images, folder, [year]), str(folder))
 
 
@@ -110,8 +103,8 @@ def _with_objects(
             name: [image._replace(objects=objects[image.id]) for image in split]
             for name, split in images.items()
         }
-    if objects:  # not an error: a run on the user's own features needs no objects
-        logging.getLogger("nwsil").warning(
+    if objects:  # not an error: a run on the user's features needs no objects
+        logger.warning(
             "The instances_*.json files in %s lack %d images, such as %s, so no objects are "
             "used. Tags need both the train and the val file.",
             folder,

@@ -6,9 +6,9 @@ Its five captions choose among synonyms independently, so they share meaning mor
 
 import random
 import re
-from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from nwsil.data.batches import pick
 from nwsil.data.captions import demo_words
 from nwsil.data.captions.records import CaptionData, CaptionSplit, LabelledBox, training_labels
 
@@ -17,7 +17,6 @@ _SCENES = {"train": 2000, "val": 200, "test": 200}
 _CAPTIONS_PER_SCENE = 5
 _SIDES = {"small": (0.08, 0.16), "medium": (0.24, 0.34), "large": (0.5, 0.7)}
 _NOTICE = "These scores are on the built-in demo set of generated scenes, not on COCO."
-_T = TypeVar("_T")
 
 
 class _Group(NamedTuple):
@@ -47,25 +46,19 @@ def demo_captions() -> CaptionData:
     return CaptionData("demo", splits, training_labels(splits), is_demo=True, notice=_NOTICE)
 
 
-def _pick(rng: random.Random, options: Sequence[_T]) -> _T:
-    # Only `random()` is promised to give the same numbers in every version of Python.
-    return options[int(rng.random() * len(options))]
-
-
 def _wording(rng: random.Random, alternatives: str) -> str:
     """One of `a|b|c`. Earlier ones are likelier, as people prefer the plain word."""
-    options = alternatives.split("|")
-    return options[int(rng.random() ** 1.5 * len(options))]
+    return pick(rng, alternatives.split("|"), 1.5)
 
 
 def _scene(rng: random.Random) -> _Scene:
-    setting = _pick(rng, demo_words.SETTINGS)
+    setting = pick(rng, demo_words.SETTINGS)
     sizes = tuple(_SIDES)
-    subject = _Group(_pick(rng, setting.subjects), _pick(rng, (1, 1, 1, 2, 2, 3, 5)), "medium")
+    subject = _Group(pick(rng, setting.subjects), pick(rng, (1, 1, 1, 2, 2, 3, 5)), "medium")
     if subject.number <= 2:
-        subject = subject._replace(size=_pick(rng, sizes))
-    landmark = _Group(_pick(rng, tuple(setting.landmarks)), 1, _pick(rng, sizes[1:]))
-    extra = _Group(_pick(rng, setting.extras), _pick(rng, (1, 1, 2)), _pick(rng, sizes[:2]))
+        subject = subject._replace(size=pick(rng, sizes))
+    landmark = _Group(pick(rng, tuple(setting.landmarks)), 1, pick(rng, sizes[1:]))
+    extra = _Group(pick(rng, setting.extras), pick(rng, (1, 1, 2)), pick(rng, sizes[:2]))
     return _Scene(setting, subject, landmark, extra if rng.random() < 0.65 else None)
 
 

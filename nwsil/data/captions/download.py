@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import http.client
-import logging
 import os
 import shutil
 import tempfile
@@ -17,7 +16,9 @@ from tqdm import tqdm
 
 from nwsil.data.captions.coco import read_official
 from nwsil.data.captions.json_lines import write_caption_lines
-from nwsil.errors import InputError
+from nwsil.data.io.location import offline_setting
+from nwsil.data.io.storage import publish
+from nwsil.errors import InputError, logger
 
 COCO_URL = "http://images.cocodataset.org/annotations/annotations_trainval2017.zip"
 _MEMBERS = [f"{k}_{part}2017.json" for k in ("captions", "instances") for part in ("train", "val")]
@@ -34,8 +35,7 @@ def download_coco(target: Path) -> None:
 
     Converting once spares every later run the parsing of half a gigabyte of outlines.
     """
-    offline = os.environ.get("NWSIL_OFFLINE", "")
-    if offline.strip().lower() not in ("", "0", "false", "no", "off"):
+    if offline := offline_setting():
         raise DownloadError(f"NWSIL_OFFLINE={offline} forbids the download")
     url = os.environ.get("NWSIL_COCO_URL") or COCO_URL
     try:
@@ -43,10 +43,10 @@ def download_coco(target: Path) -> None:
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as name:
             scratch = Path(name)
             _fetch(url, scratch / "annotations.zip")
-            logging.getLogger("nwsil").info("Converting COCO's annotations into %s", target)
+            logger.info("Converting COCO's annotations into %s", target)
             _unpack(scratch / "annotations.zip", scratch)
             write_caption_lines(scratch / "ready", read_official(scratch, "2017"))
-            _publish(scratch / "ready", target)
+            publish(scratch / "ready", target)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, InputError) as error:
         raise DownloadError(f"the file from {url} is unusable: {error}") from None
     except (OSError, ValueError, http.client.HTTPException) as error:
@@ -90,11 +90,3 @@ def _unpack(path: Path, folder: Path) -> None:
             # Reading a member to its end checks its CRC.
             with archive.open(members[name]) as source, (folder / name).open("wb") as stream:
                 shutil.copyfileobj(source, stream)
-
-
-def _publish(ready: Path, target: Path) -> None:
-    try:
-        ready.rename(target)
-    except OSError:
-        if not target.is_dir():  # otherwise another run finished the same download first
-            raise

@@ -7,23 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from nwsil.data.captions.records import (
-    SPLITS,
     CaptionedImage,
     CaptionSplit,
     LabelledBox,
     checked_splits,
-    field,
-    id_field,
-    list_field,
     parse_captions,
     parse_label,
 )
+from nwsil.data.io.fields import field, id_field, list_field
 from nwsil.data.io.files import read_numbered_json_lines
+from nwsil.data.io.location import SPLITS
 from nwsil.data.io.storage import write_atomically
 from nwsil.errors import InputError
 
 # Annotated boxes overhang their image a little; boxes in pixels are far outside this range.
 _LOWEST, _HIGHEST = -0.5, 1.5
+_OBJECTS = ("object", "objects")
 
 
 def has_caption_lines(folder: Path) -> bool:
@@ -79,7 +78,7 @@ def parse_image(record: Any, where: str) -> CaptionedImage:
     objects = None
     if record.get("objects") is not None:
         objects = parse_objects(record, where)
-    elif misspelt := [key for key in record if key != "objects" and _resembles_objects(key)]:
+    elif misspelt := [x for x in record if x != "objects" and x.strip().lower() in _OBJECTS]:
         raise InputError(f'{where}: write "objects", not "{misspelt[0]}".')
     return CaptionedImage(image_id, captions, objects, where)
 
@@ -88,20 +87,11 @@ def parse_objects(record: Any, where: str) -> list[LabelledBox]:
     return [_object(entry, where) for entry in list_field(record, "objects", where)]
 
 
-def _resembles_objects(key: str) -> bool:
-    return key.strip().lower() in ("object", "objects")
-
-
 def _object(entry: Any, where: str) -> LabelledBox:
     label, box = parse_label(field(entry, "label", where), where), field(entry, "box", where)
     try:
         x, y, width, height = box
-        valid = (
-            _LOWEST <= x <= _HIGHEST
-            and _LOWEST <= y <= _HIGHEST
-            and 0 <= width <= _HIGHEST
-            and 0 <= height <= _HIGHEST
-        )
+        valid = all(_LOWEST <= value <= _HIGHEST for value in box) and min(width, height) >= 0
     except (TypeError, ValueError):
         valid = False
     if not valid:

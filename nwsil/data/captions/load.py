@@ -1,7 +1,6 @@
 """Finds the caption data of a run, and reads it in whichever format it has."""
 
 import dataclasses
-import logging
 import os
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from nwsil.data.captions.json_lines import has_caption_lines, read_caption_lines
 from nwsil.data.captions.records import CaptionData, CaptionSplit, annotated_data
 from nwsil.data.io.files import cache_dir
 from nwsil.data.io.location import data_folder, name_of
-from nwsil.errors import InputError
+from nwsil.errors import InputError, logger
 
 
 def load_caption_data(directory: str = "") -> CaptionData:
@@ -34,7 +33,7 @@ def _read_cache() -> CaptionData:
         demo = demo_captions()
         reason = str(error).rstrip(".")
         notice = f"{demo.notice} No data was named (data.dir or NWSIL_DATA), and {reason}."
-        logging.getLogger("nwsil").warning(notice)
+        logger.warning(notice)
         return dataclasses.replace(demo, notice=notice)
     try:
         return _read(folder, "coco")

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nwsil.data.io.location import SPLITS
 from nwsil.errors import InputError
 from nwsil.limits import check_references, check_words
 
-SPLITS = ("train", "val", "test")
 _TAGS_NOTICE = (
     "The image tags are human annotations, not a tagger's output, "
     "so these scores are not comparable with published ones."
@@ -103,16 +103,6 @@ def annotated_data(name: str, splits: dict[str, CaptionSplit]) -> CaptionData:
     return CaptionData(name, splits, labels, is_demo=False, notice=_TAGS_NOTICE if labels else "")
 
 
-def parse_id(value: Any, where: str) -> str:
-    """An id as text, so that 7, 7.0 and "7" name the same image."""
-    whole = type(value) is int or isinstance(value, np.integer)
-    if whole or (type(value) is float and value.is_integer()):
-        return str(int(value))
-    if isinstance(value, str) and value.strip():
-        return value.strip()
-    raise InputError(f"{where}: an id must be text or a whole number, not {reprlib.repr(value)}.")
-
-
 def parse_label(value: Any, where: str) -> str:
     """An object's label, in one spelling, because each spelling would get tags of its own."""
     label = str(value) if type(value) is int else value
@@ -146,31 +136,6 @@ def parse_captions(values: Any, image_id: str, where: str, noun: str = "image") 
 
 def has_word(text: str) -> bool:
     return bool(_WORD_CHARACTER.search(text))
-
-
-def field(record: Any, name: str, where: str) -> Any:
-    """`record[name]`, for a record that may be any JSON value."""
-    if not isinstance(record, dict):
-        raise InputError(
-            f'{where}: expected an object with "{name}", found {reprlib.repr(record)}.'
-        )
-    if name not in record:
-        raise InputError(
-            f'{where}: "{name}" is missing from an object with the fields '
-            f"{reprlib.repr(list(record))}. Add it, or check its spelling."
-        )
-    return record[name]
-
-
-def id_field(record: Any, name: str, where: str) -> str:
-    return parse_id(field(record, name, where), f'{where}, "{name}"')
-
-
-def list_field(record: Any, name: str, where: str) -> list[Any]:
-    value = field(record, name, where)
-    if not isinstance(value, list):
-        raise InputError(f'{where}: "{name}" must be a list, not {reprlib.repr(value)}.')
-    return value
 
 
 def _split(images: Sequence[CaptionedImage], has_objects: bool) -> CaptionSplit:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from nwsil.data.captions.records import parse_id
+from nwsil.data.io.fields import parse_id
 from nwsil.data.io.files import read_lines
 from nwsil.errors import InputError
 
@@ -22,17 +22,8 @@ _Arrays = Iterator[tuple[np.ndarray, Path]]
 _COCO_NAME = re.compile(r"(?:COCO_[a-z]+\d{4}_)?0*(\d+)")
 _IMAGE_SUFFIX = re.compile(r"\.(?:jpe?g|png)$", re.IGNORECASE)
 _PARTS = {"image": "regions", "video": "frames"}
-_DAMAGE = (
-    ValueError,
-    TypeError,
-    EOFError,
-    RuntimeError,
-    SyntaxError,
-    MemoryError,
-    tokenize.TokenError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+_DAMAGE = (ValueError, TypeError, EOFError, RuntimeError, SyntaxError, MemoryError)
+_PARSE_ERRORS = (tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 
 
 def stream_regions(path: Path, ids: Sequence[str], noun: str = "image") -> Iterator[np.ndarray]:
@@ -245,7 +236,7 @@ def _reading(path: Path, what: str = "the features") -> Iterator[None]:
         raise InputError(
             f"{path}: cannot read {what} ({error.strerror or error}). Check the file."
         ) from None
-    except _DAMAGE:
+    except (*_DAMAGE, *_PARSE_ERRORS):
         # NumPy's own message would advise the user to allow pickles.
         raise InputError(
             f"{path}: cannot read {what}. The file is truncated, is not .npy or .npz, or holds "

@@ -1,4 +1,4 @@
-"""One fixed vector per image: tags made from its objects, or the user's own features."""
+"""One fixed vector per image: tags made from its objects, or the user's features."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -11,13 +11,13 @@ from nwsil.errors import InputError
 
 
 def image_features(data: CaptionData, path: str = "") -> dict[str, np.ndarray]:
-    """float32 `[images, dim]` for each split: the user's own features, or else tags."""
-    if arrays := own_features(data, path):
+    """float32 `[images, dim]` for each split: the user's features, or else tags."""
+    if arrays := user_features(data, path):
         return data.by_split(pooled(arrays, len(data.ids)))
     return {name: tags(split_objects(data, name), data.labels) for name in data.splits}
 
 
-def own_features(data: CaptionData, path: str, noun: str = "image") -> Iterator[np.ndarray] | None:
+def user_features(data: CaptionData, path: str, noun: str = "image") -> Iterator[np.ndarray] | None:
     """`[parts, dim]` for each of `data.ids`: those at `path`, else the data's own, if any."""
     if path:
         return stream_regions(expand_home(path), data.ids, noun)

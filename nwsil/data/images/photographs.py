@@ -1,7 +1,6 @@
 """Users' photographs."""
 
 import collections
-import logging
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from nwsil.data.images.feature_files import bare_id
 from nwsil.data.io.location import listing
-from nwsil.errors import InputError
+from nwsil.errors import InputError, logger
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -32,7 +31,7 @@ def images_in(folder: Path) -> list[Path]:
         if path.is_file() and not any(x.startswith(".") for x in path.relative_to(folder).parts)
     ]
     if others := [path for path in files if path.suffix.lower() in _OTHER_PICTURES]:
-        logging.getLogger("nwsil").warning(
+        logger.warning(
             "Left out %d picture(s) such as %s. Convert them to JPEG.", len(others), others[0]
         )
     return list(filter(is_image, files))

@@ -1,4 +1,4 @@
-"""A variable number of regions per image: its labelled boxes, or the user's own features."""
+"""A variable number of regions per image: its labelled boxes, or the user's features."""
 
 import collections
 import math
@@ -11,7 +11,7 @@ import numpy as np
 from nwsil.data.batches import Ragged
 from nwsil.data.captions.records import CaptionData, LabelledBox
 from nwsil.data.images.feature_files import mapped_table
-from nwsil.data.images.features import own_features, split_objects
+from nwsil.data.images.features import split_objects, user_features
 from nwsil.data.io.files import cache_dir
 from nwsil.data.io.storage import expand_home
 from nwsil.errors import InputError
@@ -20,7 +20,7 @@ _WHOLE_IMAGE = (0.5, 0.5, 1.0, 1.0)
 
 
 class Regions(NamedTuple):
-    """`images` lists each image's rows in `labels` (None for the user's own) and `features`.
+    """`images` lists each image's rows in `labels` (None for the user's) and `features`.
 
     `unchecked` names a file that was too large to read, whose numbers are checked as they are used.
     """
@@ -50,7 +50,7 @@ def image_regions(data: CaptionData, path: str, limit: int) -> dict[str, Regions
         rows = places[:, None] * count + np.arange(min(count, limit))
         images = Ragged(rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1])
         return _by_split(data, Regions(images, None, np.asarray(table).reshape(-1, width), path))
-    if arrays := own_features(data, path):
+    if arrays := user_features(data, path):
         return spooled(data, (regions[:limit] for regions in arrays))
     return {name: of_boxes(split_objects(data, name), data.labels, limit) for name in data.splits}
 

@@ -1,24 +1,18 @@
 """Folders under `cache_dir()` that are made once, appear whole and are named by their inputs."""
 
-import hashlib
-import json
-import logging
 import shutil
 import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from nwsil.data.io.files import cache_dir
-from nwsil.errors import InputError
+from nwsil.data.io.files import cache_dir, digest_of
+from nwsil.data.io.storage import publish
+from nwsil.errors import InputError, logger
 
 T = TypeVar("T")
 _VERSION = 1  # raise it when an entry's files change in layout or meaning
 _DAMAGE = (OSError, ValueError, KeyError, TypeError)
-
-
-def digest_of(values: Any) -> str:
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
 def cached(kind: str, inputs: Any, write: Callable[[Path], None], read: Callable[[Path], T]) -> T:
@@ -30,15 +24,11 @@ def cached(kind: str, inputs: Any, write: Callable[[Path], None], read: Callable
             try:
                 return read(entry)
             except _DAMAGE:
-                logging.getLogger("nwsil").warning("%s is damaged, so it is made again.", entry)
+                logger.warning("%s is damaged, so it is made again.", entry)
                 shutil.rmtree(entry, ignore_errors=True)
         partial.mkdir(parents=True)
         write(partial)
-        try:
-            partial.rename(entry)
-        except OSError:
-            if not entry.is_dir():  # otherwise another process was faster, with the same content
-                raise
+        publish(partial, entry)
         return read(entry)
     except OSError as error:
         raise InputError(

@@ -3,9 +3,9 @@
 import contextlib
 import csv
 import gzip
+import hashlib
 import io
 import json
-import logging
 import os
 import re
 import sys
@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 
 from nwsil import limits
 from nwsil.data.io.storage import PathLike, expand_home, is_remote, write_atomically
-from nwsil.errors import InputError
+from nwsil.errors import InputError, logger
 
 ObjectHook = Callable[[dict[str, Any]], Any]
 
@@ -43,6 +43,13 @@ def read_json(path: PathLike, *, object_hook: ObjectHook | None = None) -> Any:
     if not text or text.isspace():
         raise InputError(f"{path} is empty. Copy or write it again.")
     return parse_json(text, path, hook=object_hook)
+
+
+def read_versioned(path: PathLike, version: int) -> dict[str, Any]:
+    """The fields of one of nwsil's JSON files, or none if it is not of that `format_version`."""
+    fields = content if isinstance(content := read_json(path), dict) else {}
+    check_version(path, fields.get("format_version"), version)
+    return fields if fields.get("format_version") == version else {}
 
 
 def check_version(path: PathLike, version: object, newest: int, kind: str = "format") -> None:
@@ -111,6 +118,10 @@ def json_text(content: Any) -> str:
     return "[\n" + ",\n".join(json.dumps(one, ensure_ascii=False) for one in content) + "\n]\n"
 
 
+def digest_of(values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+
 def cache_dir() -> Path:
     """Where downloads are kept. The folder may not exist yet."""
     if named := os.environ.get("NWSIL_CACHE"):
@@ -131,7 +142,7 @@ def _lines(path: PathLike, repair: bool, whole: bool) -> Iterator[str]:
                 if len(line) > room:
                     raise _too_long(path, number, whole)
                 if repair and "\ufffd" in line:
-                    logging.getLogger("nwsil").warning(
+                    logger.warning(
                         "%s, line %d: replaced bytes that are not UTF-8 text.", path, number
                     )
                 yield line

@@ -1,13 +1,13 @@
 """Where a run's data is. Data that the user named is never replaced by other data."""
 
-import logging
 import os
 from pathlib import Path
 
 from nwsil.data.io.storage import expand_home, is_remote
-from nwsil.errors import InputError
+from nwsil.errors import InputError, logger
 
 SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "dev", "validation"), "test": ("test",)}
+SPLITS = tuple(SPLIT_NAMES)
 _LISTED = 12
 
 
@@ -40,8 +40,14 @@ def demo_notice(notice: str, directory: str) -> str:
     """A demo set's notice, with a warning at once if the user did not ask for that set."""
     if not directory:
         notice += " No data was named (data.dir or NWSIL_DATA)."
-        logging.getLogger("nwsil").warning(notice)
+        logger.warning(notice)
     return notice
+
+
+def offline_setting() -> str:
+    """The value of NWSIL_OFFLINE if it forbids downloads, and else nothing."""
+    value = os.environ.get("NWSIL_OFFLINE", "")
+    return "" if value.strip().lower() in ("0", "false", "no", "off", "") else value
 
 
 def name_of(path: Path) -> str:
@@ -52,6 +58,10 @@ def find_file(folder: Path, *names: str) -> Path | None:
     """The first of `names` that the folder holds, plain or gzipped."""
     paths = (folder / f"{name}{suffix}" for name in names for suffix in ("", ".gz"))
     return next((path for path in paths if path.exists()), None)
+
+
+def find_split(folder: Path, split: str, suffix: str) -> Path | None:
+    return find_file(folder, *(f"{stem}.{suffix}" for stem in SPLIT_NAMES[split]))
 
 
 def listing(folder: Path) -> str:

@@ -85,12 +85,21 @@ def local_copy(folder: Path) -> Iterator[Path]:
         return
     with tempfile.TemporaryDirectory() as copy:
         for file in files_in(folder):
-            own = Path(copy, str(file).removeprefix(str(folder)).lstrip("/"))
-            if ".." in own.parts:  # A bucket allows any name.
+            local = Path(copy, str(file).removeprefix(str(folder)).lstrip("/"))
+            if ".." in local.parts:  # A bucket allows any name.
                 continue
-            own.parent.mkdir(parents=True, exist_ok=True)
-            _copy(file, own)
+            local.parent.mkdir(parents=True, exist_ok=True)
+            _copy(file, local)
         yield Path(copy)
+
+
+def publish(ready: Path, target: Path) -> None:
+    """Renames a folder, unless another process was faster with the same content."""
+    try:
+        ready.rename(target)
+    except OSError:
+        if not target.is_dir():
+            raise
 
 
 def files_in(folder: Path) -> list[Path]:

@@ -61,8 +61,8 @@ def reference_groups(references: Sequence[Texts]) -> dict[str, list[str]]:
         references = [_fitted(texts, _filled(longest), longest.source) for texts in references]
     groups: dict[str, list[str]] = collections.defaultdict(list)
     for texts in references:
-        for name, own in _by_id(texts, merge=True).items():
-            groups[name] += filter(has_word, own)
+        for name, given in _by_id(texts, merge=True).items():
+            groups[name] += filter(has_word, given)
     for name, group in groups.items():
         check_references(len(group), f"{_names(references)}: item {name}")
     if not groups:
@@ -89,10 +89,10 @@ def _by_id(texts: Texts, *, merge: bool) -> dict[str, list[str]]:
     """With `merge`, an id may have an entry for each of its texts, as in COCO's annotations."""
     groups: dict[str, list[str]] = {}
     closed, repeated = set(), {}
-    for name, own, whole in texts.entries:
+    for name, given, whole in texts.entries:
         if name in groups and (whole or name in closed or not merge):
             repeated[name] = True
-        groups.setdefault(name, []).extend(own)
+        groups.setdefault(name, []).extend(given)
         if whole:
             closed.add(name)
     if repeated:
@@ -105,7 +105,7 @@ def _by_id(texts: Texts, *, merge: bool) -> dict[str, list[str]]:
 
 def _filled(texts: Texts) -> int:
     """The number of lines, without blank ones at the end."""
-    return max((int(name) for name, own, _ in texts.entries if "".join(own).strip()), default=0)
+    return max((int(name) for name, given, _ in texts.entries if "".join(given).strip()), default=0)
 
 
 def _fitted(texts: Texts, count: int, other: str) -> Texts:

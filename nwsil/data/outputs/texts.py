@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nwsil.data.captions.records import parse_id
+from nwsil.data.io.fields import parse_id
 from nwsil.data.io.files import parse_json, read_lines
 from nwsil.data.io.storage import PathLike
 from nwsil.errors import InputError
@@ -31,7 +31,7 @@ class Entry(NamedTuple):
 
 
 class Texts(NamedTuple):
-    """Without ids of its own a source is `lined`, and its ids are its line numbers."""
+    """A source without ids is `lined`, and its ids are its line numbers."""
 
     source: str
     entries: list[Entry]

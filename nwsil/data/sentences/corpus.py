@@ -10,20 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nwsil import marks
 from nwsil.data.batches import Ragged
 from nwsil.data.captions.demo import demo_captions
 from nwsil.data.io.files import read_lines
-from nwsil.data.io.location import (
-    SPLIT_NAMES,
-    data_folder,
-    demo_notice,
-    find_file,
-    listing,
-    name_of,
-)
+from nwsil.data.io.location import SPLITS, data_folder, demo_notice, find_split, listing, name_of
 from nwsil.data.io.storage import expand_home
-from nwsil.data.loader import own_name, own_sentences
+from nwsil.data.loader import loader_name, loader_sentences
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import InputError
 from nwsil.limits import check_words
@@ -70,15 +62,15 @@ class Corpus(NamedTuple):
 def load_corpus(settings: CorpusSettings) -> Corpus:
     """A file, or a folder's `train.txt`. Splits without a file are cut from the training text."""
     if loader := settings.loader:
-        lines = {split: own_sentences(loader, split) for split in SPLIT_NAMES}
-        return Corpus(own_name(loader), "", given_splits(lines, settings, loader))
+        lines = {split: loader_sentences(loader, split) for split in SPLITS}
+        return Corpus(loader_name(loader), "", given_splits(lines, settings, loader))
     if settings.file:
         paths: dict[str, Path | None] = {"train": expand_home(settings.file)}
         name = name_of(expand_home(settings.file))
     elif os.path.isfile(expand_home(settings.dir)):
         raise InputError(f"{settings.dir} is a file. Name it with config.data.file, not data.dir.")
     elif folder := data_folder(settings.dir, settings.name):
-        paths = {split: find_split(folder, split, "txt") for split in SPLIT_NAMES}
+        paths = {split: find_split(folder, split, "txt") for split in SPLITS}
         name = name_of(folder)
         if not paths["train"]:
             raise InputError(
@@ -93,10 +85,6 @@ def load_corpus(settings: CorpusSettings) -> Corpus:
         return Corpus("demo", demo_notice(_DEMO_NOTICE, settings.dir), dict(demo))
     splits = {split: read_sentences(path, settings) for split, path in paths.items() if path}
     return Corpus(name, "", with_all_splits(splits, str(paths["train"])))
-
-
-def find_split(folder: Path, split: str, suffix: str) -> Path | None:
-    return find_file(folder, *(f"{stem}.{suffix}" for stem in SPLIT_NAMES[split]))
 
 
 def read_words(path: Path, settings: LineSettings, *, repair: bool = False) -> list[list[str]]:
@@ -118,8 +106,8 @@ def given_splits(
     lines: Mapping[str, Iterable[str]], settings: LineSettings, source: str
 ) -> dict[str, Sentences]:
     """An empty validation or test split is cut from the training text."""
-    words = {split: list(filter(None, map(settings.words, own))) for split, own in lines.items()}
-    return with_all_splits({s: own for s, own in words.items() if own or s == "train"}, source)
+    words = {split: list(filter(None, map(settings.words, part))) for split, part in lines.items()}
+    return with_all_splits({s: part for s, part in words.items() if part or s == "train"}, source)
 
 
 def with_all_splits(splits: dict[str, Sentences], source: str) -> dict[str, Sentences]:
@@ -135,11 +123,11 @@ def with_all_splits(splits: dict[str, Sentences], source: str) -> dict[str, Sent
         share, most = _CUT_SHARES[name]
         cut[name], rows = np.split(rows, [min(max(int(share * len(train)), 1), most)])
     cut["train"] = rows
-    return splits | {name: [train[row] for row in np.sort(own)] for name, own in cut.items()}
+    return splits | {name: [train[row] for row in np.sort(part)] for name, part in cut.items()}
 
 
 def encode_sentences(sentences: Sentences, vocabulary: Vocabulary) -> Ragged:
-    return Ragged.of([[*vocabulary.encode(words), marks.END] for words in sentences])
+    return Ragged.of([vocabulary.ended(vocabulary.encode(words)) for words in sentences])
 
 
 def _spaced(match: re.Match[str]) -> str:

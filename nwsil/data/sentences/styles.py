@@ -8,18 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from nwsil.data.io.location import (
-    SPLIT_NAMES,
+    SPLITS,
     data_folder,
     demo_notice,
     find_file,
+    find_split,
     listing,
     name_of,
 )
-from nwsil.data.loader import own_name, own_pairs
+from nwsil.data.loader import loader_name, loader_pairs
 from nwsil.data.sentences.corpus import (
     LineSettings,
     Sentences,
-    find_split,
     given_splits,
     read_sentences,
     read_words,
@@ -71,7 +71,7 @@ class _Style(NamedTuple):
 
 def load_styles(settings: StyleDataSettings) -> StyleData:
     if settings.loader:
-        name, notice, styles = own_name(settings.loader), "", _own_styles(settings)
+        name, notice, styles = loader_name(settings.loader), "", _loader_styles(settings)
     elif folder := data_folder(settings.dir, settings.name):
         name, notice = name_of(folder), ""
         styles = [_read_style(folder, suffix, settings) for suffix in settings.suffixes]
@@ -85,7 +85,7 @@ def load_styles(settings: StyleDataSettings) -> StyleData:
         name, notice = "demo", demo_notice(_DEMO_NOTICE, settings.dir)
         styles = [_Style(*demo_reviews(style)) for style in (0, 1)]
     limit, splits = settings.max_eval_sentences or None, {}
-    for split in SPLIT_NAMES:
+    for split in SPLITS:
         kept = slice(None if split == "train" else limit)
         first, second = (style.splits[split][kept] for style in styles)
         labels = np.repeat(np.arange(2, dtype=np.int32), [len(first), len(second)])
@@ -96,13 +96,13 @@ def load_styles(settings: StyleDataSettings) -> StyleData:
     return StyleData(name, notice.strip(), splits)
 
 
-def _own_styles(settings: StyleDataSettings) -> list[_Style]:
+def _loader_styles(settings: StyleDataSettings) -> list[_Style]:
     loader = settings.loader
     lines: dict[str, dict[str, list[str]]] = {
-        style: {split: [] for split in SPLIT_NAMES} for style in settings.suffixes
+        style: {split: [] for split in SPLITS} for style in settings.suffixes
     }
-    for split in SPLIT_NAMES:
-        for sentence, style in own_pairs(loader, split, "(sentence, style)"):
+    for split in SPLITS:
+        for sentence, style in loader_pairs(loader, split, "(sentence, style)"):
             if style not in lines:
                 raise InputError(
                     f"{loader} gives the style {style!r}, but config.data.styles is "
@@ -110,13 +110,13 @@ def _own_styles(settings: StyleDataSettings) -> list[_Style]:
                 )
             lines[style][split].append(sentence)
     return [
-        _Style(given_splits(own, settings, f"The style {style} of {loader}"), [])
-        for style, own in lines.items()
+        _Style(given_splits(splits, settings, f"The style {style} of {loader}"), [])
+        for style, splits in lines.items()
     ]
 
 
 def _read_style(folder: Path, suffix: str, settings: LineSettings) -> _Style:
-    paths = {split: path for split in SPLIT_NAMES if (path := find_split(folder, split, suffix))}
+    paths = {split: path for split in SPLITS if (path := find_split(folder, split, suffix))}
     if "train" not in paths:
         raise InputError(
             f"{folder} has no train.{suffix} (it holds {listing(folder)}), so the style {suffix} "
@@ -142,13 +142,13 @@ def _read_rewrites(test: Path, files: list[Path], settings: LineSettings) -> lis
                 "Each line must rewrite the same line of the test file."
             )
     rewrites: list[Sentences] = []
-    for number, (source, *own) in enumerate(zip(sources, *columns, strict=True), 1):
-        if bool(source) != any(own):
+    for number, (source, *texts) in enumerate(zip(sources, *columns, strict=True), 1):
+        if bool(source) != any(texts):
             raise InputError(
                 f"Line {number} is blank in one of {test} and {files[0]}, but not in the other. "
                 "Each line must rewrite the same line of the test file."
             )
-        rewrites += [list(filter(None, own))] if source else []
+        rewrites += [list(filter(None, texts))] if source else []
     return rewrites
 
 

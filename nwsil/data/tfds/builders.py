@@ -3,7 +3,6 @@
 import contextlib
 import importlib
 import importlib.util
-import logging
 import os
 import shutil
 from collections.abc import Iterator
@@ -12,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from nwsil.errors import InputError
+from nwsil.data.io.location import offline_setting
+from nwsil.errors import InputError, logger
 
 # Even for array_record, these modules use TensorFlow to open local files and to name a dtype.
 _USERS_OF_TENSORFLOW = (
@@ -65,13 +65,12 @@ def _import_tfds() -> Any:
 
 
 def _prepare(tfds: Any, name: str, folder: str | None, where: str) -> Any:
-    offline = os.environ.get("NWSIL_OFFLINE", "")
-    if offline.strip().lower() not in ("", "0", "false", "no", "off"):
+    if offline := offline_setting():
         raise InputError(
             f"The TFDS set {name} is not prepared in {where}, and NWSIL_OFFLINE={offline} forbids "
             "the download. Correct data.tfds or data.dir, or unset NWSIL_OFFLINE."
         )
-    logging.getLogger("nwsil").info("Downloading and preparing %s in %s.", name, where)
+    logger.info("Downloading and preparing %s in %s.", name, where)
     try:
         # TFDS does not know the names of its older sets until their packages are imported.
         for package in ("translate", "object_detection"):

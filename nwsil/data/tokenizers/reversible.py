@@ -1,33 +1,31 @@
-"""Text to ids and back, by words or by SentencePiece's pieces."""
+"""Text to ids and back, by words or by SentencePiece's subwords."""
 
 import abc
 import hashlib
-import itertools
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from nwsil import marks
 from nwsil.data.io.files import check_version, read_json
 from nwsil.data.io.storage import write_atomically
-from nwsil.data.tokenizers.vocabulary import MARK_WORDS, Vocabulary
+from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS, Vocabulary
 from nwsil.data.tokenizers.word_splitting import JOINER, clean, join_words, split_words
 from nwsil.errors import InputError
 
 # One character, because sacrebleu would count "<unk>" as three wrong words.
 UNKNOWN_TEXT = "\u2047"
 _BOUNDARY = "\u2581"
-_CODEC_VERSION = 1  # raise it when the same files would give other ids
+_TOKENIZER_VERSION = 1  # raise it when the same files would give other ids
 _RESTORE = "Restore it, or use a new workdir."
 
 
 def normalize(text: str, lowercase: bool) -> str:
-    """The form in which a codec sees text."""
+    """The form in which a tokenizer sees text."""
     return clean(text).lower() if lowercase else clean(text)
 
 
-class Codec(abc.ABC):
+class Tokenizer(abc.ABC):
     """One language's way from raw text to ids, and from ids to text fit for scoring."""
 
     def __init__(self, vocabulary: Vocabulary, lowercase: bool) -> None:
@@ -35,7 +33,7 @@ class Codec(abc.ABC):
 
     @abc.abstractmethod
     def tokens(self, text: str) -> list[str]:
-        """The text of each id of `encode(text)`, even where that id is the unknown mark."""
+        """The text of each id of `encode(text)`, even where that id is UNK."""
 
     @abc.abstractmethod
     def spelling(self, token: str) -> str:
@@ -45,26 +43,25 @@ class Codec(abc.ABC):
     def _join(self, tokens: Iterable[str]) -> str: ...
 
     def encode(self, text: str) -> list[int]:
-        """The ids of `text`, with no start or end mark."""
+        """The ids of `text`, with no BOS or EOS."""
         return self.encode_all([text])[0]
 
     def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
         return [self.vocabulary.encode(self.tokens(text)) for text in texts]
 
     def decode(self, ids: Iterable[int]) -> str:
-        """The text before the first end mark. An id without a word reads `UNKNOWN_TEXT`."""
-        words = self.vocabulary.words
+        """The text before the first EOS. An id without a word reads `UNKNOWN_TEXT`."""
+        words, special = self.vocabulary.words, self.vocabulary.special
         return self._join(
-            words[token] if marks.FIRST_WORD <= token < len(words) else UNKNOWN_TEXT
-            for token in itertools.takewhile(lambda token: token != marks.END, map(int, ids))
-            if token not in (marks.PAD, marks.START)
+            words[token] if 0 <= token < len(words) and token != special.unk else UNKNOWN_TEXT
+            for token in self.vocabulary.before_eos(ids)
         )
 
     def spellings(self) -> list[str]:
-        return [*MARK_WORDS, *map(self.spelling, self.vocabulary.words[marks.FIRST_WORD :])]
+        return [*SPECIAL_WORDS, *map(self.spelling, self.vocabulary.words[len(SPECIAL_WORDS) :])]
 
     def digest(self) -> str:
-        """Equal for two codecs only if they give the same ids."""
+        """Equal for two tokenizers only if they give the same ids."""
         return hashlib.sha256(json.dumps(self._description()).encode()).hexdigest()
 
     def save(self, folder: Path, side: str) -> None:
@@ -75,23 +72,14 @@ class Codec(abc.ABC):
     def _description(self) -> dict[str, Any]:
         return {
             "format_version": 1,
-            "codec_version": _CODEC_VERSION,
+            "codec_version": _TOKENIZER_VERSION,
             "units": "words",
             "lowercase": self.lowercase,
             "words": self.vocabulary.words,
         }
 
 
-class WordCodec(Codec):
-    @classmethod
-    def from_counts(
-        cls, counts: Mapping[str, int], size: int, min_count: int, lowercase: bool
-    ) -> "WordCodec":
-        """The marks and at most `size` words, by falling count, then alphabetically."""
-        frequent = (word for word, count in counts.items() if count >= min_count)
-        words = sorted(frequent, key=lambda word: (-counts[word], word))[:size]
-        return cls(Vocabulary((*MARK_WORDS, *words)), lowercase)
-
+class WordTokenizer(Tokenizer):
     def tokens(self, text: str) -> list[str]:
         return split_words(normalize(text, self.lowercase))
 
@@ -102,20 +90,17 @@ class WordCodec(Codec):
         return join_words(tokens)
 
 
-class PieceCodec(Codec):
+class SubwordTokenizer(Tokenizer):
     def __init__(self, model: bytes, lowercase: bool) -> None:
         import sentencepiece
 
         self._model = model
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
-        pieces = map(self._processor.id_to_piece, range(self._processor.get_piece_size()))
-        super().__init__(Vocabulary(tuple(pieces)), lowercase)
+        subwords = map(self._processor.id_to_piece, range(self._processor.get_piece_size()))
+        super().__init__(Vocabulary(tuple(subwords)), lowercase)
 
     def tokens(self, text: str) -> list[str]:
         return self._processor.encode(normalize(text, self.lowercase), out_type=str)
-
-    def encode(self, text: str) -> list[int]:
-        return self._processor.encode(normalize(text, self.lowercase))
 
     def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
         # Given a list, SentencePiece works on every core.
@@ -137,18 +122,19 @@ class PieceCodec(Codec):
         return super()._description() | {"units": "pieces", "model_sha256": checksum}
 
 
-def load_codec(folder: Path, side: str) -> Codec | None:
-    """The codec that `save` wrote, or None if `folder` holds none for this side."""
+def load_tokenizer(folder: Path, side: str) -> Tokenizer | None:
+    """The tokenizer that `save` wrote, or None if `folder` holds none for this side."""
     path = folder / f"{side}_vocabulary.json"
     if not path.exists():
         return None
     vocabulary, fields = Vocabulary.load(path), read_json(path)
     version, units, lowercase = map(fields.get, ("codec_version", "units", "lowercase"))
-    check_version(path, version, _CODEC_VERSION, "codec")
-    if version != _CODEC_VERSION or units not in ("words", "pieces") or type(lowercase) is not bool:
+    check_version(path, version, _TOKENIZER_VERSION, "tokenizer")
+    known = version == _TOKENIZER_VERSION and units in ("words", "pieces")
+    if not known or type(lowercase) is not bool:
         raise InputError(f"{path} is not the vocabulary of a translation run. {_RESTORE}")
     if units == "words":
-        return WordCodec(vocabulary, lowercase)
+        return WordTokenizer(vocabulary, lowercase)
     model_path = folder / f"{side}.model"
     try:
         model = model_path.read_bytes()
@@ -156,4 +142,4 @@ def load_codec(folder: Path, side: str) -> Codec | None:
         raise InputError(f"Cannot read {model_path}: {error.strerror}. {_RESTORE}") from None
     if hashlib.sha256(model).hexdigest() != fields.get("model_sha256"):
         raise InputError(f"{model_path} is damaged, or belongs to another run. {_RESTORE}")
-    return PieceCodec(model, lowercase)
+    return SubwordTokenizer(model, lowercase)

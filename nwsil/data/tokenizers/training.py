@@ -1,34 +1,33 @@
-"""Learns the two codecs of a corpus, in one pass over it."""
+"""Learns the two tokenizers of a corpus, in one pass over it."""
 
 import collections
 import io
-import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from nwsil import marks
-from nwsil.data.tokenizers.reversible import Codec, PieceCodec, WordCodec, normalize
-from nwsil.data.tokenizers.vocabulary import MARK_WORDS
+from nwsil.data.tokenizers.reversible import SubwordTokenizer, Tokenizer, WordTokenizer, normalize
+from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS, Vocabulary, by_count
 from nwsil.data.tokenizers.word_splitting import split_words
 from nwsil.data.translation.parallel_text import Pair
-from nwsil.errors import InputError
+from nwsil.errors import InputError, logger
 
 SIDES = ("source", "target")
 SAMPLE_PAIRS = 500_000
 _SAMPLE_CHARACTERS = 1000  # SentencePiece skips sentences of more than 4,192 bytes
-# The trainer deletes text that spells a mark, and would then not know its characters.
-_MARK_OPENING = re.compile(f"<(?={'|'.join(word[1:] for word in MARK_WORDS)})")
+# The trainer deletes text that spells a special token, and would then not know its characters.
+_SPECIAL_OPENING = re.compile(f"<(?={'|'.join(word[1:] for word in SPECIAL_WORDS)})")
 
 
 def has_text(pair: Pair) -> bool:
     return bool(pair[0].strip() and pair[1].strip())
 
 
-def train_word_codecs(
+def train_word_tokenizers(
     pairs: Iterable[Pair], sizes: Sequence[int], min_count: int, lowercase: bool
-) -> list[Codec]:
+) -> list[Tokenizer]:
     counts: list[collections.Counter[str]] = [collections.Counter() for _ in SIDES]
     for pair in filter(has_text, pairs):
         for counter, text in zip(counts, pair, strict=True):
@@ -40,21 +39,21 @@ def train_word_codecs(
                 "Lower config.data.min_count."
             )
     return [
-        WordCodec.from_counts(counter, size, min_count, lowercase)
+        WordTokenizer(Vocabulary(SPECIAL_WORDS + by_count(counter, min_count)[:size]), lowercase)
         for counter, size in zip(counts, sizes, strict=True)
     ]
 
 
-def train_piece_codecs(
+def train_subword_tokenizers(
     pairs: Iterable[Pair], count: int, sizes: Sequence[int], lowercase: bool
-) -> list[Codec]:
+) -> list[Tokenizer]:
     """`count` is the number of `pairs` that have text on both sides."""
     texts: list[list[str]] = [[] for _ in SIDES]
     for pair in _sample(filter(has_text, pairs), count):
         for sentences, text in zip(texts, pair, strict=True):
             sentences.append(normalize(text, lowercase)[:_SAMPLE_CHARACTERS])
     return [
-        PieceCodec(_train_pieces(sentences, size, side), lowercase)
+        SubwordTokenizer(_train_subwords(sentences, size, side), lowercase)
         for side, sentences, size in zip(SIDES, texts, sizes, strict=True)
     ]
 
@@ -67,36 +66,32 @@ def _sample(pairs: Iterable[Pair], count: int) -> Iterator[Pair]:
     return (pair for pair, keep in zip(pairs, chosen, strict=False) if keep)
 
 
-def _train_pieces(sentences: list[str], size: int, side: str) -> bytes:
+def _train_subwords(sentences: list[str], size: int, side: str) -> bytes:
     import sentencepiece
 
     alphabet = {" "}
     for sentence in sentences:
         alphabet.update(sentence)
     model = io.BytesIO()
+    reserved: dict[str, Any] = {}
+    for token, name in enumerate(("pad", "bos", "eos", "unk")):
+        reserved |= {f"{name}_id": token, f"{name}_piece": SPECIAL_WORDS[token]}
     try:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=(_MARK_OPENING.sub("< ", text) for text in sentences),
+            sentence_iterator=(_SPECIAL_OPENING.sub("< ", text) for text in sentences),
             model_writer=model,
             model_type="bpe",  # counts only, so no rounding can differ between machines
             vocab_size=size,
-            hard_vocab_limit=False,  # a small corpus gives as many pieces as it has
-            # Every character, unless a web crawl's stray scripts would crowd out the pieces.
+            hard_vocab_limit=False,  # a small corpus gives as many subwords as it has
+            # Every character, unless a web crawl's stray scripts would crowd out the subwords.
             character_coverage=1.0 if len(alphabet) <= max(size // 8, 256) else 0.9995,
             normalization_rule_name="identity",  # output is scored against untouched references
-            pad_id=marks.PAD,
-            bos_id=marks.START,
-            eos_id=marks.END,
-            unk_id=marks.UNKNOWN,
-            pad_piece=MARK_WORDS[marks.PAD],
-            bos_piece=MARK_WORDS[marks.START],
-            eos_piece=MARK_WORDS[marks.END],
-            unk_piece=MARK_WORDS[marks.UNKNOWN],
             num_threads=1,
             minloglevel=2,
+            **reserved,
         )
     except RuntimeError as error:
-        if size < (needed := len(alphabet) + marks.FIRST_WORD):
+        if size < (needed := len(alphabet) + len(SPECIAL_WORDS)):
             raise InputError(
                 f"config.data.{side}_size is {size}, too few for the characters of the {side} "
                 f"text. Raise it to at least {needed}."
@@ -107,7 +102,5 @@ def _train_pieces(sentences: list[str], size: int, side: str) -> bytes:
         ) from None
     learnt = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()).get_piece_size()
     if learnt < size:
-        logging.getLogger("nwsil").info(
-            "The %s text has only %d pieces of the %d asked for.", side, learnt, size
-        )
+        logger.info("The %s text has only %d subwords of the %d asked for.", side, learnt, size)
     return model.getvalue()

@@ -8,11 +8,10 @@ import functools
 import hashlib
 import random
 from collections.abc import Sequence
-from typing import TypeVar
 
+from nwsil.data.batches import pick
 from nwsil.data.translation.parallel_text import Corpus, Pair
 
-_T = TypeVar("_T")
 _SEED = 2018
 _PAIRS = {"train": 4000, "val": 200, "test": 200}
 
@@ -106,19 +105,19 @@ def _splits() -> dict[str, list[Pair]]:
 
 
 def _pair(rng: random.Random) -> Pair:
-    stem, verb = _wordings(rng, _pick(rng, _VERBS))
+    stem, verb = _wordings(rng, pick(rng, _VERBS))
     parts = {
         "who": _noun_phrase(rng, _PEOPLE, _TRAITS, _NOMINATIVE),
         "what": _noun_phrase(rng, _THINGS, _LOOKS, _ACCUSATIVE),
         "does": (stem + "t", verb + "s"),
         "do": (stem + "en", verb),
-        "where": _wordings(rng, _pick(rng, _PLACES)),
-        "when": _wordings(rng, _pick(rng, _TIMES)),
-        "modal": _wordings(rng, _pick(rng, _MODALS)),
+        "where": _wordings(rng, pick(rng, _PLACES)),
+        "when": _wordings(rng, pick(rng, _TIMES)),
+        "modal": _wordings(rng, pick(rng, _MODALS)),
     }
     german, english = (
         pattern.format(**{name: part[side] for name, part in parts.items()})
-        for side, pattern in enumerate(_wordings(rng, _pick(rng, _PATTERNS)))
+        for side, pattern in enumerate(_wordings(rng, pick(rng, _PATTERNS)))
     )
     return german[0].upper() + german[1:], english[0].upper() + english[1:]
 
@@ -129,12 +128,12 @@ def _noun_phrase(
     adjectives: Sequence[Pair],
     case: dict[str, str],
 ) -> Pair:
-    gender, *synonyms = _pick(rng, nouns)
+    gender, *synonyms = pick(rng, nouns)
     german, english = _wordings(rng, synonyms)
     definite = rng.random() < 0.5
     article, ending = case[gender].split()[:2] if definite else case[gender].split()[2:]
     if rng.random() < 0.5:
-        stem, adjective = _wordings(rng, _pick(rng, adjectives))
+        stem, adjective = _wordings(rng, pick(rng, adjectives))
         german, english = f"{stem}{ending} {german}", f"{adjective} {english}"
     english_article = "the" if definite else "an" if english[0] in "aeiou" else "a"
     return f"{article} {german}", f"{english_article} {english}"
@@ -142,13 +141,5 @@ def _noun_phrase(
 
 def _wordings(rng: random.Random, alternatives: Sequence[str]) -> Pair:
     """One of `a|b` for each language. The first is likelier, as people prefer the plain word."""
-    german, english = (
-        options[int(rng.random() ** 2 * len(options))]
-        for options in (text.split("|") for text in alternatives)
-    )
+    german, english = (pick(rng, text.split("|"), 2) for text in alternatives)
     return german, english
-
-
-def _pick(rng: random.Random, options: Sequence[_T]) -> _T:
-    # Only `random()` is promised to give the same numbers in every version of Python.
-    return options[int(rng.random() * len(options))]

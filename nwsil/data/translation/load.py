@@ -10,25 +10,24 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from nwsil import marks
 from nwsil.data.batches import Ragged
-from nwsil.data.io.cache_entries import cached, digest_of
-from nwsil.data.io.files import read_json
+from nwsil.data.io.cache_entries import cached
+from nwsil.data.io.files import digest_of, read_json
 from nwsil.data.io.location import data_folder, demo_notice, names_demo
 from nwsil.data.io.storage import write_atomically
-from nwsil.data.loader import own_corpus
+from nwsil.data.loader import loader_corpus
 from nwsil.data.tfds.readers import read_tfds_translation
-from nwsil.data.tokenizers.reversible import Codec, load_codec
-from nwsil.data.tokenizers.training import SIDES, has_text, train_piece_codecs, train_word_codecs
+from nwsil.data.tokenizers import training
+from nwsil.data.tokenizers.reversible import Tokenizer, load_tokenizer
+from nwsil.data.tokenizers.training import SIDES, has_text
 from nwsil.data.tokenizers.word_splitting import clean
 from nwsil.data.translation.demo import demo_corpus
 from nwsil.data.translation.parallel_text import Corpus, read_parallel_folder
 from nwsil.data.translation.token_cache import TokenisedPairs, read_tokens, write_tokens
-from nwsil.errors import InputError
+from nwsil.errors import InputError, logger
 from nwsil.limits import check_words
 from nwsil.schema import bounded
 
-_LOG = logging.getLogger("nwsil")
 _TOKENISED_NOTICE = (
     "The references are already tokenised, so these scores are not comparable with scores on "
     "detokenised text."
@@ -44,11 +43,11 @@ class TranslationDataSettings:
     source: str = "de"
     target: str = "en"
     units: Literal["words", "pieces"] = "pieces"
-    source_size: int = bounded(8000, at_least=1)  # pieces, or the most words
+    source_size: int = bounded(8000, at_least=1)  # subwords, or the most words
     target_size: int = bounded(8000, at_least=1)
     min_count: int = bounded(1, at_least=1)  # words only
     lowercase: bool = False
-    max_source_length: int = bounded(50, at_least=2)  # in training only, with the end mark
+    max_source_length: int = bounded(50, at_least=2)  # in training only, with EOS
     max_eval_sentences: int = bounded(0, at_least=0)
 
     def __post_init__(self) -> None:
@@ -58,19 +57,19 @@ class TranslationDataSettings:
 
 class HeldOut(NamedTuple):
     sources: list[str]
-    references: list[str]  # in their own case, even if the codecs lower it
+    references: list[str]  # in their original case, even if the tokenizers lower it
     source_ids: Ragged
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class TranslationData:
-    """Every list of ids ends with the end mark."""
+    """Every list of ids ends with EOS."""
 
     name: str
     notice: str  # sentences to print beside any score, or ""
     fingerprint: str  # of the training text and the settings that shape its ids
-    source: Codec
-    target: Codec
+    source: Tokenizer
+    target: Tokenizer
     train_source: Ragged
     train_target: Ragged  # words that the vocabulary lacks have ids after its last
     target_words: tuple[str, ...]  # the text of every id of `train_target`
@@ -86,7 +85,7 @@ class TranslationData:
 def load_translation_data(
     settings: TranslationDataSettings, max_target_length: int, stored: Path | None
 ) -> TranslationData:
-    """Reads the data that `settings` name. Codecs saved in the folder `stored` are used again."""
+    """Reads the data that `settings` name. Tokenizers in the folder `stored` are used again."""
     corpus = _find_corpus(settings)
     # First, so that a fault in a small file does not wait for a large one to be tokenised.
     texts = {split: _read_held_out(corpus, split, settings) for split in ("val", "test")}
@@ -98,9 +97,9 @@ def load_translation_data(
         "min_count": settings.min_count if settings.units == "words" else 1,
         "lowercase": settings.lowercase,
     }
-    source, target = (load_codec(stored, side) if stored else None for side in SIDES)
+    source, target = (load_tokenizer(stored, side) if stored else None for side in SIDES)
     if source is None or target is None:
-        trained = _trained_codecs(corpus, usable, recipe)
+        trained = _trained_tokenizers(corpus, usable, recipe)
         source, target = source or trained[0], target or trained[1]
     limits = settings.max_source_length, max_target_length
     train = _tokenised(corpus, text_digest, source, target, limits)
@@ -108,7 +107,7 @@ def load_translation_data(
         split: HeldOut(
             [clean(text) for text in sources],
             [clean(text) for text in references],
-            Ragged.of([[*ids, marks.END] for ids in source.encode_all(sources)]),
+            Ragged.of(list(map(source.vocabulary.ended, source.encode_all(sources)))),
         )
         for split, (sources, references) in texts.items()
     }
@@ -131,7 +130,7 @@ def _find_corpus(settings: TranslationDataSettings) -> Corpus:
     """Data that the user named is never replaced by other data."""
     languages = settings.source, settings.target
     if settings.loader:
-        return own_corpus(settings.loader)
+        return loader_corpus(settings.loader)
     if names_demo(settings.dir):
         return demo_corpus(*languages)
     if settings.tfds:
@@ -173,31 +172,33 @@ def _survey(corpus: Corpus) -> tuple[str, int]:
     return cached("text", corpus.stamp, write, read)
 
 
-def _trained_codecs(corpus: Corpus, usable: int, recipe: dict[str, Any]) -> list[Codec]:
+def _trained_tokenizers(corpus: Corpus, usable: int, recipe: dict[str, Any]) -> list[Tokenizer]:
     def write(folder: Path) -> None:
-        _LOG.info("Learning the %s of %s.", recipe["units"], corpus.name)
+        logger.info("Learning the vocabularies of %s.", corpus.name)
         pairs, sizes, lowercase = corpus.pairs("train"), recipe["sizes"], recipe["lowercase"]
         if recipe["units"] == "words":
-            codecs = train_word_codecs(pairs, sizes, recipe["min_count"], lowercase)
+            tokenizers = training.train_word_tokenizers(
+                pairs, sizes, recipe["min_count"], lowercase
+            )
         else:
-            codecs = train_piece_codecs(pairs, usable, sizes, lowercase)
-        for side, codec in zip(SIDES, codecs, strict=True):
-            codec.save(folder, side)
+            tokenizers = training.train_subword_tokenizers(pairs, usable, sizes, lowercase)
+        for side, tokenizer in zip(SIDES, tokenizers, strict=True):
+            tokenizer.save(folder, side)
 
-    def read(folder: Path) -> list[Codec]:
-        codecs = [codec for side in SIDES if (codec := load_codec(folder, side))]
-        if len(codecs) < len(SIDES):
+    def read(folder: Path) -> list[Tokenizer]:
+        tokenizers = [tokenizer for side in SIDES if (tokenizer := load_tokenizer(folder, side))]
+        if len(tokenizers) < len(SIDES):
             raise FileNotFoundError(folder)
-        return codecs
+        return tokenizers
 
     return cached("codecs", recipe, write, read)
 
 
 def _tokenised(
-    corpus: Corpus, text_digest: str, source: Codec, target: Codec, limits: tuple[int, int]
+    corpus: Corpus, text_digest: str, source: Tokenizer, target: Tokenizer, limits: tuple[int, int]
 ) -> TokenisedPairs:
     def write(folder: Path) -> None:
-        _LOG.info("Tokenising %s into %s. Later runs reuse it.", corpus.name, folder.parent)
+        logger.info("Tokenising %s into %s. Later runs reuse it.", corpus.name, folder.parent)
         write_tokens(folder, corpus.pairs("train"), source, target, limits)
 
     inputs = text_digest, source.digest(), target.digest(), limits
@@ -209,7 +210,7 @@ def _tokenised(
             f"Every training pair of {corpus.name} is empty or {too_long}. "
             "Raise config.data.max_source_length and the limit of the target's length."
         )
-    _LOG.log(
+    logger.log(
         logging.WARNING if dropped else logging.INFO,
         f"Training on {kept} of {kept + dropped} pairs: dropped {train.empty} with an empty side "
         f"and {train.too_long} {too_long}.",

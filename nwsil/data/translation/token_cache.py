@@ -2,19 +2,16 @@
 
 import contextlib
 import itertools
-import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from nwsil import marks
 from nwsil.data.batches import Ragged
-from nwsil.data.io.files import read_json
-from nwsil.data.io.storage import write_atomically
-from nwsil.data.tokenizers.reversible import Codec
+from nwsil.data.io.files import read_json, write_json
+from nwsil.data.tokenizers.reversible import Tokenizer
 from nwsil.data.translation.parallel_text import Pair
 
 _CHUNK_PAIRS = 8192
@@ -31,9 +28,9 @@ class TokenisedPairs(NamedTuple):
 
 
 def write_tokens(
-    folder: Path, pairs: Iterable[Pair], source: Codec, target: Codec, limits: tuple[int, int]
+    folder: Path, pairs: Iterable[Pair], source: Tokenizer, target: Tokenizer, limits: Sequence[int]
 ) -> None:
-    """`limits` are the most ids of a source and of a target sentence, with its end mark."""
+    """`limits` are the most ids of a source and of a target sentence, with its EOS."""
     further: dict[str, int] = {}
     counts = np.zeros(len(target.vocabulary), np.int64)
     kept = empty = too_long = 0
@@ -48,22 +45,16 @@ def write_tokens(
                 elif len(source_ids) >= limits[0] or len(target_ids) >= limits[1]:
                     too_long += 1
                 else:
-                    if marks.UNKNOWN in target_ids:
+                    if target.vocabulary.special.unk in target_ids:
                         _name_unknowns(target_ids, text, target, further)
-                    source_rows.append([*source_ids, marks.END])
-                    target_rows.append([*target_ids, marks.END])
+                    source_rows.append(source.vocabulary.ended(source_ids))
+                    target_rows.append(target.vocabulary.ended(target_ids))
             kept += len(source_rows)
             sources.append(source_rows)
             seen = np.bincount(targets.append(target_rows), minlength=len(counts))
             counts = np.pad(counts, (0, len(seen) - len(counts))) + seen
-    index = {
-        "pairs": kept,
-        "empty": empty,
-        "too_long": too_long,
-        "further_words": list(further),
-        "target_counts": counts.tolist(),
-    }
-    write_atomically(folder / "index.json", json.dumps(index))
+    index = {"pairs": kept, "empty": empty, "too_long": too_long, "further_words": list(further)}
+    write_json(folder / "index.json", index | {"target_counts": counts.tolist()})
 
 
 def read_tokens(folder: Path) -> TokenisedPairs:
@@ -78,11 +69,13 @@ def read_tokens(folder: Path) -> TokenisedPairs:
     )
 
 
-def _name_unknowns(ids: list[int], text: str, codec: Codec, further: dict[str, int]) -> None:
-    """Gives each unknown word an id of its own, so that no reward takes two of them as equal."""
-    for place, token in enumerate(codec.tokens(text)):
-        if ids[place] == marks.UNKNOWN:
-            ids[place] = further.setdefault(token, len(codec.vocabulary) + len(further))
+def _name_unknowns(
+    ids: list[int], text: str, tokenizer: Tokenizer, further: dict[str, int]
+) -> None:
+    """Gives each unknown word a distinct id, so that no reward takes two of them as equal."""
+    for place, token in enumerate(tokenizer.tokens(text)):
+        if ids[place] == tokenizer.vocabulary.special.unk:
+            ids[place] = further.setdefault(token, len(tokenizer.vocabulary) + len(further))
 
 
 def _chunks(pairs: Iterable[Pair]) -> Iterator[list[Pair]]:

@@ -2,24 +2,18 @@
 
 import collections
 import hashlib
-import logging
 import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from nwsil.data.captions.records import (
-    CaptionedImage,
-    CaptionSplit,
-    checked_splits,
-    parse_captions,
-    parse_id,
-)
+from nwsil.data.captions.records import CaptionedImage, CaptionSplit, checked_splits, parse_captions
+from nwsil.data.io.fields import parse_id
 from nwsil.data.io.files import read_table
 from nwsil.data.io.location import find_file, listing
 from nwsil.data.videos.frames import Action
-from nwsil.errors import InputError
+from nwsil.errors import InputError, logger
 
 FILES = {"train": "Charades_v1_train.csv", "test": "Charades_v1_test.csv"}
 _COLUMNS = ("id", "subject", "descriptions", "actions", "length")
@@ -81,7 +75,7 @@ def _read(folder: Path, name: str) -> list[_Video]:
     if not videos:
         raise InputError(f"{path} lists no video. Copy it again.")
     if dropped:
-        logging.getLogger("nwsil").info(
+        logger.info(
             "%s: left out %d action(s) that end before they start, or lie outside their video.",
             path.name,
             dropped,
@@ -108,7 +102,7 @@ def _number(text: str) -> float:
 
 
 def _validation_subjects(videos: list[_Video], path: Path) -> set[str]:
-    """Whole subjects, in an order of their own, as many as fit in the validation share."""
+    """Whole subjects, in the order of their hashes, as many as fit in the validation share."""
     counts = collections.Counter(video.subject for video in videos)
     if len(counts) < 2:
         raise InputError(

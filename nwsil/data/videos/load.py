@@ -8,9 +8,9 @@ import numpy as np
 
 from nwsil.data.captions.demo import demo_captions
 from nwsil.data.captions.records import CaptionData
-from nwsil.data.images.features import own_features
+from nwsil.data.images.features import user_features
 from nwsil.data.io.location import data_folder, demo_notice, listing, name_of
-from nwsil.data.loader import own_captions
+from nwsil.data.loader import loader_captions
 from nwsil.data.videos import charades, msrvtt
 from nwsil.data.videos.frames import Action, action_tags
 from nwsil.errors import InputError
@@ -38,7 +38,7 @@ class VideoDataSettings:
 def load_videos(settings: VideoDataSettings) -> tuple[CaptionData, Iterator[np.ndarray]]:
     """The captions, and a float32 `[frames, dim]` array for each of their `ids`."""
     data, actions = _read(settings)
-    if frames := own_features(data, settings.features, "video"):
+    if frames := user_features(data, settings.features, "video"):
         return dataclasses.replace(data, labels=(), notice=data.notice * data.is_demo), frames
     labels = sorted(
         {one.label for name in data.splits["train"].ids for one in actions.get(name, ())}
@@ -55,7 +55,7 @@ def load_videos(settings: VideoDataSettings) -> tuple[CaptionData, Iterator[np.n
 
 def _read(settings: VideoDataSettings) -> tuple[CaptionData, dict[str, list[Action]]]:
     if settings.loader:
-        return own_captions(settings.loader, "video"), {}
+        return loader_captions(settings.loader, "video"), {}
     if not (folder := data_folder(settings.dir, settings.name)):
         return _demo(demo_notice(_DEMO_NOTICE, settings.dir))
     if charades.has_charades(folder):

@@ -2,18 +2,10 @@
 
 from pathlib import Path
 
-from nwsil.data.captions.records import (
-    SPLITS,
-    CaptionedImage,
-    CaptionSplit,
-    checked_splits,
-    field,
-    id_field,
-    list_field,
-    parse_captions,
-)
+from nwsil.data.captions.records import CaptionedImage, CaptionSplit, checked_splits, parse_captions
+from nwsil.data.io.fields import field, id_field, list_field
 from nwsil.data.io.files import read_json
-from nwsil.data.io.location import SPLIT_NAMES
+from nwsil.data.io.location import SPLIT_NAMES, SPLITS
 from nwsil.errors import InputError
 
 PATTERN = "*videodatainfo*.json"

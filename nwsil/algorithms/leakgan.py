@@ -1,0 +1,146 @@
+"""LeakGAN (Guo et al., 2018), with or without self-imitation. Zhang et al. (2020) build on it.
+
+It is SeqGAN with a Manager that sets goals, rewards rescaled by rank, an intrinsic reward for the
+Worker, and interleaved MLE updates.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from nwsil.algorithms import seqgan
+from nwsil.algorithms.base import (
+    Algorithm,
+    Aux,
+    Batch,
+    Weighted,
+    batch_positions,
+    gather_from_devices,
+)
+from nwsil.algorithms.discriminator import free_rollout, with_discriminator
+from nwsil.algorithms.method import Context
+from nwsil.algorithms.mle import mle_loss
+from nwsil.algorithms.pooled_wsil import PoolState, PoolTables, update_pool
+from nwsil.algorithms.seqgan import Gan, GanState
+from nwsil.algorithms.wsil import Variant
+from nwsil.arrays import PyTree, Sequences, mean, split_keys
+from nwsil.models.generator import Network
+from nwsil.objectives.adversarial import rescale_by_rank
+from nwsil.schema import bounded
+
+
+@dataclass(frozen=True)
+class LeakFactors:
+    """They multiply a phase's rate and decay for LeakGAN, so one config suits both generators."""
+
+    rate_factor: float = bounded(1.0, above=0)
+    decay_factor: float = bounded(1.0, at_least=0)
+
+
+@dataclass(frozen=True)
+class LeakSettings(LeakFactors):
+    intrinsic_share: float = bounded(0.5, at_least=0, at_most=1)
+    rank_sharpness: float = bounded(12.0, above=0)
+    mle_every: int = bounded(15, at_least=1)
+    mle_steps: int = bounded(1, at_least=0)
+
+
+@dataclass(frozen=True)
+class LeakPretrainingSettings(seqgan.PretrainingSettings):
+    leak: LeakFactors = LeakFactors()
+
+
+@dataclass(frozen=True)
+class LeakGanSettings(seqgan.SeqGanSettings):
+    leak: LeakSettings = LeakSettings()
+
+
+def pretraining(settings: LeakPretrainingSettings, context: Context) -> Algorithm:
+    """Maximum likelihood, while the Manager learns where the features of real sentences go."""
+
+    def loss(
+        network: Network, tables: None, state: None, batch: Batch, keys: Array
+    ) -> tuple[Array, Aux]:
+        nll, aux = mle_loss(network, tables, state, batch, keys)
+        steering, _ = _goal_cosines(network, batch.target)
+        metrics = {"goal_cosine": mean(steering, batch.target.mask)}
+        return nll - _gradient_only(steering.sum()), aux._replace(metrics=metrics)
+
+    return with_discriminator(Algorithm(loss), settings.critic)
+
+
+def leakgan(variant: Variant | None, settings: LeakGanSettings, context: Context) -> Algorithm:
+    gan, leak = Gan.of(variant, settings), settings.leak
+
+    def is_mle(state: GanState) -> Array:
+        return state.updates % (leak.mle_every + leak.mle_steps) >= leak.mle_every
+
+    def loss(
+        network: Network, tables: PoolTables, state: GanState, batch: Batch, keys: Array
+    ) -> tuple[Array, Aux]:
+        sample_keys, search_keys, soft_keys, pool_keys = split_keys(keys, 4).T
+        rollout, real = free_rollout(network, batch, sample_keys), batch.references
+        samples, by_mle = rollout.samples.sequences, is_mle(state)
+        reinforces = gan.reinforces(state) & ~by_mle
+        rewards, metrics = seqgan.token_rewards(gan, network, rollout, reinforces, search_keys)
+        rewards = _by_rank(rewards, samples.mask, leak.rank_sharpness)
+
+        managed = jax.tree.map(partial(jnp.where, by_mle), real, samples)
+        steering, intrinsic = _goal_cosines(network, managed)
+        manager_gain = (jnp.where(by_mle, 1, reinforces * rewards) * steering).sum()
+        rewards += leak.intrinsic_share * (intrinsic - rewards)
+        weighted, more, experience = seqgan.generator_weights(
+            gan, network, tables, state, real, rollout, rewards, reinforces, pool_keys
+        )
+        weighted = _or_real(weighted, real, by_mle)
+        loss = seqgan.generator_loss(gan, network, rollout, weighted, reinforces, soft_keys)
+
+        for name in more.keys() & {"imitation_share", "imitation_weight"}:
+            more[name] *= ~by_mle  # An MLE update counts for neither.
+        metrics |= more | {
+            "goal_cosine": mean(steering, managed.mask),
+            "intrinsic_reward": mean(intrinsic, samples.mask & reinforces),
+            "mle_share": mean(by_mle),
+        }
+        aux = Aux(rollout.samples.log_prob.size, metrics, experience, rollout)
+        return loss - _gradient_only(manager_gain), aux
+
+    def init(parameters: PyTree, inputs: int) -> GanState:
+        return GanState(jnp.int32(0), None, seqgan.initial_pool(gan, context.max_length))
+
+    def update(state: GanState, experience: PyTree, parameters: PyTree) -> GanState:
+        imitation = None
+        if state.imitation:  # The pool takes an MLE update's samples, but the schedule waits.
+            pool, schedule = update_pool(state.imitation, experience)
+            waiting = partial(jnp.where, is_mle(state))
+            imitation = PoolState(pool, jax.tree.map(waiting, state.imitation.schedule, schedule))
+        return GanState(state.updates + 1, None, imitation)
+
+    return seqgan.adversarial(gan, context, Algorithm(loss, init, update))
+
+
+def _goal_cosines(network: Network, sentences: Sequences) -> list[Array]:
+    flat = (leaf.reshape(-1, leaf.shape[-1]) for leaf in sentences)
+    return [x.reshape(sentences.mask.shape) for x in network.call("goal_cosines", *flat)]
+
+
+def _by_rank(rewards: Array, mask: Array, sharpness: float) -> Array:
+    """Ranks are taken over the global batch, at each place in the sentence."""
+    everyone = (jax.lax.collapse(leaf, 0, 2) for leaf in gather_from_devices((rewards, mask)))
+    rescaled = jax.vmap(partial(rescale_by_rank, sharpness=sharpness), 1, 1)(*everyone)
+    return rescaled.reshape(-1, *rewards.shape[1:])[batch_positions(len(rewards))]
+
+
+def _or_real(weighted: Weighted, real: Sequences, by_mle: Array) -> Weighted:
+    """In an MLE update, the real sentences with weight 1, padded to the same shape."""
+    spare = weighted.weights.shape[1] - real.mask.shape[1]
+    real = jax.tree.map(lambda leaf: jnp.pad(leaf, ((0, 0), (0, spare), (0, 0))), real)
+    return jax.tree.map(partial(jnp.where, by_mle), Weighted(real, real.mask * 1.0), weighted)
+
+
+def _gradient_only(loss: Array) -> Array:
+    """Zero, with the gradient of `loss`, so that the logged loss is the Worker's alone."""
+    return loss - jax.lax.stop_gradient(loss)

@@ -1,0 +1,172 @@
+"""The rewards that algorithms share, for a batch of sentences against their inputs' references."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from nwsil.algorithms.base import Groups
+from nwsil.algorithms.method import Context
+from nwsil.arrays import Metrics, Sequences, divide, is_any, mean
+from nwsil.errors import InputError
+from nwsil.plugins import load_plugin, users_code
+from nwsil.rewards.ngrams import NgramTable, bleu_reward, cider_reward
+from nwsil.rewards.wasserstein import Lexicon, match_sets, pairwise_rewards
+from nwsil.schema import bounded
+from nwsil.transport.solvers import Solver
+
+SentenceReward = Callable[[Array, Array, Array, Array], Array]
+"""One number for a sentence's tokens, its references, and the masks of the two."""
+
+
+@dataclass(frozen=True)
+class RewardSettings:
+    cider: float = bounded(1.0, at_least=0)
+    bleu: float = bounded(0.0, at_least=0)
+    wasserstein: float = bounded(0.0, at_least=0)
+    nested_wasserstein: float = bounded(0.0, at_least=0)
+    own: float = bounded(0.0, at_least=0)  # The weight of the user's `function`.
+    function: str = ""
+
+    def __post_init__(self) -> None:
+        if bool(self.own) != bool(self.function):
+            raise InputError("{}function names your reward, and {}own is its weight. Set both.")
+        if not (self.cider or self.bleu or self.wasserstein or self.nested_wasserstein or self.own):
+            raise InputError("Every reward weighs 0. Give one a weight, such as {}cider=1.")
+
+
+BLEU_ALONE = RewardSettings(cider=0.0, bleu=1.0)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Rewards:
+    """A phase's rewards. The tables are this pytree's leaves, and None if they are not needed."""
+
+    ngrams: NgramTable | None
+    lexicon: Lexicon | None
+    weights: RewardSettings = field(metadata={"static": True})
+    solver: Solver = field(metadata={"static": True})
+    eos: tuple[int, ...] = field(metadata={"static": True})
+    user_reward: SentenceReward | None = field(metadata={"static": True})
+
+
+class Scores(NamedTuple):
+    """`[batch, count]` rewards in each group: the task's weighted sum, and the nested reward."""
+
+    task: Groups
+    nested: Groups
+    metrics: Metrics
+
+
+def load_rewards(weights: RewardSettings, context: Context, *, nested: bool = False) -> Rewards:
+    """With the tables that `weights` need, and those of the nested reward if asked."""
+    text, transport, lexicon = context.text, context.transport, None
+    if nested or weights.wasserstein or weights.nested_wasserstein:
+        idf = text.ngram_table.word_idf if transport.masses == "idf" else None
+        lexicon = Lexicon.of(text.word_vectors, idf)
+    name, vocabulary = weights.function, context.vocabulary
+    return Rewards(
+        text.ngram_table if weights.cider else None,
+        lexicon,
+        weights,
+        transport.word_solver(),
+        vocabulary.special.eos,
+        _user_reward(name, vocabulary.words, context.max_length) if name else None,
+    )
+
+
+def score(
+    rewards: Rewards,
+    sentences: Groups,
+    references: Sequences,
+    *,
+    nested: bool = False,
+    skip_stored: bool = False,
+) -> Scores:
+    """Rewards each input's sentences against its references.
+
+    A nested reward depends on the set that it is taken in, so all groups share one transport
+    problem for each input. Only then can their rewards be compared.
+
+    Args:
+      rewards: from `load_rewards`.
+      sentences: groups of `[batch, count, length]` sentences.
+      references: `[batch, count, length]`.
+      nested: whether the nested reward is wanted apart from the task's.
+      skip_stored: spares the stored sentences the task's reward.
+    """
+    weights, nested_scores = rewards.weights, Groups()
+    metrics: Metrics = {}
+    scored = sentences._replace(stored=None) if skip_stored else sentences
+    each = partial(_each, sentences=scored.joined(), references=references)
+
+    def of_scored(groups: Groups) -> Array:
+        return (groups._replace(stored=None) if skip_stored else groups).joined()
+
+    terms = []
+    if weights.cider:
+        assert rewards.ngrams is not None
+        terms.append(weights.cider * each(partial(cider_reward, table=rewards.ngrams)))
+    if weights.bleu:
+        terms.append(weights.bleu * each(partial(bleu_reward, smooth=True)))
+    nested = nested or bool(weights.nested_wasserstein)
+    if nested or weights.wasserstein:
+        similarity, shares, metrics = match(rewards, sentences.joined(), references, nested=nested)
+        if weights.wasserstein:
+            plain = divide(similarity.sum(-1), _words(rewards, references).present.sum(-1)[:, None])
+            terms.append(weights.wasserstein * of_scored(sentences.split(plain)))
+        if nested:
+            nested_scores = sentences.split((shares * similarity).sum(-1))
+        if weights.nested_wasserstein:
+            terms.append(weights.nested_wasserstein * of_scored(nested_scores))
+    if rewards.user_reward:
+        terms.append(weights.own * each(rewards.user_reward))
+    return Scores(scored.split(reduce(operator.add, terms)), nested_scores, metrics)
+
+
+def match(
+    rewards: Rewards, sentences: Sequences, references: Sequences, *, nested: bool
+) -> tuple[Array, Any, Metrics]:
+    """Transport between each input's `[batch, count, length]` sentences and its references.
+
+    Returns:
+      `[batch, count, references]` Wasserstein rewards; if `nested`, the plan between the two sets
+      in the same shape, with rows that sum to 1; and the solvers' residuals.
+    """
+    assert rewards.lexicon is not None
+    xs, ys = _words(rewards, sentences), _words(rewards, references)
+    similarity, errors = pairwise_rewards(rewards.lexicon, xs, ys, solver=rewards.solver)
+    metrics = {"transport_residual": mean(errors, xs.present[..., None] & ys.present[:, None])}
+    if not nested:
+        return similarity, None, metrics
+    shares, errors = jax.vmap(match_sets)(similarity, xs.present, ys.present)
+    solved = xs.present.any(-1) & ys.present.any(-1)
+    return similarity, shares, metrics | {"nested_residual": mean(errors, solved)}
+
+
+def _each(reward: SentenceReward, sentences: Sequences, references: Sequences) -> Array:
+    of_input = jax.vmap(reward, (0, None, 0, None))
+    return jax.vmap(of_input)(sentences.tokens, references.tokens, sentences.mask, references.mask)
+
+
+def _words(rewards: Rewards, sentences: Sequences) -> Sequences:
+    return sentences._replace(mask=sentences.mask & ~is_any(sentences.tokens, rewards.eos))
+
+
+def _user_reward(name: str, words: Sequence[str], length: int) -> SentenceReward:
+    """It is tried on shapes alone, so that a fault shows before any training."""
+    make = load_plugin(name, "reward.function")
+    shapes = [(length,), (2, length + 1)]
+    arguments = [jax.ShapeDtypeStruct(x, kind) for kind in (jnp.int32, bool) for x in shapes]
+    with users_code(name, "config.reward.function"):
+        reward = make(words)
+        result = jax.eval_shape(reward, *arguments)
+    if getattr(result, "shape", None) != ():
+        raise InputError(f"The reward of {name} gives {result}. It must give one number.")
+    return lambda *sentences: jnp.asarray(reward(*sentences), jnp.float32)

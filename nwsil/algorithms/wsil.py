@@ -1,0 +1,259 @@
+"""Nested-Wasserstein self-imitation (Zhang et al., 2020), and SIL, its form with n-gram rewards.
+
+`imitate` is the rule, whichever buffer the stored sentences come from: style transfer and
+`pooled_wsil` use it too. `wsil` is the whole method, with a buffer for each input.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from nwsil.algorithms.base import Algorithm, Aux, Batch, Example, Groups, Rollout, Weighted
+from nwsil.algorithms.method import Context
+from nwsil.algorithms.policy_gradient import ScstSettings, advantages_of, roll_out, surrogate_loss
+from nwsil.algorithms.replay_buffers import buffer_sample, empty_buffer, seeded
+from nwsil.algorithms.rewards import Rewards, load_rewards, match, score
+from nwsil.arrays import Metrics, PyTree, Sequences, divide, join, mean, take_rows, true_first
+from nwsil.errors import InputError
+from nwsil.models.generator import Network
+from nwsil.objectives.policy_gradient import direct_imitation_weights, indirect_imitation_bonus
+from nwsil.replay.per_input import ReplayBuffer
+from nwsil.replay.schedule import ImitationSchedule
+from nwsil.schema import bounded
+
+
+class Variant(NamedTuple):
+    nested: bool  # Stored sentences are compared by the nested reward, not by the task's.
+    direct: bool  # They are learnt by likelihood. Else samples get a bonus for resembling them.
+
+
+VARIANTS = {
+    "sil-d": Variant(nested=False, direct=True),
+    "sil-i": Variant(nested=False, direct=False),
+    "wsil-d": Variant(nested=True, direct=True),
+    "wsil-i": Variant(nested=True, direct=False),
+}
+
+
+@dataclass(frozen=True)
+class ImitationSettings:
+    weight: float = bounded(1.0, at_least=0)
+    centred: bool = True
+    gated: bool = False
+    form: Literal["alternate", "summed"] = "alternate"
+    first_rate: float = bounded(0.1, at_least=0)
+    last_rate: float = bounded(1.0, above=0)
+    ramp_share: float = bounded(1.0, above=0, at_most=1)
+
+    def __post_init__(self) -> None:
+        if self.first_rate > self.last_rate:
+            raise InputError("{}first_rate is above {}last_rate. The rate can only rise.")
+
+    def schedule(self, steps: int) -> ImitationSchedule:
+        ramp = max(round(self.ramp_share * steps), 1)
+        return ImitationSchedule.start(
+            ramp_steps=ramp, first_rate=self.first_rate, last_rate=self.last_rate
+        )
+
+
+@dataclass(frozen=True)
+class BufferSettings(ImitationSettings):
+    buffer_size: int = bounded(5, at_least=1)
+    store_greedy: bool = False
+    store_beams: int = bounded(0, at_least=0)
+    store_references: int = bounded(0, at_least=0)
+    baseline: Literal["samples", "greedy"] = "samples"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.store_references > self.buffer_size:
+            raise InputError("{}store_references is above {}buffer_size. Enlarge the buffer.")
+
+
+@dataclass(frozen=True)
+class WsilSettings(ScstSettings):
+    imitation: BufferSettings = BufferSettings()
+
+
+class Imitation(NamedTuple):
+    """How a phase imitates. With `by_greedy`, `b_s` is the greedy decode's score."""
+
+    variant: Variant
+    settings: ImitationSettings
+    by_greedy: bool = False
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether an update has either the RL term or the lambda term, and never both."""
+        return self.variant.direct and self.settings.form == "alternate"
+
+    def reinforces(self, schedule: ImitationSchedule) -> Array:
+        """Whether the coming update has the RL term."""
+        return ~(schedule.imitates & self.exclusive)
+
+    def share(self, schedule: ImitationSchedule) -> Array:
+        """The factor on the coming update's lambda term."""
+        return schedule.imitates if self.settings.form == "alternate" else schedule.rate
+
+
+class WsilState(NamedTuple):
+    buffer: ReplayBuffer
+    schedule: ImitationSchedule
+
+
+def direct_weights(
+    how: Imitation, schedule: ImitationSchedule, advantages: Array, scores: Groups, present: Array
+) -> Groups:
+    """Eq. 12 of Zhang et al. (2020): the weights on log p of samples and of stored sentences.
+
+        grad J = sum_k (r(Y_k) - b) grad log p(Y_k)
+                 + lambda sum_j max(r_ns(B_j, R) - b_s, 0) grad log p(B_j)
+
+    Args:
+      how: lambda, and the choice of `b_s`.
+      schedule: says which of the two terms this update has, or how much of the second.
+      advantages: `r(Y_k) - b`, as `[batch, samples]` or, to weigh each token, with a length.
+      scores: `r_ns` of every group, from one transport problem. SIL has `r` in its place.
+      present: `[batch, stored]`, false on the buffer's empty slots.
+    """
+    b_s = scores.greedy[:, 0] if how.by_greedy else scores.samples.mean(1)
+    gains = jax.vmap(direct_imitation_weights)(scores.stored, present, b_s)
+    return Groups(
+        samples=how.reinforces(schedule) * advantages,
+        stored=how.share(schedule) * how.settings.weight * gains,
+    )
+
+
+def indirect_bonus(how: Imitation, rewards: Rewards, sentences: Groups, quality: Groups) -> Array:
+    """WSIL-I's `r_ns(Y_k, B)`, as `[batch, samples]`. SIL-I takes the mean of `r(Y_k, B_j)`."""
+    samples, stored = sentences.samples, sentences.stored
+
+    def against(slot: Sequences) -> Array:
+        references = take_rows(slot, jnp.s_[:, None])
+        return score(rewards, Groups(samples=samples), references).task.samples
+
+    if how.variant.nested:
+        similarity, shares, _ = match(rewards, samples, stored, nested=True)
+    else:
+        similarity = jax.vmap(against, 1, 2)(stored)
+        equal = divide(stored.present, stored.present.sum(1, keepdims=True))
+        shares = jnp.broadcast_to(equal[:, None], similarity.shape)
+    gate = quality.stored[:, None] > quality.samples[..., None] if how.settings.gated else None
+    bonus = partial(indirect_imitation_bonus, centred=how.settings.centred)
+    return jax.vmap(bonus)(similarity, shares, gate=gate)
+
+
+def imitate(
+    how: Imitation,
+    schedule: ImitationSchedule,
+    rewards: Rewards,
+    sentences: Groups,
+    advantages: Array,
+    *,
+    scores: Groups,
+    quality: Groups,
+) -> tuple[Weighted, Metrics]:
+    """Adds the lambda term to a policy gradient.
+
+    Args:
+      how: the variant and its settings.
+      schedule: the state of the alternation between RL and imitation.
+      rewards: what the indirect form compares the samples and the stored sentences by.
+      sentences: `stored` and `samples`, each `[batch, count, length]`.
+      advantages: `[batch, samples]`, or `[batch, samples, length]` to weigh each token.
+      scores: what the direct form compares, as in `direct_weights`.
+      quality: what the indirect form's gate compares. It counts only better stored sentences.
+    """
+    share = how.share(schedule)
+
+    def like_advantages(term: Array) -> Array:
+        per_token = advantages.shape[2:]
+        return jnp.broadcast_to(term[..., None], term.shape + per_token) if per_token else term
+
+    if how.variant.direct:
+        weights = direct_weights(how, schedule, advantages, scores, sentences.stored.present)
+        term = weights.stored
+        weighted = Weighted(
+            join(sentences.samples, sentences.stored),
+            jnp.concatenate([weights.samples, like_advantages(term)], 1),
+        )
+        if how.exclusive:  # Only one of the two groups has weight, so half the rows suffice.
+            used = jnp.atleast_3d(weighted.weights != 0).any(-1)
+            rows = jax.vmap(true_first)(used)[:, : max(advantages.shape[1], term.shape[1])]
+            weighted = jax.vmap(take_rows)(weighted, rows)
+    else:
+        bonus = partial(indirect_bonus, how, rewards, sentences, quality)
+        nothing = partial(jnp.zeros, advantages.shape[:2])
+        term = share * how.settings.weight * jax.lax.cond(share > 0, bonus, nothing)
+        weighted = Weighted(sentences.samples, advantages + like_advantages(term))
+    return weighted, {
+        "imitation_rate": mean(schedule.rate),
+        "imitation_share": mean(share > 0),
+        "imitation_weight": mean(divide(jnp.abs(term), share), share > 0),
+    }
+
+
+def wsil(variant: Variant, settings: WsilSettings, context: Context) -> Algorithm:
+    """Self-imitation from each input's buffer, which is read before the samples enter it."""
+    imitation, shape = settings.imitation, (settings.samples, context.max_length)
+    how = Imitation(variant, imitation, variant.direct and imitation.baseline == "greedy")
+    greedy = settings.baseline == "greedy" or how.by_greedy or imitation.store_greedy
+
+    def init(parameters: PyTree, inputs: int) -> WsilState:
+        buffer = empty_buffer(inputs, imitation.buffer_size, context.max_length)
+        return WsilState(buffer, imitation.schedule(settings.steps))
+
+    def loss(
+        network: Network, rewards: Rewards, state: WsilState, batch: Batch, keys: Array
+    ) -> tuple[Array, Aux]:
+        encoded, policy = network.encode(batch.inputs), settings.policy(network)
+        samples, sentences = roll_out(
+            network, encoded, policy, keys, shape, greedy=greedy, beams=imitation.store_beams
+        )
+        stored = state.buffer.read(jnp.asarray(batch.ids))
+        if imitation.store_references:
+            stored = seeded(network, stored, batch.references, imitation.store_references)
+        sentences = sentences._replace(stored=stored)
+
+        skip = variant.nested and not imitation.gated
+        task, nested, metrics = score(
+            rewards, sentences, batch.references, nested=variant.nested, skip_stored=skip
+        )
+        scores = nested if variant.nested else task
+        advantages, rl_metrics = advantages_of(task, settings.baseline)
+        weighted, imitation_metrics = imitate(
+            how, state.schedule, rewards, sentences, advantages, scores=scores, quality=task
+        )
+
+        metrics |= rl_metrics | imitation_metrics
+        metrics["buffer_fill"] = mean(stored.present)
+        metrics["buffer_score"] = mean(scores.stored, stored.present)
+        # Nested scores go stale, so the stored sentences are offered again with their new ones.
+        if not imitation.store_greedy:
+            sentences, scores = sentences._replace(greedy=None), scores._replace(greedy=None)
+        rollout, offered = Rollout(batch.inputs, policy, samples), (batch.ids, sentences, scores)
+        return surrogate_loss(network, encoded, rollout, weighted, metrics, offered)
+
+    def update(state: WsilState, experience: PyTree, parameters: PyTree) -> WsilState:
+        ids, sentences, scores = experience
+        tokens, mask = sentences.joined()
+        buffer = state.buffer.add(ids, tokens, mask, scores.joined())
+        return WsilState(buffer, state.schedule.advance())
+
+    def replay_sample(state: WsilState, example: Example) -> dict:
+        return buffer_sample(state.buffer, context.detokenize, example)
+
+    rewards = load_rewards(settings.reward, context, nested=variant.nested)
+    return Algorithm(loss, init, update, rewards, replay_sample=replay_sample)
+
+
+def check_bonus(variant: Variant, settings: WsilSettings) -> None:
+    if settings.samples == 1 and not variant.direct and settings.imitation.centred:
+        raise InputError(
+            "A centred bonus is always 0 when {}samples is 1. "
+            "Raise it, or set {}imitation.centred=False."
+        )

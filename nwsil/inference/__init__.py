@@ -1,1 +1,0 @@
-"""Using a trained run without its data."""

@@ -1,0 +1,78 @@
+"""The tasks that a config can name, and the check of a config against its task."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nwsil.algorithms.settings import PhaseSettings
+from nwsil.errors import InputError
+from nwsil.schema import build, in_section
+from nwsil.tasks.captioning import Captioner, Captioning, CaptioningSettings
+from nwsil.tasks.free_text import FreeText, TextSettings
+from nwsil.tasks.style import Restyler, StyleSettings, StyleTransfer
+from nwsil.tasks.synthetic import Synthetic, SyntheticSettings, restore_synthetic
+from nwsil.tasks.translation import Translation, TranslationSettings, Translator
+from nwsil.tasks.unconditional import Sampler
+from nwsil.tasks.video import VideoCaptioner, VideoCaptioning, VideoSettings
+from nwsil.training.settings import RunSettings
+from nwsil.training.task import Pipeline, Task
+
+
+class TaskKind(NamedTuple):
+    settings: type[RunSettings]  # The config's fields, and the objectives that phases can name.
+    load: Callable[[Any, Path | None], Task]  # The path is a run whose tokenizers must be used.
+    restore: Callable[[Any, Path], Pipeline]  # From a run's folder alone.
+
+
+_TASKS = {
+    "captioning": TaskKind(CaptioningSettings, Captioning, Captioner.restore),
+    "translation": TaskKind(TranslationSettings, Translation, Translator.restore),
+    "video": TaskKind(VideoSettings, VideoCaptioning, VideoCaptioner.restore),
+    "text": TaskKind(TextSettings, FreeText, Sampler.restore),
+    "synthetic": TaskKind(SyntheticSettings, Synthetic, restore_synthetic),
+    "style": TaskKind(StyleSettings, StyleTransfer, Restyler.restore),
+}
+
+
+class Experiment(NamedTuple):
+    """A checked config: the run's settings, and those of its phases in order."""
+
+    run: RunSettings
+    phases: dict[str, PhaseSettings]
+
+    def load_task(self, stored: Path | None = None) -> Task:
+        return task_kind(self.run.task).load(self.run, stored)
+
+
+def task_kind(task: Any) -> TaskKind:
+    if not isinstance(task, str) or task not in _TASKS:
+        raise InputError(f"config.task is {task!r}. Choose one of: {', '.join(_TASKS)}.")
+    return _TASKS[task]
+
+
+def check_values(values: dict[str, Any]) -> Experiment:
+    """A section with an `objective` is a phase. Every one is checked, whether it runs or not."""
+    sections = {x: one for x, one in values.items() if isinstance(one, dict) and "objective" in one}
+    rest = {name: value for name, value in values.items() if name not in sections}
+    run = build(task_kind(values.get("task")).settings, rest)
+    checked = {name: phase_settings(name, section, run) for name, section in sections.items()}
+    names = [name.strip() for name in run.phases.split(",")]
+    if len(set(names)) < len(names) or not set(names) <= sections.keys():
+        raise InputError(
+            f"config.phases is {run.phases!r}. List, each once and with commas between, "
+            f"some of: {', '.join(sections)}."
+        )
+    return Experiment(run, run.adapted({name: checked[name] for name in names}))
+
+
+def phase_settings(name: str, values: dict[str, Any], run: RunSettings) -> PhaseSettings:
+    """The checked settings of the phase `name`. Its objective decides which fields it has."""
+    objective = values.get("objective")
+    if not isinstance(objective, str) or objective not in run.objectives:
+        choices = ", ".join(run.objectives)
+        raise InputError(f"config.{name}.objective is {objective!r}. Choose one of: {choices}.")
+    method = run.objectives[objective]
+    settings = build(method.settings, values, f"{name}.")
+    with in_section(f"{name}."):
+        method.check(settings)
+    return settings
