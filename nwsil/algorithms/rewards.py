@@ -104,7 +104,7 @@ def score(
     weights, nested_scores = rewards.weights, Groups()
     metrics: Metrics = {}
     scored = sentences._replace(stored=None) if skip_stored else sentences
-    each = partial(_each, sentences=scored.joined(), references=references)
+    each = partial(_each, sentences=_one_eos(rewards, scored.joined()), references=references)
 
     def of_scored(groups: Groups) -> Array:
         return (groups._replace(stored=None) if skip_stored else groups).joined()
@@ -157,6 +157,14 @@ def _each(reward: SentenceReward, sentences: Sequences, references: Sequences) -
 
 def _words(rewards: Rewards, sentences: Sequences) -> Sequences:
     return sentences._replace(mask=sentences.mask & ~is_any(sentences.tokens, rewards.eos))
+
+
+def _one_eos(rewards: Rewards, sentences: Sequences) -> Sequences:
+    """N-grams count EOS as a word, so every sentence must end as the references do."""
+    for other in rewards.eos[1:]:
+        tokens = jnp.where(sentences.tokens == other, rewards.eos[0], sentences.tokens)
+        sentences = sentences._replace(tokens=tokens)
+    return sentences
 
 
 def _user_reward(name: str, words: Sequence[str], length: int) -> SentenceReward:

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from nwsil import bleu_reward, nested_wasserstein_reward
-from nwsil.algorithms.pooled_wsil import PoolState, pooled_weights, update_pool
+from nwsil.algorithms.pooled_wsil import PoolState, update_pool
+from nwsil.algorithms.pooled_wsil import weights as pooled_weights
 from nwsil.algorithms.registry import WITHOUT_INPUTS
 from nwsil.algorithms.wsil import VARIANTS, Imitation
 from nwsil.arrays import Sequences, join, take_rows

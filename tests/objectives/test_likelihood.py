@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nwsil import Policy
-from nwsil.objectives.likelihood import OutputLayer, Spread, Targets, weighted_nll
+from nwsil.objectives.likelihood import OutputLayer, Spread, Targets, token_log_probs, weighted_nll
 
 PLACES, WORDS = 600, 9
 fused = jax.jit(jax.value_and_grad(weighted_nll, (0, 1)))
@@ -36,4 +36,25 @@ def test_the_chunked_loss_and_its_gradient_equal_autodiff(count):
         lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-3),
         fused(hidden, output, targets, jnp.int32(count), policy),
         jax.value_and_grad(plain, (0, 1))(hidden, output),
+    )
+
+
+@pytest.mark.parametrize("count", [0, 65, 600])
+def test_each_tokens_log_probability_and_its_gradient_equal_autodiff(count):
+    rng, policy = np.random.default_rng(count), Policy.over_words(WORDS, temperature=0.7)
+    shapes = (PLACES, 4), (WORDS, 4), (WORDS,), (PLACES,)
+    hidden, *output, weights = (np.float32(rng.normal(size=shape)) for shape in shapes)
+    tokens = jnp.asarray(rng.integers(4, WORDS, PLACES))
+
+    def plain(hidden, output):
+        log_probs = jax.nn.log_softmax(policy.logits(output(hidden)))
+        return log_probs[jnp.arange(PLACES), tokens] * (jnp.arange(PLACES) < count)
+
+    def chunked(hidden, output):
+        return token_log_probs(hidden, output, tokens, jnp.int32(count), policy)
+
+    found = [jax.vjp(one, hidden, OutputLayer(*output)) for one in (chunked, plain)]
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-3),
+        *((values, pull_back(weights)) for values, pull_back in found),
     )

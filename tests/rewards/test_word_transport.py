@@ -1,6 +1,7 @@
 from functools import cache, partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -58,6 +59,21 @@ def test_every_pair_agrees_with_exact_transport(masses):
     assert not rewards[absent].any()
     assert not errors[absent].any()
     assert 0 < errors.max() < 0.01
+
+
+def test_the_batched_rewards_equal_their_public_twin():
+    vectors, idf, xs, ys = made_up_problem()
+    vectors[:20] = vectors[20:40]  # On ids alone can a word without a vector match itself.
+    left, right = padded(xs, 5, LENGTH), padded(ys, 3, LENGTH)
+
+    def public(x, y):
+        masses = {"x_mass": jnp.array(idf)[x.tokens], "y_mass": jnp.array(idf)[y.tokens]}
+        words = (jnp.array(vectors)[one.tokens] for one in (x, y))
+        return wasserstein_reward(*words, x.mask, y.mask, **masses)
+
+    expected = jax.jit(jax.vmap(jax.vmap(jax.vmap(public, (None, 0)), (0, None))))(left, right)
+    found, _ = jax.jit(pairwise_rewards)(Lexicon(vectors, idf), left, right)
+    assert_allclose(found, expected, atol=1e-4)
 
 
 def test_padding_and_the_other_groups_change_nothing():

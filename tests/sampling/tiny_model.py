@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nwsil import sequence_log_prob
+from nwsil import Generator, sequence_log_prob
 from tests.special import BOS, EOS, PAD, UNK
 
 VOCABULARY = 7
@@ -84,3 +84,17 @@ def teacher_forced(table, inputs, tokens, mask, policy):
     state = {"input": inputs, "prefix": jnp.zeros(len(inputs), jnp.int32)}
     _, logits = jax.lax.scan(stepper(table), state, previous.T)
     return jax.vmap(sequence_log_prob, (1, 0, 0, None))(logits, tokens, mask, policy)
+
+
+class TableModel(Generator):
+    """The same model for the trainer's `Network`. Its one parameter is one input's table."""
+
+    def encode(self, inputs, seeds):
+        return inputs
+
+    def step(self, state, tokens):
+        prefix = state * VOCABULARY + tokens
+        return prefix, jnp.asarray(self.get_variable("params", "table"))[prefix]
+
+    def output_layer(self):
+        return jnp.eye(VOCABULARY), jnp.zeros(VOCABULARY)

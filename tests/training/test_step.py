@@ -1,12 +1,18 @@
 """The compiled step, run for real."""
 
+import sys
+import tomllib
 from functools import partial
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
+import nwsil
+from nwsil.algorithms.base import DEVICE_AXIS
 from nwsil.training import devices
+from nwsil.training.step import train_step
 from tests.training import tiny
 
 MODELS = [
@@ -85,3 +91,36 @@ def test_a_new_model_starts_at_the_targets_frequencies(task, kind):
     prior = np.exp(parameters["output_bias"])
     shares = np.bincount(tokens, minlength=len(prior)) / len(tokens)
     np.testing.assert_allclose(prior, shares, atol=0.01)
+
+
+def test_a_wsil_step_enters_few_files_and_calls_only_downwards():
+    root = Path(nwsil.__file__).parent
+    contracts = tomllib.loads((root.parent / "pyproject.toml").read_text())["tool"]["importlinter"]
+    layers, entered, upwards = contracts["contracts"][0]["layers"], set(), set()
+    phase, shapes = tiny.phase("captioning", "wsil-d", shapes_only=True)
+    state, batch = phase.state_shapes(shapes), phase.stream.batch(0)
+    step = jax.make_jaxpr(partial(train_step, phase.program), axis_env=[(DEVICE_AXIS, 2)])
+
+    def place(frame):
+        path = Path(frame.f_code.co_filename)
+        return path.relative_to(root) if path.is_relative_to(root) else None
+
+    def note(frame, event, _):
+        if event != "call" or not frame.f_code.co_filename.startswith(str(root)):
+            return
+        entered.add(callee := place(frame))
+        # A function that is handed down, such as a model's step, has to be called from below.
+        handed_down = "<" in frame.f_code.co_qualname or frame.f_code.co_qualname == "Network.step"
+        if (caller := place(frame.f_back)) and not handed_down:
+            above, below = (layers.index(x.parts[0].removesuffix(".py")) for x in (caller, callee))
+            upwards.update([(caller, frame.f_code.co_qualname)] * (below < above))
+
+    jax.clear_caches()  # Or functions that earlier tests traced would not be entered.
+    sys.setprofile(note)
+    try:
+        step(phase.hyperparameters, state, phase.program.algorithm.tables, batch)
+    finally:
+        sys.setprofile(None)
+    assert Path("algorithms/wsil.py") in entered and len(entered) <= 20, sorted(entered)
+    assert not {path.parts[0] for path in entered} & {"tasks", "runs", "data"}
+    assert not upwards
