@@ -7,6 +7,7 @@ from typing import NamedTuple
 from nwsil.algorithms import leakgan, seqgan
 from nwsil.algorithms.autoencoder import AutoencoderSettings, autoencoder
 from nwsil.algorithms.best_of_k import best_of_k
+from nwsil.algorithms.kl_penalty import with_kl_penalty
 from nwsil.algorithms.leakgan import LeakGanSettings, LeakPretrainingSettings
 from nwsil.algorithms.method import Method
 from nwsil.algorithms.minimum_risk import MinimumRiskSettings, minimum_risk
@@ -34,7 +35,7 @@ class GanMethod(NamedTuple):
 
 
 def _objectives(methods: Objectives) -> Objectives:
-    return methods
+    return {name: with_kl_penalty(method) for name, method in methods.items()}
 
 
 def _gan(leaks: bool, variant: Variant | None = None) -> GanMethod:

@@ -115,6 +115,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_leaves_the_last_good_checkp
         ("--config.data.min_count=200", "another vocabulary"),
         ("--config.data.min_count=200", "Its data is demo; config.data.min_count was 5"),
         ("--config.mle.learning_rate=0.5", "config.mle.learning_rate was 0.01 and is now 0.5"),
+        ("--config.wsil.kl_weight=0.5", "config.wsil.kl_weight was 0.0 and is now 0.5"),
         ("--config.phases=wsil", "must start with them"),
     ],
 )
