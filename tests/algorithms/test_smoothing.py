@@ -13,7 +13,7 @@ from nwsil import (
     lazy_hamming_loss,
     token_smoothing_loss,
 )
-from nwsil.algorithms.neighbours import draw_neighbours, neighbourhood
+from nwsil.algorithms.neighbours import draw, neighbourhood
 from nwsil.algorithms.smoothing import Loss
 from nwsil.arrays import take_rows
 from tests.special import BOS, EOS
@@ -42,14 +42,14 @@ class Setting:
         return algorithm.loss(self.network, algorithm.tables, None, self.batch, keys)
 
     def around(self):
-        return neighbourhood(self.parts, self.settings.sequence, self.network, self.batch)
+        return neighbourhood(self.parts.support, self.settings.sequence, self.network, self.batch)
 
     def supports(self):
         return jnp.atleast_2d(self.around().support)
 
     def draw(self, keys):
         sequence, similar = self.settings.sequence, self.tables.similar
-        return draw_neighbours(self.parts, sequence, self.around(), similar, keys)
+        return draw(self.parts.sampler, sequence, self.around(), similar, keys)
 
     def logits(self, tokens):
         """`[batch, length, vocabulary]`, by stepping."""
