@@ -21,8 +21,7 @@ import numpy as np
 from benchmarks import harness
 from nwsil.config import check_config, load_config
 from nwsil.tasks.registry import Experiment
-from nwsil.training.phase import make_phase
-from nwsil.training.step import STEPS_PER_CALL
+from nwsil.training.phase import STEPS_PER_CALL, make_phase
 
 _IMAGES, _WORDS, _HELD_OUT = 123_287, 30_000, 500
 

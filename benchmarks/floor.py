@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from benchmarks import harness
 from nwsil.config import check_config, load_config
-from nwsil.training.step import STEPS_PER_CALL
+from nwsil.training.phase import STEPS_PER_CALL
 
 
 def main() -> None:

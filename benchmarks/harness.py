@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
@@ -13,10 +14,9 @@ from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import PyTree
 from nwsil.training import devices
 from nwsil.training.compilation import start_quickly
-from nwsil.training.phase import make_phase
+from nwsil.training.phase import STEPS_PER_CALL, make_phase
 from nwsil.training.run import random_parameters
 from nwsil.training.settings import RunSettings
-from nwsil.training.step import STEPS_PER_CALL
 from nwsil.training.task import Task
 
 WARM_CALLS = 2
@@ -41,9 +41,11 @@ class Stepper:
         self.metrics: list[dict[str, np.ndarray]] = []
 
     def __call__(self) -> None:
-        self.state, metrics = self.phase.advance(self.state, self._tables, self._batches)
-        self._batches = self.phase.batches(next(self._firsts), STEPS_PER_CALL)
-        self.metrics.append(devices.unreplicate(metrics))
+        with ThreadPoolExecutor(1) as thread:
+            coming = thread.submit(self.phase.batches, next(self._firsts), STEPS_PER_CALL)
+            self.state, metrics = self.phase.advance(self.state, self._tables, self._batches)
+        self._batches = coming.result()
+        self.metrics.append(metrics)
 
     def per_step(self, name: str) -> np.ndarray:
         """A metric's sum and count."""
@@ -55,7 +57,7 @@ class Stepper:
 
     def program(self) -> str:
         """The compiled step, as XLA prints it."""
-        lowered = self.phase.advance.lower(self.state, self._tables, self._batches)
+        lowered = self.phase.compiled.lower(self.state, self._tables, self._batches[0])
         return lowered.compile().as_text()
 
 

@@ -16,7 +16,7 @@ from nwsil.arrays import PyTree
 from nwsil.config import check_config, load_config
 from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS
 from nwsil.training import devices
-from nwsil.training.step import STEPS_PER_CALL
+from nwsil.training.phase import STEPS_PER_CALL
 
 _LARGE = 100_000
 _OFFERED_AT_ONCE = 1000

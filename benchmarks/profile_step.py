@@ -16,7 +16,7 @@ import jax
 from benchmarks import harness
 from nwsil.config import check_config, load_config
 from nwsil.training import devices
-from nwsil.training.step import STEPS_PER_CALL
+from nwsil.training.phase import STEPS_PER_CALL
 
 _INSTRUCTION = re.compile(r'^\s*(?:ROOT )?%(\S+) = (\S+).*?op_name="([^"]*)"', re.MULTILINE)
 _KINDS = {

@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks import harness
 from nwsil.config import check_config, load_config
-from nwsil.training.step import STEPS_PER_CALL
+from nwsil.training.phase import STEPS_PER_CALL
 
 _SIZES = {"laptop": {"model.embedding_size": "128", "model.hidden_size": "256"}, "paper": {}}
 

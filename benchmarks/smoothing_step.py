@@ -10,7 +10,7 @@ from benchmarks import harness
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.algorithms.smoothing import Loss
 from nwsil.config import check_config, load_config
-from nwsil.training.step import STEPS_PER_CALL
+from nwsil.training.phase import STEPS_PER_CALL
 
 _LOSSES = [
     "tok",

@@ -87,7 +87,7 @@ class TorchCaptioner:
     def _update(self, batch: Batch, rate: float, *, self_critical: bool) -> None:
         labels = torch.from_numpy(np.pad(_ended_by_zero(batch.target.tokens), ((0, 0), (1, 0))))
         masks = torch.from_numpy(np.pad(batch.target.mask, ((0, 0), (1, 0)))).float()
-        references = _references(batch)
+        references = _references(batch) if self_critical else []
         self._optimizer.param_groups[0]["lr"] = rate
         self._optimizer.zero_grad()
         with contextlib.redirect_stdout(io.StringIO()):

@@ -47,6 +47,7 @@ def get_config(variant: str = "") -> ConfigDict:
             "data.max_eval_videos": 200,
         },
         paper={
+            "precision": "bfloat16",
             "max_length": 30,
             "model.kind": "mean_pool",
             "model.embedding_size": 512,

@@ -41,6 +41,7 @@ def get_config(variant: str = "") -> ConfigDict:
             "data.max_eval_images": 200,
         },
         paper={
+            "precision": "bfloat16",
             "data.min_count": 5,
             "model.embedding_size": 512,
             "model.hidden_size": 1024,

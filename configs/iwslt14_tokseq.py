@@ -15,6 +15,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config = default_config("translation", smooth="smoothed")
     config.data.update(name="iwslt14", units="words", lowercase=True, min_count=2)
     config.data.update(source_size=32_000, target_size=22_000, max_source_length=46)
+    config.precision = "bfloat16"
     config.max_length = 48
     config.model.update(embedding_size=128, hidden_size=256, attention_size=256, dropout=0.2)
     config.model.tie_embeddings = False

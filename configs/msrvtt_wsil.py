@@ -45,6 +45,7 @@ def get_config(variant: str = "") -> ConfigDict:
             "data.max_eval_videos": 200,
         },
         paper={
+            "precision": "bfloat16",
             "model.embedding_size": 512,
             "model.hidden_size": 1024,
             "transport.masses": "uniform",

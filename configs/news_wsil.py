@@ -57,6 +57,7 @@ def get_config(variant: str = "") -> ConfigDict:
             "adversarial.validate_every": 10,
         },
         paper={
+            "precision": "bfloat16",
             "test_samples": 10_000,
             "model.embedding_size": 300,
             "model.hidden_size": 128,

@@ -58,6 +58,7 @@ def get_config(variant: str = "") -> ConfigDict:
             "adversarial.validate_every": 10,
         },
         paper={
+            "precision": "bfloat16",
             "test_samples": 10_000,
             "adversarial.weight_decay": 0.0,
             "adversarial.leak.rate_factor": 1.0,

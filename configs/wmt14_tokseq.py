@@ -16,6 +16,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config = default_config("translation", smooth="smoothed")
     config.data.update(name="wmt14", tfds="wmt14_translate/fr-en", source="en", target="fr")
     config.data.update(units="words", source_size=30_000, target_size=30_000, max_source_length=81)
+    config.precision = "bfloat16"
     config.max_length = 81
     config.model.update(embedding_size=512, hidden_size=1024, attention_size=1024, layers=3)
     config.model.update(dropout=0.2, tie_embeddings=False)

@@ -58,6 +58,7 @@ def get_config(variant: str = "") -> ConfigDict:
             "wsil.batch_size": 8,
         },
         paper={
+            "precision": "bfloat16",
             "data.min_count": 5,
             "model.dropout": 0.5,
             "model.embedding_size": 100,

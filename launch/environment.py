@@ -11,10 +11,14 @@ ROOT = Path(__file__).resolve().parents[1]
 _FOLDER = ROOT / ".venv"
 
 
-def programs(extras: str = "") -> Path:
-    """The environment's folder of programs, with nwsil and `extras`, such as "[test]", in it."""
+def check_python() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 (this runs before pip can check)
         sys.exit(f"error: nwsil needs Python 3.11 or newer, not {sys.version.split()[0]}.")
+
+
+def programs(extras: str = "") -> Path:
+    """The environment's folder of programs, with nwsil and `extras`, such as "[test]", in it."""
+    check_python()
     folder = _FOLDER / ("Scripts" if os.name == "nt" else "bin")
     wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
     stamp = _FOLDER / f"installed-nwsil{extras}"

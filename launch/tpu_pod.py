@@ -29,8 +29,10 @@ def commands(options: argparse.Namespace, training: list[str], folder: str) -> l
         "mkdir -p nwsil",
         f"tar -xzf {_ARCHIVE} -C nwsil",
         "cd nwsil",
-        f"{shlex.quote(options.python)} -m venv .venv",
-        ".venv/bin/pip install --quiet -e . 'jax[tpu]'",
+        # The usual TPU image has Python 3.10. uv downloads the one asked for if it is missing.
+        "python3 -m pip install --quiet --upgrade --target .uv uv",
+        f".uv/bin/uv venv --quiet --allow-existing --python {shlex.quote(options.python)} .venv",
+        ".uv/bin/uv pip install --quiet --python .venv/bin/python -e '.[tpu]'",
     ]
     train = [".venv/bin/python", "-m", "nwsil.main", "--distributed"]
     train = ["env", *options.env, *train, f"--workdir={options.workdir}", *training]
@@ -48,7 +50,7 @@ def main() -> int:
     parser.add_argument("--zone", required=True)
     parser.add_argument("--project")
     parser.add_argument("--workdir", required=True, help="gs://BUCKET/NAME, or a shared mount")
-    parser.add_argument("--python", default="python3.11", help="on the workers: 3.11 or newer")
+    parser.add_argument("--python", default="python3.11", help="3.11 or newer; fetched if missing")
     parser.add_argument("--env", action="append", default=[], metavar="NAME=VALUE")
     parser.add_argument("--dry-run", action="store_true", help="only print the commands")
     options, training = parser.parse_known_args()

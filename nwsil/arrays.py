@@ -1,6 +1,6 @@
 """Small functions on arrays that all layers share: shapes, masks, rows, means and keys."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 PyTree = Any
 Metrics = dict[str, Array]
 """Each metric is `[sum, count]`, so that it adds up over devices and steps."""
+LONG_SENTENCE = 256
 
 
 class Sequences(NamedTuple):
@@ -63,6 +64,15 @@ def take_rows(tree: PyTree, rows: Any) -> PyTree:
 def repeat_rows(tree: PyTree, copies: int) -> PyTree:
     """Consecutive copies of each row of every leaf."""
     return jax.tree.map(lambda leaf: jnp.repeat(leaf, copies, axis=0), tree)
+
+
+def map_sentences(function: Callable[[Sequences], PyTree], sentences: Sequences) -> PyTree:
+    """`vmap` over `[count, length]` sentences, for work that compares all of a sentence's words.
+
+    That takes memory in the square of the length, so very long sentences go one at a time.
+    """
+    long = sentences.mask.shape[-1] > LONG_SENTENCE
+    return jax.lax.map(function, sentences) if long else jax.vmap(function)(sentences)
 
 
 def join(*groups: Sequences) -> Sequences:

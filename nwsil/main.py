@@ -69,16 +69,17 @@ def _train(options: argparse.Namespace, overrides: dict[str, str], preemption: P
     from nwsil.runs.lock import WorkdirLock
     from nwsil.runs.workdir import trained_run
     from nwsil.training import hosts
-    from nwsil.training.compilation import start_quickly
+    from nwsil.training.compilation import announce_devices, start_quickly
     from nwsil.training.run import run_phases
 
     path, variant = split_name(options.config)
     name = "-".join(filter(None, [Path(path).stem, variant]))
     check_reachable(folder := expand_home(options.workdir or Path("runs", name)))
-    start_quickly()
+    start_quickly(several_processes=(joins := bool(options.distributed or options.coordinator)))
     with contextlib.ExitStack() as stack:
-        if options.distributed or options.coordinator:
+        if joins:
             stack.enter_context(hosts.connected(hosts.Cluster(*cluster)))
+        announce_devices(experiment.run.layout, experiment.run.precision)
         preemption.at_exit.append((lock := WorkdirLock(folder)).release)
         # Before the data takes minutes. A new folder is made only once the settings are checked.
         hosts.on_first(lambda: lock.acquire() if folder.is_dir() else None)

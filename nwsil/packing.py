@@ -1,12 +1,18 @@
-"""Work on live tokens only, although XLA needs static shapes.
+"""The two layouts of a step, and the choice between them.
 
-Arrays keep their worst-case size. Live entries are moved to the front, and loops whose trip
-count is decided on the device visit only those.
+XLA needs static shapes, so arrays keep their worst-case size in both.
+
+- `packed` moves live entries to the front, and visits only those, in loops whose trip count is
+  decided on the device. That spares a CPU the padding, which is more than half of the work.
+- `dense` leaves entries where they are, and works on all at once. A GPU waits for the host at
+  every turn of a loop whose trip count it does not know, and has arithmetic to spare.
+
+Models and losses are written once, with the tools here, and give the same results in both.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +20,21 @@ from jax import Array
 
 from nwsil.arrays import PyTree, invert
 
+Layout = Literal["auto", "packed", "dense"]
+
+use_layout = jax.make_user_context("auto")
+"""`with use_layout("dense"):` holds for all that is traced inside. `jit` caches by it."""
+
+
+def is_dense() -> bool:
+    layout = use_layout.value
+    return jax.default_backend() != "cpu" if layout == "auto" else layout == "dense"
+
 
 class Packing(NamedTuple):
-    """A layout of `[rows, length]` tokens: step after step, longest row first, no gaps.
+    """An order of `[rows, length]` tokens: step after step, longest row first, no gaps.
+
+    In the dense layout `of` returns a `Grid`, which has the same members.
 
     Attributes:
       order: `[rows]` row numbers, longest first.
@@ -35,6 +53,8 @@ class Packing(NamedTuple):
     @classmethod
     def of(cls, mask: Array) -> "Packing":
         mask = jnp.asarray(mask)
+        if is_dense():
+            return cast(Packing, Grid(mask))
         order = jnp.argsort(-mask.sum(1), stable=True)
         live = mask.sum(0, dtype=jnp.int32)
         offset = jnp.cumsum(live) - live
@@ -44,7 +64,7 @@ class Packing(NamedTuple):
 
     @property
     def size(self) -> Array:
-        """How many tokens there are."""
+        """How many leading places there are to work on."""
         return self.live.sum()
 
     @property
@@ -69,12 +89,70 @@ class Packing(NamedTuple):
         length = (rank[:, None] < self.live).sum(1)
         return jnp.where(self.mask, self.offset[length - 1 - self.time] + rank, places)
 
+    def stages(self) -> list[tuple[int, Array, Array]]:
+        """Each batch width of a recurrent loop, with the range of steps that run at it."""
+        return [
+            (width, (self.live > width).sum(), (self.live > narrower).sum())
+            for width, narrower in shrinking_widths(self.order.size)
+        ]
+
+
+class Grid(NamedTuple):
+    """The dense layout's `Packing`: step after step, with every row in its place, padding too."""
+
+    real: Array
+
+    @property
+    def order(self) -> Array:
+        return jnp.arange(len(self.real))
+
+    @property
+    def live(self) -> Array:
+        return jnp.full(self.real.shape[1], len(self.real))
+
+    @property
+    def offset(self) -> Array:
+        return jnp.arange(self.real.shape[1]) * len(self.real)
+
+    @property
+    def row(self) -> Array:
+        return jnp.arange(self.size) % len(self.real)
+
+    @property
+    def time(self) -> Array:
+        return jnp.arange(self.size) // len(self.real)
+
+    @property
+    def size(self) -> int:
+        return self.real.size
+
+    @property
+    def mask(self) -> Array:
+        return self.pack(self.real)
+
+    def pack(self, padded: Array) -> Array:
+        return jax.lax.collapse(jnp.swapaxes(padded, 0, 1), 0, 2)
+
+    def unpack(self, packed: Array) -> Array:
+        padded = packed.reshape(-1, len(self.real), *packed.shape[1:]).swapaxes(0, 1)
+        real = jnp.expand_dims(self.real, range(2, padded.ndim))
+        return jnp.where(real, padded, jnp.zeros((), padded.dtype))
+
+    def mirror(self) -> Array:
+        time = jnp.where(self.mask, self.real.sum(1)[self.row] - 1 - self.time, self.time)
+        return time * len(self.real) + self.row
+
+    def stages(self) -> list[tuple[int, int, int]]:
+        return [(len(self.real), 0, self.real.shape[1])]
+
 
 def shrinking_widths(rows: int) -> list[tuple[int, int]]:
     """Batch widths for a loop that drops finished rows, each with the next smaller one.
 
     Every width compiles the loop's body again, so there are at most four.
     """
+    if is_dense():
+        return [(rows, 0)]
     smaller = {4 * -(-rows * tenths // 40) for tenths in (6, 3, 1)}
     widths = [rows, *sorted((width for width in smaller if 8 <= width < rows), reverse=True)]
     return list(zip(widths, [*widths[1:], 0], strict=True))
@@ -94,13 +172,21 @@ class Chunk(NamedTuple):
         return jnp.where(self.fresh.reshape(-1, *[1] * (values.ndim - 1)), values, otherwise)
 
     def write(self, array: Array, values: Array) -> Array:
-        blended = self.keep(values, self.read(array))
+        blended = self.keep(values.astype(array.dtype), self.read(array))
         return jax.lax.dynamic_update_slice_in_dim(array, blended, self.start, 0)
 
 
 def transposed_product(left: Array, right: Array) -> Array:
     """`left.T @ right`. A CPU's fast kernel takes it only if the transpose is made first."""
-    return jax.lax.optimization_barrier(left.T) @ right
+    transposed = left.T if is_dense() else jax.lax.optimization_barrier(left.T)
+    return jnp.matmul(transposed, right, preferred_element_type=jnp.float32)
+
+
+def repeat(
+    body: Callable[[Array, PyTree], PyTree], total: PyTree, count: Array, most: int | None
+) -> PyTree:
+    """`count` turns of `body(turn, total)`, or if dense `most`. The spare ones must do nothing."""
+    return jax.lax.fori_loop(0, most if most and is_dense() else count, body, total)
 
 
 def fold_chunks(
@@ -109,10 +195,12 @@ def fold_chunks(
     count: Array,
     capacity: int,
     sizes: tuple[int, int],
+    dense_blocks: int = 1,
 ) -> PyTree:
     """Folds `body` over the first `count` of `capacity` places.
 
-    Large chunks, which multiply faster, go first; small ones finish with little waste.
+    Large chunks, which multiply faster, go first; small ones finish with little waste. The
+    dense layout takes all places instead, in `dense_blocks` equal chunks.
     """
     large, small = sizes
 
@@ -123,6 +211,10 @@ def fold_chunks(
         return body(Chunk(start, size, (places >= begin) & (places < count)), total)
 
     done = jnp.zeros_like(count)
+    if is_dense():
+        block = partial(visit, done, size := -(-capacity // dense_blocks))
+        turns = -(-capacity // size)
+        return block(done, total) if turns == 1 else jax.lax.fori_loop(0, turns, block, total)
     if large > small and capacity >= 2 * large:
         chunks = (count + small - 1) // large
         total = jax.lax.fori_loop(0, chunks, partial(visit, done, large), total)

@@ -12,13 +12,15 @@ from jax import Array
 
 from nwsil.algorithms.base import Groups
 from nwsil.algorithms.method import Context
-from nwsil.arrays import Metrics, Sequences, divide, is_any, mean
+from nwsil.arrays import LONG_SENTENCE, Metrics, Sequences, divide, is_any, mean, take_rows
 from nwsil.errors import InputError
 from nwsil.plugins import load_plugin, users_code
 from nwsil.rewards.ngrams import NgramTable, bleu_reward, cider_reward
 from nwsil.rewards.wasserstein import Lexicon, match_sets, pairwise_rewards
 from nwsil.schema import bounded
 from nwsil.transport.solvers import Solver
+
+_USUAL_LENGTH = 48
 
 SentenceReward = Callable[[Array, Array, Array, Array], Array]
 """One number for a sentence's tokens, its references, and the masks of the two."""
@@ -101,6 +103,27 @@ def score(
       nested: whether the nested reward is wanted apart from the task's.
       skip_stored: spares the stored sentences the task's reward.
     """
+    of_batch = partial(_score, rewards, nested=nested, skip_stored=skip_stored)
+    if references.mask.shape[-1] <= LONG_SENTENCE:
+        return of_batch(sentences, references)
+
+    # One very long reference pads all others of its batch. They are spared that, input by input.
+    def of_input(both: tuple[Groups, Sequences]) -> Scores:
+        sentences, references = take_rows(both, None)
+        return jax.lax.cond(
+            references.mask[..., _USUAL_LENGTH:].any(),
+            lambda: of_batch(sentences, references),
+            lambda: of_batch(sentences, take_rows(references, jnp.s_[..., :_USUAL_LENGTH])),
+        )
+
+    task, nested_scores, metrics = jax.lax.map(of_input, (sentences, references))
+    task, nested_scores = take_rows((task, nested_scores), jnp.s_[:, 0])
+    return Scores(task, nested_scores, {name: pairs.sum(0) for name, pairs in metrics.items()})
+
+
+def _score(
+    rewards: Rewards, sentences: Groups, references: Sequences, *, nested: bool, skip_stored: bool
+) -> Scores:
     weights, nested_scores = rewards.weights, Groups()
     metrics: Metrics = {}
     scored = sentences._replace(stored=None) if skip_stored else sentences

@@ -25,6 +25,7 @@ from nwsil.algorithms.wsil import Imitation, Variant
 from nwsil.arrays import Metrics, PyTree, Sequences, divide, mean, split_keys
 from nwsil.errors import InputError
 from nwsil.models.generator import Network, split_discriminator
+from nwsil.packing import is_dense
 from nwsil.sampling.prefixes import complete_prefixes
 from nwsil.schema import bounded
 
@@ -164,7 +165,7 @@ def token_rewards(
             rollout.policy,
             jax.tree.map(lambda leaf: leaf.reshape(-1, length), samples),
             rollouts=gan.settings.rollouts,
-            at_once=jax.default_backend() != "cpu",
+            at_once=is_dense(),
             **network.bounds,
         )
         # One length of prefix at a time: the filters' responses to all would take gigabytes.

@@ -32,6 +32,11 @@ class PhaseSettings:
     def label(self) -> str:
         return self.objective
 
+    @property
+    def reads_references(self) -> bool:
+        """If not, a task with several references may give its batches a stub of them."""
+        return self.objective != "mle"
+
 
 @dataclass(frozen=True)
 class DiscriminatorTraining:

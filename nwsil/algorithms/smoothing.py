@@ -80,6 +80,11 @@ class SmoothingSettings(PhaseSettings):
     def label(self) -> str:
         return self.loss
 
+    @property
+    def reads_references(self) -> bool:
+        loss = Loss.named(self.loss)
+        return bool(loss.reward) or loss.support == "refs"
+
     def __post_init__(self) -> None:
         loss = Loss.named(self.loss)
         if loss.form == "closed" and (loss.reward or loss.sampler != "hamming"):

@@ -4,6 +4,7 @@
 `pooled_wsil` use it too. `wsil` is the whole method, with a buffer for each input.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
@@ -21,7 +22,7 @@ from nwsil.arrays import Metrics, PyTree, Sequences, divide, join, mean, take_ro
 from nwsil.errors import InputError
 from nwsil.models.generator import Network
 from nwsil.objectives.policy_gradient import direct_imitation_weights, indirect_imitation_bonus
-from nwsil.replay.per_input import ReplayBuffer
+from nwsil.replay.per_input import ReplayBuffer, add_in_rounds
 from nwsil.replay.schedule import ImitationSchedule
 from nwsil.schema import bounded
 
@@ -240,8 +241,10 @@ def wsil(variant: Variant, settings: WsilSettings, context: Context) -> Algorith
 
     def update(state: WsilState, experience: PyTree, parameters: PyTree) -> WsilState:
         ids, sentences, scores = experience
-        tokens, mask = sentences.joined()
-        buffer = state.buffer.add(ids, tokens, mask, scores.joined())
+        # A batch is a stretch of shuffled passes, and an input comes once in each that it touches.
+        passes = 1 + math.ceil((len(ids) - 1) / len(state.buffer.scores))
+        offered = sentences.joined(), scores.joined()
+        buffer = add_in_rounds(state.buffer, ids, *offered, repeats=passes)
         return WsilState(buffer, state.schedule.advance())
 
     def replay_sample(state: WsilState, example: Example) -> dict:

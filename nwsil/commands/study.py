@@ -35,13 +35,15 @@ def run(options: argparse.Namespace) -> None:
     from nwsil.studies.plan import read_study
     from nwsil.studies.store import Store
     from nwsil.tables import FORMATS
-    from nwsil.training.compilation import start_quickly
+    from nwsil.training.compilation import announce_devices, start_quickly
     from nwsil.training.preemption import Preemption
 
     study = read_study(options.study, dict(options.set)).only(options.only)
     check_spared([options.study], options.out)
     check_reachable(folder := expand_home(options.workdir))
     start_quickly()
+    first = next(iter(study.systems.values()))[0].experiment.run
+    announce_devices(first.layout, first.precision)
     # Only the result goes to standard output, so that it can be piped.
     progress = contextlib.redirect_stdout(sys.stderr)
     with (preemption := Preemption()).listening(owns_process=False), progress:

@@ -11,6 +11,8 @@ import numpy as np
 
 T = TypeVar("T")
 
+_MOST_PADDING = 3
+
 
 class Ragged(NamedTuple):
     """Lists of integers of any lengths: list `i` is `values[offsets[i]:offsets[i + 1]]`."""
@@ -45,6 +47,23 @@ class Ragged(NamedTuple):
         values = np.zeros(mask.shape, np.int32)
         values[mask] = self.values[np.broadcast_to(places, mask.shape)[mask]]
         return values, mask
+
+
+def padded_sizes(needed: np.ndarray) -> np.ndarray:
+    """The size to pad each example to. A batch takes the largest of its examples'.
+
+    Every shape compiles a step again, so all ordinary examples share one size: that of the
+    largest within three times the ninth decile. Outliers get as few further sizes as keep them
+    within three times their own.
+
+    >>> padded_sizes(np.array([5] * 40 + [7, 50, 60, 200]))[-5:].tolist()
+    [7, 7, 60, 60, 200]
+    """
+    distinct, sizes = np.unique(needed), [0]
+    least = np.quantile(needed, 0.9, method="lower")
+    while len(larger := distinct[distinct > sizes[-1]]):
+        sizes.append(larger[larger <= _MOST_PADDING * max(least, larger[0])][-1])
+    return np.array(sizes)[np.searchsorted(sizes, needed)]
 
 
 def evenly_spaced(values: Sequence[T] | np.ndarray, count: int) -> list[T]:

@@ -1,5 +1,7 @@
-"""Additive attention (Bahdanau et al., 2015), in the form that a recurrent cell can use."""
+"""Additive attention (Bahdanau et al., 2015) for recurrent cells, and dot-product attention."""
 
+import contextlib
+from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -7,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.models.layers import Linear
+from nwsil.models.layers import Linear, activation_type
 from nwsil.packing import Packing
 from nwsil.sampling.policy import BANNED
 
@@ -35,7 +37,29 @@ class AdditiveAttention(nn.Module):
         direction = self.param("direction", nn.initializers.normal(self.size**-0.5), (self.size,))
         return Attendable(
             packing.unpack(Linear(self.size)(values, packing.size)),
-            packing.unpack(values),
+            packing.unpack(values.astype(activation_type())),
             jnp.where(mask, 0.0, BANNED),
             jnp.broadcast_to(direction, (len(mask), self.size)),
         )
+
+
+def dot_product_attention(
+    queries: Array, keys: Array, values: Array, lengths: Array | None
+) -> Array:
+    """`[rows, n, heads, dim]` queries over each row's first `lengths` keys, or causally if None.
+
+    JAX has a fused kernel, cuDNN's, for bfloat16 on a GPU, but never chooses it itself.
+    """
+    attend = partial(
+        jax.nn.dot_product_attention, key_value_seq_lengths=lengths, is_causal=lengths is None
+    )
+    fused = (
+        jax.default_backend() == "gpu"
+        and queries.dtype == jnp.bfloat16
+        and queries.shape[1] > 1  # One step of a rollout has no matrix of scores to save.
+    )
+    if fused:
+        # JAX knows which cards, library versions and head sizes the kernel takes.
+        with contextlib.suppress(NotImplementedError, RuntimeError):
+            return attend(queries, keys, values, implementation="cudnn")
+    return attend(queries, keys, values)

@@ -169,8 +169,10 @@ class Network(NamedTuple):
         weights = jnp.broadcast_to(jnp.atleast_3d(weights), sentences.mask.shape)
         live = sentences._replace(mask=sentences.mask & (weights != 0).any(-1, keepdims=True))
         hidden, packing = self.teacher_force(encoded, live, seeds)
-        flat = (leaf.reshape(-1, leaf.shape[-1]) for leaf in (sentences.tokens, weights))
-        targets = Targets.one_hot(*map(packing.pack, flat))
+        tokens, weights = (
+            packing.pack(jax.lax.collapse(leaf, 0, 2)) for leaf in (sentences.tokens, weights)
+        )
+        targets = Targets.one_hot(tokens, jnp.where(packing.mask, weights, 0))
         return weighted_nll(hidden, self.output_layer(), targets, packing.size, policy)
 
     def token_log_probs(self, encoded: PyTree, sentences: Sequences, policy: Policy) -> Array:

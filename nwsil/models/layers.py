@@ -1,4 +1,4 @@
-"""The layers that models share. They work on packed tokens, and skip the padding."""
+"""The layers that models share. They work on the tokens of a `Packing`, in either layout."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,10 +10,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import PyTree, fold_seeds, take_rows
-from nwsil.packing import Chunk, Packing, fold_chunks, shrinking_widths, transposed_product
+from nwsil.packing import Chunk, Packing, fold_chunks, is_dense, transposed_product
 
 _LINEAR_CHUNKS = (128, 128)  # One size, because a deep model compiles this loop many times.
 _GRADIENT_CHUNKS = (512, 128)
+BFLOAT16_PRODUCTS = "BF16_BF16_F32"  # JAX's name for bfloat16 operands that add up in float32.
 
 Project = Callable[[str, Array], Array]
 Cell = Callable[[Project, PyTree, PyTree, Array], tuple[PyTree, Array]]
@@ -22,6 +23,19 @@ Cell = Callable[[Project, PyTree, PyTree, Array], tuple[PyTree, Array]]
 `project(name, x)` is `x @ kernels[name]`; call it once for each name. `context` is constant over
 time. The cell closes over no array.
 """
+
+
+def activation_type() -> jnp.dtype:
+    """Of the operands and results of a model's products, which are most of what it keeps.
+
+    Parameters, recurrent states, normalisation and every softmax are float32 regardless.
+    """
+    asked = jax.config.jax_default_matmul_precision == BFLOAT16_PRODUCTS  # type: ignore[attr-defined]
+    return jnp.dtype(jnp.bfloat16 if asked and is_dense() else jnp.float32)
+
+
+def multiply(x: Array, kernel: Array) -> Array:
+    return x.astype(activation_type()) @ kernel.astype(activation_type())
 
 
 def lstm(gates: Array, memory: Array) -> tuple[Array, Array]:
@@ -59,28 +73,30 @@ class Linear(nn.Module):
     def __call__(self, x: Array, count: Array | None = None) -> Array:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, self.features)
-        return (x @ kernel if count is None else _live_product(x, kernel, count)) + bias
+        whole = count is None or is_dense()
+        product = multiply(x, kernel) if whole else _live_product(x, kernel, count)
+        return (product + bias).astype(product.dtype)
 
 
 @jax.custom_vjp
 def _live_product(x: Array, kernel: Array, count: Array) -> Array:
-    def multiply(chunk: Chunk, y: Array) -> Array:
+    def visit(chunk: Chunk, y: Array) -> Array:
         return chunk.write(y, chunk.read(x) @ kernel)
 
     zeros = jnp.zeros((len(x), kernel.shape[1]), x.dtype)
-    return fold_chunks(multiply, zeros, count, len(x), _LINEAR_CHUNKS)
+    return fold_chunks(visit, zeros, count, len(x), _LINEAR_CHUNKS)
 
 
 def _live_product_backward(saved: tuple[Array, Array, Array], d_y: Array) -> tuple:
     x, kernel, count = saved
 
-    def multiply(chunk: Chunk, totals: tuple[Array, Array]) -> tuple[Array, Array]:
+    def visit(chunk: Chunk, totals: tuple[Array, Array]) -> tuple[Array, Array]:
         rows = chunk.keep(chunk.read(d_y))
         d_x = chunk.write(totals[0], jnp.einsum("no,io->ni", rows, kernel))
         return d_x, totals[1] + transposed_product(chunk.read(x), rows)
 
     zeros = jnp.zeros_like(x), jnp.zeros_like(kernel)
-    return *fold_chunks(multiply, zeros, count, len(x), _LINEAR_CHUNKS), None
+    return *fold_chunks(visit, zeros, count, len(x), _LINEAR_CHUNKS), None
 
 
 _live_product.defvjp(
@@ -108,10 +124,10 @@ def recur(
 ) -> Array:
     """The packed outputs of `cell` over the packed `xs`.
 
-    `lax.scan` would run every row to the maximum length, and add a full-size weight gradient at
-    every step. This loop narrows as rows finish and stops with the last. It records the cell's
-    matrix products, so that the backward pass repeats none of them and finds each weight gradient
-    with one large product at the end.
+    Differentiating a plain loop would add a full-size weight gradient at every step. This one
+    records the cell's matrix products, so that the backward pass repeats none of them and finds
+    each weight gradient with one large product at the end. In the packed layout it also narrows
+    as rows finish, and stops with the last.
 
     The rows of `context` and `carry` must be in `packing.order`.
     """
@@ -126,12 +142,15 @@ def _recur_forward(
     xs: Array,
     packing: Packing,
 ) -> tuple[Array, tuple]:
+    kernels = jax.tree.map(lambda kernel: kernel.astype(activation_type()), kernels)
+
     def recorded(context: PyTree, carry: PyTree, x: Array) -> tuple[PyTree, _Record]:
         operands, products = {}, {}
 
         def project(name: str, operand: Array) -> Array:
-            operands[name], products[name] = operand, operand @ kernels[name]
-            return products[name]
+            operands[name] = operand.astype(kernels[name].dtype)
+            products[name] = operands[name] @ kernels[name]
+            return products[name].astype(operand.dtype)
 
         following, y = cell(project, context, carry, x)
         return following, _Record(carry, operands, products, y)
@@ -146,7 +165,7 @@ def _recur_forward(
 
     shapes = jax.eval_shape(recorded, context, carry, xs[: packing.order.size])[1]
     tape = jax.tree.map(lambda leaf: jnp.zeros((len(xs), *leaf.shape[1:]), leaf.dtype), shapes)
-    for width, first, last in _stages(packing):
+    for width, first, last in packing.stages():
         body = partial(advance, width, take_rows(context, slice(width)))
         carry, tape = jax.lax.fori_loop(first, last, body, (take_rows(carry, slice(width)), tape))
     return tape.y, (kernels, context, xs, packing, tape)
@@ -157,7 +176,9 @@ def _recur_backward(cell: Cell, saved: tuple, d_ys: Array) -> tuple:
 
     def replayed(context: PyTree, carry: PyTree, x: Array, products: dict[str, Array]) -> tuple:
         def project(name: str, operand: Array) -> Array:
-            return _known_product(operand, kernels[name], products[name])
+            kernel = kernels[name]
+            known = _known_product(operand.astype(kernel.dtype), kernel, products[name])
+            return known.astype(operand.dtype)
 
         return cell(project, context, carry, x)
 
@@ -174,9 +195,10 @@ def _recur_backward(cell: Cell, saved: tuple, d_ys: Array) -> tuple:
     def widen(width: int, leaf: Array) -> Array:
         return jnp.pad(leaf, [(0, width - len(leaf))] + [(0, 0)] * (leaf.ndim - 1))
 
-    d_rows = take_rows((context, tape.carry), slice(0))
+    # The context's gradient adds up over all steps, which takes float32.
+    d_rows = jax.tree.map(lambda x: jnp.zeros((0, *x.shape[1:])), (context, tape.carry))
     d_xs, d_products = jnp.zeros_like(xs), tape.products
-    for width, first, last in reversed(_stages(packing)):
+    for width, first, last in reversed(packing.stages()):
         body = partial(retreat, width, take_rows(context, slice(width)), last)
         loop = jax.tree.map(partial(widen, width), d_rows), d_xs, d_products
         d_rows, d_xs, d_products = jax.lax.fori_loop(0, last - first, body, loop)
@@ -188,20 +210,13 @@ def _recur_backward(cell: Cell, saved: tuple, d_ys: Array) -> tuple:
 
         return jax.tree.map(add, totals, tape.operands, d_products)
 
-    zeros = jax.tree.map(jnp.zeros_like, kernels)
+    zeros = jax.tree.map(lambda kernel: jnp.zeros(kernel.shape), kernels)
     d_kernels = fold_chunks(accumulate, zeros, packing.size, len(xs), _GRADIENT_CHUNKS)
-    return d_kernels, *d_rows, d_xs, None
+    d_context = jax.tree.map(lambda d, leaf: d.astype(leaf.dtype), d_rows[0], context)
+    return d_kernels, d_context, d_rows[1], d_xs, None
 
 
 recur.defvjp(_recur_forward, _recur_backward)
-
-
-def _stages(packing: Packing) -> list[tuple[int, Array, Array]]:
-    """Each batch width, with the range of steps that run at it."""
-    return [
-        (width, (packing.live > width).sum(), (packing.live > narrower).sum())
-        for width, narrower in shrinking_widths(packing.order.size)
-    ]
 
 
 def _step_chunk(packing: Packing, time: Array, width: int) -> Chunk:

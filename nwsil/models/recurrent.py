@@ -6,7 +6,7 @@ from jax import Array
 
 from nwsil.arrays import PyTree, take_rows
 from nwsil.models.generator import Generator
-from nwsil.models.layers import Project, dropout, embed, lstm, recur
+from nwsil.models.layers import Project, dropout, embed, lstm, multiply, recur
 from nwsil.packing import Packing
 
 
@@ -38,9 +38,11 @@ class RecurrentGenerator(Generator, kw_only=True):
             self.output_kernel = self.param("output_kernel", spread, (words, output_size))
 
     def step(self, state: PyTree, tokens: Array) -> tuple[PyTree, Array]:
+        def project(name: str, x: Array) -> Array:
+            return multiply(x, self.kernels[name]).astype(x.dtype)
+
         context, carry = state
-        words = embed(self.words.embedding, tokens)
-        carry, output = self.cell(lambda name, x: x @ self.kernels[name], context, carry, words)
+        carry, output = self.cell(project, context, carry, embed(self.words.embedding, tokens))
         return (context, carry), output
 
     def force(self, encoded: PyTree, tokens: Array, packing: Packing, seeds: Array | None) -> Array:

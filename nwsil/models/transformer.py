@@ -7,13 +7,13 @@ from collections.abc import Callable
 from functools import partial
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import PyTree, fold_seeds
+from nwsil.models.attention import dot_product_attention
 from nwsil.models.generator import Generator
-from nwsil.models.layers import Linear, dropout
+from nwsil.models.layers import Linear, activation_type, dropout
 from nwsil.models.source import Source, SourceEmbedding
 from nwsil.packing import Packing
 
@@ -48,47 +48,46 @@ class Transformer(Generator, kw_only=True):
             self.output_kernel = self.param("output_kernel", spread, (words, size))
 
     def encode(self, inputs: Source, seeds: Array | None) -> PyTree:
-        """Each decoder layer's keys and values of the source, and its mask."""
+        """Each decoder layer's keys and values of the source, and its length."""
         x, packing, seeds = self.source(inputs, seeds)
         if inputs.features is None:  # Regions carry their own place, and have no order.
             x += _positions(packing.time, self.embedding_size)
         x = dropout(x, self.dropout, seeds, 3)
-        self_attention = partial(self._self_attention, packing, inputs.mask[:, None])
+        lengths = jnp.sum(inputs.mask, 1, jnp.int32)
+        self_attention = partial(self._self_attention, packing, lengths)
         for layer, block in enumerate(self.encoder):
             x = block(x, self_attention, None, packing.size, _reseeded(seeds, 2 * layer + 4))
         x = self.encoder_norm(x)
-        return [packing.unpack(memory(x, packing.size)) for memory in self.memories], inputs.mask
+        return [packing.unpack(memory(x, packing.size)) for memory in self.memories], lengths
 
     def start(self, encoded: PyTree, max_length: int) -> PyTree:
         rows = len(encoded[1])
-        cache = jnp.zeros((rows, max_length, 2 * self.embedding_size))
+        cache = jnp.zeros((rows, max_length, 2 * self.embedding_size), activation_type())
         return encoded, [cache] * self.layers, jnp.zeros(rows, jnp.int32)
 
     def step(self, state: PyTree, tokens: Array) -> tuple[PyTree, Array]:
-        (memories, mask), caches, times = state
+        (memories, lengths), caches, times = state
         caches, size = list(caches), self.embedding_size
-        seen = jnp.arange(caches[0].shape[1]) <= times[:, None]
 
         def self_attention(layer: int, projected: Array) -> Array:
             caches[layer] = caches[layer].at[:, times[0]].set(projected[:, size:])
-            return self._attend(projected[:, None, :size], caches[layer], seen[:, None])[:, 0]
+            return self._attend(projected[:, None, :size], caches[layer], times + 1)[:, 0]
 
         def cross_attention(memory: Array, queries: Array) -> Array:
-            return self._attend(queries[:, None], memory, mask[:, None])[:, 0]
+            return self._attend(queries[:, None], memory, lengths)[:, 0]
 
         x = self._embed(tokens, times)
         for layer, block in enumerate(self.decoder):
             to_source = partial(cross_attention, memories[layer])
             x = block(x, partial(self_attention, layer), to_source, None, None)
-        return ((memories, mask), caches, times + 1), self.decoder_norm(x)
+        return ((memories, lengths), caches, times + 1), self.decoder_norm(x)
 
     def force(self, encoded: PyTree, tokens: Array, packing: Packing, seeds: Array | None) -> Array:
-        memories, mask = encoded
-        causal = jnp.tri(packing.live.size, dtype=bool)[None]
-        self_attention = partial(self._self_attention, packing, causal)
+        memories, lengths = encoded
+        self_attention = partial(self._self_attention, packing, None)
 
         def cross_attention(memory: Array, queries: Array) -> Array:
-            return packing.pack(self._attend(packing.unpack(queries), memory, mask[:, None]))
+            return packing.pack(self._attend(packing.unpack(queries), memory, lengths))
 
         x = dropout(self._embed(tokens, packing.time), self.dropout, seeds, 1)
         for layer, block in enumerate(self.decoder):
@@ -103,16 +102,16 @@ class Transformer(Generator, kw_only=True):
         size = self.embedding_size
         return self.words(tokens) * size**0.5 + _positions(times, size)
 
-    def _self_attention(self, packing: Packing, visible: Array, projected: Array) -> Array:
+    def _self_attention(self, packing: Packing, lengths: Array | None, projected: Array) -> Array:
         queries, memory = jnp.split(packing.unpack(projected), [self.embedding_size], -1)
-        return packing.pack(self._attend(queries, memory, visible))
+        return packing.pack(self._attend(queries, memory, lengths))
 
-    def _attend(self, queries: Array, memory: Array, visible: Array) -> Array:
+    def _attend(self, queries: Array, memory: Array, lengths: Array | None) -> Array:
         """`[rows, n, size]` queries over `[rows, m, 2 * size]` keys and values."""
         q, k, v = (
             x.reshape(*x.shape[:2], self.heads, -1) for x in (queries, *jnp.dsplit(memory, 2))
         )
-        return jax.nn.dot_product_attention(q, k, v, mask=visible[:, None]).reshape(queries.shape)
+        return dot_product_attention(q, k, v, lengths).reshape(queries.shape)
 
 
 class _Block(nn.Module):

@@ -18,7 +18,10 @@ def rescale_by_rank(rewards: Array, present: Array, *, sharpness: float = 12.0) 
     """
     check_shapes(rewards=(rewards, "batch"), present=(present, "batch"))
     ordered = jnp.sort(jnp.where(present, -rewards, jnp.inf))
-    better, no_worse = (jnp.searchsorted(ordered, -rewards, side) for side in ("left", "right"))
+    better, no_worse = (
+        jnp.searchsorted(ordered, -rewards, side, method="compare_all")
+        for side in ("left", "right")
+    )
     rank = (better + no_worse + 1) / 2
     return jnp.where(present, jax.nn.sigmoid(sharpness * (0.5 - divide(rank, present.sum()))), 0)
 

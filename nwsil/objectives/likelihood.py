@@ -11,6 +11,7 @@ from nwsil.packing import Chunk, fold_chunks
 from nwsil.sampling.policy import Policy
 
 _CHUNK_SIZES = (256, 64)
+_DENSE_BLOCKS = 4
 _NARROW = 100  # Below this width the softmax outweighs the products, and gains by staying in cache.
 
 
@@ -89,8 +90,8 @@ def weighted_nll(
 ) -> Array:
     """The loss of `targets`, summed over the first `count` rows of `hidden [n, dim]`.
 
-    The output layer, the softmax and their gradients run together on a chunk of live tokens at
-    a time, so padding costs nothing and the full logits never exist.
+    The output layer, the softmax and their gradients run together on a chunk of tokens at a
+    time, so the full logits never exist.
     """
     return _loss_and_gradients(hidden, output, targets, count, policy)[0]
 
@@ -129,7 +130,7 @@ def _loss_and_gradients(
     zeros = jnp.float32(0), jax.tree.map(jnp.zeros_like, (hidden, output))
     large, small = _CHUNK_SIZES
     sizes = small if hidden.shape[1] < _NARROW else large, small
-    return fold_chunks(visit, zeros, count, len(hidden), sizes)
+    return fold_chunks(visit, zeros, count, len(hidden), sizes, _DENSE_BLOCKS)
 
 
 def _scale_gradients(gradients: tuple[Array, OutputLayer], d_loss: Array) -> tuple:
@@ -153,7 +154,8 @@ def token_log_probs(
         chosen = logits[jnp.arange(chunk.size), chunk.read(tokens)]
         return chunk.write(found, chosen - jax.nn.logsumexp(logits, 1))
 
-    return fold_chunks(visit, jnp.zeros(len(hidden)), count, len(hidden), _CHUNK_SIZES)
+    zeros = jnp.zeros(len(hidden))
+    return fold_chunks(visit, zeros, count, len(hidden), _CHUNK_SIZES, _DENSE_BLOCKS)
 
 
 def _log_prob_gradients(saved: tuple, d_log_probs: Array) -> tuple:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import Sequences, check_shapes, take_rows
+from nwsil.packing import repeat
 
 
 class ReplayBuffer(NamedTuple):
@@ -60,21 +61,28 @@ class ReplayBuffer(NamedTuple):
             mask=(mask, "batch count length"),
             scores=(scores, "batch count"),
         )
-        mask = mask & jnp.isfinite(scores)[..., None]
-        offered = ReplayBuffer(
-            jnp.where(mask, tokens, 0).astype(jnp.int32),
-            mask.sum(-1, dtype=jnp.int32),
-            scores.astype(jnp.float32),
-        )
-        # Within one round no input repeats, so a round is a single scatter.
-        rounds = jnp.where(ids >= 0, jnp.tril(ids[:, None] == ids, -1).sum(1), -1)
+        return add_in_rounds(self, ids, Sequences(tokens, mask), scores, repeats=None)
 
-        def add_round(number: Array, buffer: ReplayBuffer) -> ReplayBuffer:
-            merged = jax.vmap(_merge)(take_rows(buffer, ids), offered)
-            rows = jnp.where(rounds == number, ids, len(buffer.scores))
-            return jax.tree.map(lambda old, new: old.at[rows].set(new, mode="drop"), buffer, merged)
 
-        return jax.lax.fori_loop(0, rounds.max() + 1, add_round, self)
+def add_in_rounds(
+    buffer: ReplayBuffer, ids: Array, sentences: Sequences, scores: Array, *, repeats: int | None
+) -> ReplayBuffer:
+    """`ReplayBuffer.add`, for a caller who may know that no id comes more than `repeats` times."""
+    mask = sentences.mask & jnp.isfinite(scores)[..., None]
+    offered = ReplayBuffer(
+        jnp.where(mask, sentences.tokens, 0).astype(jnp.int32),
+        mask.sum(-1, dtype=jnp.int32),
+        scores.astype(jnp.float32),
+    )
+    # Within one round no input repeats, so a round is a single scatter.
+    rounds = jnp.where(ids >= 0, jnp.tril(ids[:, None] == ids, -1).sum(1), -1)
+
+    def add_round(number: Array, buffer: ReplayBuffer) -> ReplayBuffer:
+        merged = jax.vmap(_merge)(take_rows(buffer, ids), offered)
+        rows = jnp.where(rounds == number, ids, len(buffer.scores))
+        return jax.tree.map(lambda old, new: old.at[rows].set(new, mode="drop"), buffer, merged)
+
+    return repeat(add_round, buffer, rounds.max() + 1, repeats)
 
 
 def _merge(stored: ReplayBuffer, offered: ReplayBuffer) -> ReplayBuffer:

@@ -37,7 +37,7 @@ def corpus_table(tokens: np.ndarray, mask: np.ndarray) -> CorpusTable:
         np.maximum.at(most, pairs // len(tokens), times)
         return most
 
-    size, most, *trie = count_ngrams(tokens, mask, most_in_a_sentence, least=1)
+    size, most, *trie = count_ngrams(tokens[mask], mask.sum(1), most_in_a_sentence, least=1)
     arrays = most[:size], most, *trie, np.unique(mask.sum(1))
     return CorpusTable(*(jnp.asarray(array, jnp.int32) for array in arrays))
 

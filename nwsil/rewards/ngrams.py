@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from nwsil.arrays import check_shapes, divide
+from nwsil.arrays import Sequences, check_shapes, divide, map_sentences
 
 _LENGTH_SIGMA = 6.0
 ORDERS = 4
@@ -70,15 +70,15 @@ def cider_reward(
 
     counts, weights, norm, length = profile(tokens, mask)
 
-    def similarity(reference: Array, reference_mask: Array) -> Array:
-        _, _, reference_norm, reference_length = profile(reference, reference_mask)
-        shared = ngram_counts(tokens, mask, reference, reference_mask)
+    def similarity(reference: Sequences) -> Array:
+        _, _, reference_norm, reference_length = profile(*reference)
+        shared = ngram_counts(tokens, mask, *reference)
         # Sums run over positions, so each of an n-gram's `counts` positions takes its share.
         overlap = (divide(jnp.minimum(counts, shared), counts) * shared * weights).sum(1)
         penalty = jnp.exp(-((length - reference_length) ** 2) / (2 * _LENGTH_SIGMA**2))
         return divide(overlap, norm * reference_norm).mean() * penalty
 
-    scores = jax.vmap(similarity)(references, references_mask)
+    scores = map_sentences(similarity, Sequences(references, references_mask))
     return 10 * divide(scores.sum(), references_mask.any(1).sum())
 
 
@@ -156,6 +156,12 @@ def ngram_table(
     if not real.any():
         raise ValueError("`mask` is false everywhere: there is no text to count.")
     names = np.arange(len(ids)) if documents is None else np.asarray(documents)
+    lengths = real.sum(-1)
+    return ragged_ngram_table(ids[real], lengths.ravel(), np.repeat(names, lengths[0].size))
+
+
+def ragged_ngram_table(words: np.ndarray, lengths: np.ndarray, names: np.ndarray) -> NgramTable:
+    """`ngram_table` without padding: all `words` end to end, and each sentence's document."""
     distinct, document = np.unique(names, return_inverse=True)
     total = len(distinct)
 
@@ -164,7 +170,7 @@ def ngram_table(
         return np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // total, minlength=count)
 
     # An n-gram seen once weighs the same as one never seen.
-    size, counts, last_word, children = count_ngrams(ids, real, frequencies, least=2)
+    size, counts, last_word, children = count_ngrams(words, lengths, frequencies, least=2)
     idf = np.log(total / np.maximum(counts, 1))
     return NgramTable(
         jnp.asarray(idf[:size], jnp.float32),
@@ -175,20 +181,19 @@ def ngram_table(
 
 
 def count_ngrams(
-    ids: np.ndarray, real: np.ndarray, measure: Callable[..., np.ndarray], *, least: int
+    words: np.ndarray, lengths: np.ndarray, measure: Callable[..., np.ndarray], *, least: int
 ) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
     """The trie of all words, and of the longer n-grams whose measure is at least `least`.
 
     `measure(gram, row, count)` gives a number for each of `count` n-grams, from the n-gram and
-    the leading index of every occurrence.
+    the sentence of every occurrence. The sentences lie end to end in `words`.
 
     Returns:
       The number of words, and each node's measure, last word and children.
     """
-    position, size = np.nonzero(real), int(ids[real].max()) + 1
-    words, row = ids[real].astype(np.int64), position[0]
-    room = real.sum(-1)[position[:-1]] - position[-1]
-    start, node = np.arange(len(words)), words
+    words, size = words.astype(np.int64), int(words.max()) + 1
+    start, node, row = np.arange(len(words)), words, np.repeat(np.arange(len(lengths)), lengths)
+    room = np.cumsum(lengths)[row] - start
     counts, parents, last_words = [measure(node, row, size)], [], [np.arange(size)]
     for order in range(1, ORDERS):
         start, node = start[room[start] > order], node[room[start] > order]

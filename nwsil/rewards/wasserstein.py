@@ -12,7 +12,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from nwsil.arrays import Sequences, check_shapes, divide, first_copies, take_rows, true_first
+from nwsil.arrays import (
+    Sequences,
+    check_shapes,
+    divide,
+    first_copies,
+    map_sentences,
+    take_rows,
+    true_first,
+)
+from nwsil.packing import is_dense
 from nwsil.transport.solvers import Solver, stacked_ipot
 
 # With a smaller beta the mean error falls a little, but rare pairs are off by more than 0.03.
@@ -192,8 +201,9 @@ def pairwise_rewards(
 ) -> tuple[Array, Array]:
     """The Wasserstein reward of every pair of sentences within each group.
 
-    The work follows the real words, not the padded shape: repeated words and repeated sentences
-    are merged, absent sentences are skipped, and the rest are solved in chunks of similar size.
+    In the dense layout all pairs are one batched problem. In the packed one the work follows the
+    real words: repeated sentences are merged, absent ones are skipped, and the rest are solved in
+    chunks of similar size.
 
     Args:
       lexicon: vectors and masses.
@@ -205,12 +215,17 @@ def pairwise_rewards(
       Rewards and marginal errors, each `[groups, count, other]`.
     """
     check_shapes(xs=(xs.tokens, "groups count n"), ys=(ys.tokens, "groups other m"))
-    bag = jax.vmap(jax.vmap(partial(_bag, lexicon.mass)))
+    bag = jax.vmap(partial(map_sentences, partial(_bag, lexicon.mass)))
     x, y = bag(xs), bag(ys)
+    longest = max(xs.tokens.shape[-1], ys.tokens.shape[-1])
+    if is_dense():
+        pair = partial(_solve_pair, lexicon.vectors, longest, solver)
+        results = jax.vmap(jax.vmap(jax.vmap(pair, (None, 0)), (0, None)))(x, y)
+        return results[..., 0], results[..., 1]
+
     original = jax.vmap(first_copies)(xs)
     wanted = (xs.present & (original == jnp.arange(original.shape[1])))[..., None]
     sizes = jnp.maximum(x.size[..., None], y.size[:, None]) * (wanted & ys.present[:, None])
-    longest = max(xs.tokens.shape[-1], ys.tokens.shape[-1])
     limits = [size for size in _SMALL_SIZES if size < longest] + [longest]
 
     def solve_size(results: Array, above: int, limit: int) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from nwsil.data.io.files import write_json
 from nwsil.data.io.storage import expand_home, remove_partials
 from nwsil.data.tokenizers.vocabulary import Vocabulary
-from nwsil.errors import InputError
+from nwsil.errors import InputError, logger
 from nwsil.runs import checkpoints
 from nwsil.runs.manifest import find_run, fixed_fields, read_manifest, recipe
 
@@ -48,6 +48,10 @@ def claim(
     """
     check(folder, identity)  # Again, now that the folder is locked.
     manifest, vocabulary, _ = identity
+    if (folder / "run.json").exists():
+        old, new = (one["config"].get("precision") for one in (read_manifest(folder), manifest))
+        if old not in (new, None):
+            logger.warning("config.precision was %s, and is %s from here on.", old, new)
     for place in (folder, *(folder / name for name in manifest["phases"])):
         remove_partials(place)
     origin = recipe(read_manifest(start.run), start.name) if start else ""
@@ -95,6 +99,7 @@ def _check_resumable(folder: Path, identity: Identity) -> None:
     if not (started := _started(folder, stored)):
         return
     free = {*stored["phases"], *phases} - ({*started} & {*phases})
+    free |= {"precision"}  # So that a run can move between cards with and without bfloat16.
     # A field that a config lacks is newer than its run, or was left at its default.
     before, now = (fixed_fields(defaults) | fixed_fields(x["config"]) for x in (stored, manifest))
     changes = [

@@ -12,7 +12,7 @@ import numpy as np
 from nwsil.algorithms.base import Batch
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import Sequences
-from nwsil.data.batches import Ragged, shuffled_batch
+from nwsil.data.batches import Ragged, padded_sizes, shuffled_batch
 from nwsil.data.captions.records import CaptionData
 from nwsil.data.images.regions import Regions
 from nwsil.data.sentences.corpus import encode_sentences
@@ -23,7 +23,7 @@ from nwsil.errors import InputError
 from nwsil.evaluation.caption_metrics import NGRAM_METRICS, caption_statistics
 from nwsil.evaluation.endings import DANGLING_WORDS, cut_off_samples, cut_off_share
 from nwsil.evaluation.statistics import corpus_scores
-from nwsil.rewards.ngrams import NgramTable, ngram_table
+from nwsil.rewards.ngrams import NgramTable, ragged_ngram_table
 from nwsil.runs.results import Output, outputs_of
 from nwsil.tasks.describer import Describer
 from nwsil.training.task import WHOLE, Prepared, Stream, Task
@@ -92,17 +92,24 @@ class Describing(Task):
             eligible &= slot < phase.max_inputs
         firsts = self._images.offsets[:-1][eligible]
         captions = firsts if phase.on_policy else np.flatnonzero(eligible[self._image_of])
-        shape = self._images.lengths.max(), self._captions.lengths.max()
+        longest = np.zeros(len(eligible), int)
+        np.maximum.at(longest, self._image_of, self._captions.lengths)
+        needed = (x[eligible] for x in (self._images.lengths, longest))
+        shapes = np.column_stack(list(map(padded_sizes, needed)))
+        if not phase.reads_references:  # Then outliers need not even cost their own batches.
+            shapes = np.ones_like(shapes)
 
         def batch(step: int, share: slice = WHOLE) -> Batch:
-            chosen = captions[shuffled_batch(len(captions), phase.batch_size, seed, step)[share]]
-            images = self._image_of[chosen]
-            rows, present = self._images.padded(images, shape[0])
+            chosen = captions[shuffled_batch(len(captions), phase.batch_size, seed, step)]
+            # Of the global batch, as all hosts must run one program.
+            count, length = shapes[slot[self._image_of[chosen]]].max(0)
+            chosen, images = chosen[share], self._image_of[chosen[share]]
+            rows, present = self._images.padded(images, count)
             tokens, mask = self._captions.padded(chosen, self._settings.max_length)
             return Batch(
                 slot[images],
                 self._splits["train"].inputs(images),
-                Sequences(*self._captions.padded(rows, shape[1], present)),
+                Sequences(*self._captions.padded(rows, length, present)),
                 Sequences(self.pipeline.vocabulary.in_vocabulary(tokens), mask),
             )
 
@@ -141,5 +148,4 @@ class Describing(Task):
 
     @cached_property
     def ngram_table(self) -> NgramTable:
-        rows, length = np.arange(len(self._image_of)), self._captions.lengths.max()
-        return ngram_table(*self._captions.padded(rows, length), self._image_of)
+        return ragged_ngram_table(self._captions.values, self._captions.lengths, self._image_of)

@@ -20,6 +20,7 @@ from nwsil.runs.manifest import read_manifest
 from nwsil.schema import build
 from nwsil.tasks.models import USER_MODEL_FILE
 from nwsil.tasks.registry import check_values, task_kind
+from nwsil.training.compilation import Mode
 from nwsil.training.decoding import Decoder
 from nwsil.training.settings import DecodeSettings, RunSettings
 from nwsil.training.task import LengthGroup, Pipeline, Prepared
@@ -61,7 +62,7 @@ class Trained:
     def __init__(self, restored: Pipeline, run: RunSettings, members: list[PyTree]) -> None:
         self._pipeline, self._members = restored, members
         self._defaults = dataclasses.asdict(dataclasses.replace(run.decode, ensemble="", n_best=1))
-        self._decoder = cache(partial(Decoder, restored, run.precision))
+        self._decoder = cache(partial(Decoder, restored, Mode.of("auto", run.precision)))
 
     def generate(
         self, inputs: Any = None, *, count: int = 1, style: Any = None, seed: int = 0, **decode: Any

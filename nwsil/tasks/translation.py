@@ -11,7 +11,7 @@ import numpy as np
 from nwsil.algorithms.base import Batch
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import Sequences
-from nwsil.data.batches import Ragged
+from nwsil.data.batches import Ragged, padded_sizes
 from nwsil.data.tokenizers.reversible import Tokenizer, load_tokenizer
 from nwsil.data.tokenizers.training import SIDES
 from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS
@@ -24,7 +24,7 @@ from nwsil.evaluation.sacre import SACRE_METRICS, sacre_statistics
 from nwsil.evaluation.statistics import corpus_scores
 from nwsil.limits import WORDS, checked_sentences
 from nwsil.models.source import Source
-from nwsil.rewards.ngrams import NgramTable, ngram_table
+from nwsil.rewards.ngrams import NgramTable, ragged_ngram_table
 from nwsil.runs.results import Output, outputs_of
 from nwsil.schema import bounded, or_plugin
 from nwsil.tasks.models import ModelSettings
@@ -128,11 +128,11 @@ class Translation(Task):
         lengths = np.maximum(sources.lengths, targets.lengths)
         lengths = lengths[: usable_inputs(phase, len(lengths))]
         buckets = LengthBuckets(lengths, phase.batch_size, seed, count)
-        source_length, target_length = sources.lengths.max(), targets.lengths.max()
+        shapes = np.column_stack([padded_sizes(side.lengths) for side in (sources, targets)])
 
         def batch(step: int, share: slice = WHOLE) -> Batch:
             rows, limit = buckets.batch(step)
-            rows = rows[share]
+            rows, (source_length, target_length) = rows[share], shapes[rows].max(0)
             source, source_mask = sources.padded(rows, source_length)
             tokens, mask = targets.padded(rows, target_length)
             return Batch(
@@ -185,4 +185,6 @@ class Translation(Task):
     def ngram_table(self) -> NgramTable:
         targets = self._data.train_target
         rows = np.arange(0, len(targets.lengths), -(-len(targets.lengths) // _NGRAM_SENTENCES))
-        return ngram_table(*targets.padded(rows, targets.lengths.max()), rows)
+        kept = np.isin(np.arange(len(targets.lengths)), rows)
+        words = targets.values[np.repeat(kept, targets.lengths)]
+        return ragged_ngram_table(words, targets.lengths[rows], rows)

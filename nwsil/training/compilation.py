@@ -1,24 +1,75 @@
-"""How programs are compiled: their precision, their cache, and the memory that it takes."""
+"""How programs are compiled: their layout and precision, their cache, and the memory it takes."""
 
 import contextlib
 import ctypes
 import gc
 import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
+from jax._src.compilation_cache import decompress_executable
 
+from nwsil import accelerators
 from nwsil.data.io.files import cache_dir
+from nwsil.errors import logger
+from nwsil.models.layers import BFLOAT16_PRODUCTS
+from nwsil.packing import is_dense, use_layout
 
 _CACHE_BYTES = 2 << 30
 # Of the model's products. Rewards and transport ask for full precision themselves.
 # Left to itself a TPU rounds float32 operands to bfloat16, and a recent GPU to TensorFloat-32.
-PRODUCTS = {"float32": "highest", "bfloat16": "BF16_BF16_F32"}
+_PRODUCTS = {"float32": "highest", "bfloat16": BFLOAT16_PRODUCTS}
+_FIRST_WITH_BFLOAT16 = 8.0  # NVIDIA's compute capability: Ampere.
 
 
-def start_quickly() -> None:
+class Mode(NamedTuple):
+    """The layout, packed or dense, and the precision that programs really get on these devices."""
+
+    layout: str
+    precision: str
+
+    @classmethod
+    def of(cls, layout: str, precision: str) -> "Mode":
+        """From a config's fields. A CPU rounds to bfloat16 only in the dense layout, as a trial."""
+        with use_layout(layout):
+            dense = is_dense()
+        usable = _has_bfloat16() and (dense or jax.default_backend() != "cpu")
+        return cls("dense" if dense else "packed", precision if usable else "float32")
+
+    def applied(self, function: Callable) -> Callable:
+        def in_mode(*arguments: Any) -> Any:
+            with use_layout(self.layout), jax.default_matmul_precision(_PRODUCTS[self.precision]):
+                return function(*arguments)
+
+        return in_mode
+
+
+def announce_devices(layout: str, precision: str) -> None:
+    """The log's first line, and a warning if the machine could do better."""
+    mode, kind = Mode.of(layout, precision), jax.devices()[0].device_kind
+    hosts = f" on {jax.process_count()} hosts" * (jax.process_count() > 1)
+    logger.info(
+        "Devices: %d x %s%s. The layout is %s, in %s.", jax.device_count(), kind, hosts, *mode
+    )
+    if precision == "bfloat16" and not _has_bfloat16():
+        logger.warning("The %s has no bfloat16, so this run is in float32.", kind)
+    if jax.default_backend() == "cpu" and (found := accelerators.find()):
+        logger.warning(accelerators.why_unused(found))
+
+
+def start_quickly(*, several_processes: bool = False) -> None:
     """Settings for the whole process, to be made before it reads its data."""
     gc.set_threshold(200_000, 50, 100)  # Reading and tracing make millions of small objects.
-    _keep_compiled_programs()
+    # Only the first process writes the cache. With one on each host, it alone would skip a
+    # compilation that it has done before, and the others would wait for its share of a GPU's
+    # autotuning for ever.
+    if not (_cache_folder() or several_processes):
+        _keep_compiled_programs()
+    if (folder := _cache_folder()) and "://" not in folder:
+        with contextlib.suppress(OSError):
+            _drop_damaged_entries(Path(folder))
 
 
 def release_memory() -> None:
@@ -27,13 +78,47 @@ def release_memory() -> None:
         ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
+def _has_bfloat16() -> bool:
+    device = jax.local_devices()[0]
+    capability = getattr(device, "compute_capability", "")  # AMD's cards have names there.
+    return not capability[:1].isdigit() or float(capability) >= _FIRST_WITH_BFLOAT16
+
+
+def _cache_folder() -> str | None:
+    return jax.config.jax_compilation_cache_dir  # type: ignore[attr-defined]
+
+
 def _keep_compiled_programs() -> None:
-    """In nwsil's cache, unless JAX has been given another place or that cannot be written."""
-    if jax.config.jax_compilation_cache_dir is not None:  # type: ignore[attr-defined]
-        return
+    """In nwsil's cache, unless that cannot be written."""
     with contextlib.suppress(OSError):
         (folder := cache_dir() / "compiled").mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def _drop_damaged_entries(folder: Path) -> None:
+    """JAX writes an entry in place and never again, so one cut short by a kill would stay so.
+
+    Each entry is read once: the first time that a process starts after it was written.
+    """
+    stamp, next_stamp = folder / ".checked", folder / f".checking-{os.getpid()}"
+    since = stamp.stat().st_mtime_ns if stamp.exists() else 0
+    next_stamp.touch()
+    for entry in folder.glob("*-cache"):
+        last_use = entry.with_name(entry.name.removesuffix("cache") + "atime")
+        if entry.stat().st_mtime_ns >= since and not _is_whole(entry):
+            entry.unlink(missing_ok=True)
+            last_use.unlink(missing_ok=True)
+        elif not last_use.exists():  # JAX writes it last, and without it can add no entry.
+            last_use.touch()
+    next_stamp.replace(stamp)
+
+
+def _is_whole(entry: Path) -> bool:
+    content = entry.read_bytes()
+    try:
+        return bool(decompress_executable(content))
+    except Exception:  # Each of JAX's three compressors has an error of its own.
+        return False

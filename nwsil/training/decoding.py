@@ -18,7 +18,7 @@ from nwsil.sampling.policy import Decoded, Policy, Step
 from nwsil.sampling.prefixes import followed_log_probs
 from nwsil.sampling.rollout import sample
 from nwsil.training import devices
-from nwsil.training.compilation import PRODUCTS
+from nwsil.training.compilation import Mode
 from nwsil.training.settings import DecodeSettings
 from nwsil.training.task import LengthGroup, Pipeline, Prepared, Task
 
@@ -29,10 +29,10 @@ HeldOut = Callable[[np.ndarray], Sequences | None]
 class Decoder:
     """One way of decoding, compiled once for each length."""
 
-    def __init__(self, pipeline: Pipeline, precision: str, settings: DecodeSettings) -> None:
-        self.pipeline, self.settings, self._precision = pipeline, settings, precision
+    def __init__(self, pipeline: Pipeline, mode: Mode, settings: DecodeSettings) -> None:
+        self.pipeline, self.settings = pipeline, settings
         self._compiled: Callable[[int], Callable] = cache(
-            lambda max_length: devices.parallel(partial(self._run, max_length))
+            lambda max_length: devices.parallel(mode.applied(partial(self._run, max_length)))
         )
 
     def __call__(
@@ -54,8 +54,7 @@ class Decoder:
             for rows in self._batches(group, groups[0].max_length):
                 local = rows[devices.local_share(len(rows))]
                 batch = devices.split((local, prepared.inputs(local), held_out(local)))
-                with jax.default_matmul_precision(PRODUCTS[self._precision]):
-                    results = devices.unreplicate(self._compiled(group.max_length)(*shared, *batch))
+                results = devices.unreplicate(self._compiled(group.max_length)(*shared, *batch))
                 # By row, so that one which pads a batch still counts once.
                 found |= {row: take_rows(results, place) for place, row in enumerate(rows)}
         return [found[row] for row in range(len(found))]

@@ -21,10 +21,9 @@ from nwsil.runs.checkpoints import Checkpoint, Progress
 from nwsil.runs.logs import Log
 from nwsil.training import devices, hosts
 from nwsil.training.compilation import release_memory
-from nwsil.training.phase import Phase
+from nwsil.training.phase import STEPS_PER_CALL, Phase
 from nwsil.training.preemption import Preemption
 from nwsil.training.settings import RunSettings
-from nwsil.training.step import STEPS_PER_CALL
 from nwsil.training.task import Task
 
 _ON_THE_BAR = ("loss", "reward", "entropy", "length", "buffer_fill")
@@ -94,7 +93,7 @@ class _Loop:
             preemption.unsaved = call > 0
             with self._profiled(run.profile and call == _PROFILED_CALL):
                 state, metrics = phase.advance(state, tables, batches)
-                self._count(devices.unreplicate(metrics), count)
+                self._count(metrics, count)
             preemption.unsaved = True
             if call == 0:
                 release_memory()

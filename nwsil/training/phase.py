@@ -1,5 +1,6 @@
 """A phase on the host: its algorithm, its data, and the compiled step between them."""
 
+import itertools
 import zlib
 from collections.abc import Callable
 from functools import partial
@@ -8,24 +9,29 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from nwsil.algorithms.base import Batch
 from nwsil.algorithms.method import Context
 from nwsil.algorithms.settings import PhaseSettings
-from nwsil.arrays import Metrics, PyTree
+from nwsil.arrays import Metrics, PyTree, take_rows
 from nwsil.training import devices, step
-from nwsil.training.compilation import PRODUCTS
+from nwsil.training.compilation import Mode
 from nwsil.training.settings import RunSettings
-from nwsil.training.step import STEPS_PER_CALL, Call, Hyperparameters, Program, TrainState
+from nwsil.training.step import Call, Hyperparameters, Program, TrainState
 from nwsil.training.task import Stream, Task
+
+STEPS_PER_CALL = 10
+_LARGEST_STACKED_REFERENCES = 100_000  # Tokens. Such a batch is rare, and large enough alone.
 
 
 class Phase(NamedTuple):
-    """`advance(state, tables, call) -> (state, metrics)` runs on all devices, consuming `state`."""
+    """`compiled(state, tables, call) -> (state, metrics)` is `train_steps`, on all devices."""
 
     name: str
     program: Program
     stream: Stream
     hyperparameters: Hyperparameters
-    advance: Callable[[TrainState, PyTree, Call], tuple[TrainState, Metrics]]
+    mode: Mode
+    compiled: Callable[[TrainState, PyTree, Call], tuple[TrainState, Metrics]]
 
     def state_shapes(self, parameters: PyTree) -> TrainState:
         return jax.eval_shape(
@@ -37,13 +43,40 @@ class Phase(NamedTuple):
         state = jax.jit(partial(step.initial_state, self.program, self.stream.inputs))(parameters)
         return jax.tree.map(np.asarray, state)
 
-    def batches(self, first: int, count: int) -> Call:
+    def batches(self, first: int, count: int) -> list[Call]:
         """What `advance` needs for `count` steps after step `first`: this host's share alone."""
-        share = devices.local_share(self.program.settings.batch_size)
-        batches = [self.stream.batch(first + index, share) for index in range(count)]
-        batches += batches[-1:] * (STEPS_PER_CALL - count)
-        stacked = jax.tree.map(lambda *leaves: np.stack(leaves, 1), *batches)
-        steps, hyperparameters = devices.replicate((np.int32(count), self.hyperparameters))
+        share, calls = devices.local_share(self.program.settings.batch_size), []
+        batches = (self.stream.batch(first + index, share) for index in range(count))
+        for _, group in itertools.groupby(batches, partial(jax.tree.map, np.shape)):
+            alike = list(group)
+            room = self._room(alike[0])
+            calls += [self._call(alike[n : n + room], room) for n in range(0, len(alike), room)]
+        return calls
+
+    def advance(
+        self, state: TrainState, tables: PyTree, calls: list[Call]
+    ) -> tuple[TrainState, dict[str, np.ndarray]]:
+        """Consumes `state`. The metrics are on the host, with a row for each step."""
+        pending = []
+        for call in calls:
+            state, metrics = self.compiled(state, tables, call)
+            pending.append((call.steps, metrics))
+        logs = [take_rows(log, slice(steps)) for steps, log in devices.unreplicate(pending)]
+        return state, jax.tree.map(lambda *rows: np.concatenate(rows), *logs)
+
+    def _room(self, batch: Batch) -> int:
+        """How many steps a call can hold.
+
+        On a CPU each call pays for the page faults of fresh scratch memory. An accelerator queues
+        single steps, whereas a loop over them would wait for the host at every turn.
+        """
+        large = batch.references.tokens.size > _LARGEST_STACKED_REFERENCES
+        return 1 if large or self.mode.layout == "dense" else STEPS_PER_CALL
+
+    def _call(self, batches: list[Batch], room: int) -> Call:
+        spare = batches[-1:] * (room - len(batches))
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves, 1), *batches, *spare)
+        steps, hyperparameters = devices.replicate((np.int32(len(batches)), self.hyperparameters))
         return Call(steps, hyperparameters, devices.split(stacked))
 
 
@@ -56,8 +89,8 @@ def make_phase(name: str, task: Task, run: RunSettings, settings: PhaseSettings)
     seed = zlib.crc32(f"{run.seed} {name}".encode()) >> 1
     stream = task.stream(settings, seed)
     jax.eval_shape(partial(algorithm.init, {}, stream.inputs))
-    network, precision = pipeline.network(None), PRODUCTS[run.precision]
-    program = Program(algorithm, network, settings, precision, stream.buckets, task.sample_metrics)
+    network, mode = pipeline.network(None), Mode.of(run.layout, run.precision)
+    program = Program(algorithm, network, settings, stream.buckets, task.sample_metrics)
     hyperparameters = Hyperparameters(np.int32(seed), np.float32(settings.learning_rate))
-    advance = devices.parallel(partial(step.train_steps, program), donate_first=True)
-    return Phase(name, program, stream, hyperparameters, advance)
+    compiled = devices.parallel(mode.applied(partial(step.train_steps, program)), donate_first=True)
+    return Phase(name, program, stream, hyperparameters, mode, compiled)

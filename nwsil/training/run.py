@@ -21,6 +21,7 @@ from nwsil.runs.manifest import FORMAT_VERSION, fixed_fields
 from nwsil.runs.results import Results
 from nwsil.schema import recorded
 from nwsil.training import devices, hosts
+from nwsil.training.compilation import Mode
 from nwsil.training.decoding import Decoder, evaluate
 from nwsil.training.loop import train_phase
 from nwsil.training.phase import make_phase
@@ -62,14 +63,13 @@ def run_phases(
     hosts.on_first(partial(workdir.claim, folder, identity, start, task.pipeline.save))
 
     logger.info(
-        "Data: %s. %s tokens in the vocabulary, %s parameters, %d device(s). Workdir: %s",
+        "Data: %s. %s tokens in the vocabulary, %s parameters. Workdir: %s",
         task.data_name,
         f"{len(identity.vocabulary):,}",
         f"{sum(leaf.size for leaf in jax.tree.leaves(shapes)):,}",
-        devices.count(),
         folder,
     )
-    decoder = cache(partial(Decoder, task.pipeline, run.precision))
+    decoder = cache(partial(Decoder, task.pipeline, Mode.of(run.layout, run.precision)))
 
     def scores(parameters: PyTree, split: str = "val", temperature: float | None = None) -> dict:
         validator = decoder(run.validation_decode)

@@ -7,7 +7,8 @@ from nwsil import limits
 from nwsil.algorithms.registry import WITH_REFERENCES, Objectives
 from nwsil.algorithms.settings import PhaseSettings, TransportSettings
 from nwsil.errors import InputError
-from nwsil.schema import bounded
+from nwsil.packing import Layout
+from nwsil.schema import added, bounded
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class RunSettings:
     log_every: int = bounded(50, at_least=1)
     checkpoint_every: int = bounded(1000, at_least=1)
     precision: Literal["float32", "bfloat16"] = "float32"
+    layout: Layout = added("auto")
     profile: bool = False
     vectors: VectorSettings = VectorSettings()
     transport: TransportSettings = TransportSettings()

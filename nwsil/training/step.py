@@ -22,8 +22,6 @@ from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import Metrics, PyTree, mean, ratio, take_rows
 from nwsil.models.generator import Network, split_discriminator
 
-# Returning to Python costs a dispatch, and on a CPU the page faults of fresh scratch memory.
-STEPS_PER_CALL = 10
 _DISCRIMINATOR_STREAM = 2**31 - 1  # Algorithms fold small numbers into their keys.
 
 SampleMetrics = Callable[[Array, Array], Mapping[str, Array]]
@@ -37,7 +35,6 @@ class Program(NamedTuple):
       algorithm: the loss and its state.
       network: the model and the special tokens. Its parameters are not used.
       settings: the phase's.
-      precision: of the model's matrix products, as JAX names it.
       buckets: the length of each of the batches' buckets, if they have any.
       sample_metrics: what the task adds to the log of an RL phase.
     """
@@ -45,7 +42,6 @@ class Program(NamedTuple):
     algorithm: Algorithm
     network: Network
     settings: PhaseSettings
-    precision: str
     buckets: tuple[int, ...] = ()
     sample_metrics: SampleMetrics | None = None
 
@@ -68,7 +64,7 @@ class Hyperparameters(NamedTuple):
 
 
 class Call(NamedTuple):
-    """Up to `STEPS_PER_CALL` steps. `batches` has the shape `[batch, STEPS_PER_CALL, ...]`."""
+    """Some steps. `batches` are `[batch, room, ...]`, of which the first `steps` are taken."""
 
     steps: Array
     hyperparameters: Hyperparameters
@@ -99,18 +95,20 @@ def initial_state(program: Program, inputs: int, parameters: PyTree) -> TrainSta
 def train_steps(
     program: Program, state: TrainState, tables: PyTree, call: Call
 ) -> tuple[TrainState, Metrics]:
-    """One device's share of a call. Each metric gets a leading axis of `STEPS_PER_CALL`."""
+    """One device's share of a call. Each metric gets a leading axis with the call's room."""
     # Jitted, so that finding the metrics' shapes traces nothing twice.
     step = jax.jit(partial(train_step, program, call.hyperparameters))
+    first, room = take_rows(call.batches, jnp.s_[:, 0]), call.batches.ids.shape[1]
+    if room == 1:
+        state, metrics = step(state, tables, first)
+        return state, take_rows(metrics, None)
 
     def take(index: Array, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
         state, metrics = step(carry[0], tables, take_rows(call.batches, jnp.s_[:, index]))
         return state, {name: carry[1][name].at[index].set(metrics[name]) for name in metrics}
 
-    with jax.default_matmul_precision(program.precision):
-        _, shapes = step.eval_shape(state, tables, take_rows(call.batches, jnp.s_[:, 0]))
-        log = {name: jnp.zeros((STEPS_PER_CALL, 2)) for name in shapes}
-        return jax.lax.fori_loop(0, call.steps, take, (state, log))
+    log = {name: jnp.zeros((room, 2)) for name in step.eval_shape(state, tables, first)[1]}
+    return jax.lax.fori_loop(0, call.steps, take, (state, log))
 
 
 def train_step(

@@ -33,7 +33,7 @@ class Stream(NamedTuple):
 
     Attributes:
       inputs: how many distinct ones there are. A batch's `ids` are below it.
-      batch: of any step, from the step's number alone. All batches have one shape.
+      batch: of any step, from the step's number alone. Each new shape compiles the step again.
       buckets: the lengths that the step may cut a batch to, on the last axis of every array.
       example: one of a batch's `ids` as people read it, with its references.
     """

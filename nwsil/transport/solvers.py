@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TYPE_CHECKING, NamedTuple, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, Union
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 
 from nwsil.arrays import check_shapes
+from nwsil.packing import is_dense
 
 if TYPE_CHECKING:
     from ott.geometry.geometry import Geometry
@@ -21,6 +22,7 @@ _Proximal = Callable[[Array, Array, Array], Array]
 # With a tiny beta the scalings grow without bound; this limit keeps float32 finite.
 _LARGEST = 1e12
 _CONVERGED = 3200  # IPOT steps.
+_UNROLLED_LINES = 64  # A sum of slices beats a reduction, but takes longer to compile.
 _ROUND = 10  # Sinkhorn sweeps between two measurements of the error.
 _FIRST_MULTIPLE = 50.0  # Epsilon starts at this multiple of its target.
 
@@ -186,7 +188,11 @@ def _ott_scaling(kernel: Array, other: Array, marginal: Array, axis: int) -> Arr
 def _stacked_scaling(kernel: Array, other: Array, marginal: Array, axis: int) -> Array:
     """`Geometry.update_scaling` for `[n, m, problems]` kernels."""
     lines = kernel.shape[axis]
-    applied = sum(jax.lax.index_in_dim(kernel, i, axis, False) * other[i] for i in range(lines))
+    applied: ArrayLike
+    if lines > _UNROLLED_LINES:
+        applied = (kernel * jnp.expand_dims(other, 1 - axis)).sum(axis)
+    else:
+        applied = sum(jax.lax.index_in_dim(kernel, i, axis, False) * other[i] for i in range(lines))
     return marginal / jnp.where(applied > 0, applied, 1)
 
 
@@ -246,6 +252,27 @@ def sinkhorn(
             min_iterations=annealed,
             max_iterations=sweeps,
         )
-        return solver(LinearProblem(geometry, a, b)).matrix
+        problem = LinearProblem(geometry, a, b)
+        return _fixed_sweeps(solver, problem) if is_dense() else solver(problem).matrix
 
     return solve(find_plan, cost, a, b)
+
+
+def _fixed_sweeps(solver: Any, problem: Any) -> Array:
+    """The plan of ott's `solver`, from a loop of fixed length that idles once it has converged."""
+
+    def one_round(number: Array, carry: tuple) -> tuple:
+        state, done = carry
+        first, last = number * _ROUND, (number + 1) * _ROUND - 1
+        swept = jax.lax.fori_loop(
+            0, _ROUND, lambda sweep, state: solver.lse_step(problem, state, first + sweep), state
+        )
+        [error] = swept.solution_error(
+            problem, solver.norm_error, lse_mode=True, parallel_dual_updates=False, recenter=False
+        )
+        converged = (last >= solver.min_iterations) & (error < solver.threshold)
+        return jax.tree.map(partial(jnp.where, done), state, swept), done | converged
+
+    start = solver.init_state(problem, solver.initializer(problem, lse_mode=True))
+    state, _ = jax.lax.fori_loop(0, solver.max_iterations // _ROUND, one_round, (start, False))
+    return problem.geom.transport_from_potentials(state.fu, state.gv)

@@ -10,6 +10,7 @@ import sacrebleu
 from nwsil.config import check_config
 from nwsil.main import main
 from nwsil.training import devices
+from nwsil.training.compilation import Mode
 from nwsil.training.decoding import Decoder, evaluate
 from nwsil.training.settings import DecodeSettings
 from nwsil.training.step import train_steps
@@ -74,8 +75,11 @@ def test_a_sentence_decodes_the_same_alone_and_in_a_batch():
     parameters = initialise()
     parameters = jax.tree.map(lambda leaf: 2 * leaf, parameters)  # Sharper, so outputs differ.
     beams = (DecodeSettings("beam", length_penalty=1.0, batch_size=size) for size in (1, 16))
+    mode = Mode.of("auto", "float32")
     alone, together = (
-        evaluate(task, Decoder(task.pipeline, "float32", beam), 0, [parameters], "val")[1]
+        evaluate(
+            task, Decoder(task.pipeline, mode, beam), 0, [parameters], "val"
+        )[1]
         for beam in beams
     )
     assert alone == together

@@ -31,10 +31,9 @@ def take_steps():
         placed = devices.replicate(
             (phase.initial_state(parameters), phase.program.algorithm.tables)
         )
-        state, metrics = devices.unreplicate(phase.advance(*placed, phase.batches(0, 2)))
-        means = {
-            name: pairs[:2, 0] / np.maximum(pairs[:2, 1], 1) for name, pairs in metrics.items()
-        }
+        state, metrics = phase.advance(*placed, phase.batches(0, 2))
+        state = devices.unreplicate(state)
+        means = {name: pairs[:, 0] / np.maximum(pairs[:, 1], 1) for name, pairs in metrics.items()}
         for path, leaf in jax.tree.leaves_with_path({"state": state, "metrics": means}):
             found[f"{objective}{jax.tree_util.keystr(path)}"] = leaf
     return found

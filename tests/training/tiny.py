@@ -74,7 +74,7 @@ def advance(phase, parameters, calls=1):
     logs = []
     for call in range(calls):
         state, metrics = phase.advance(state, tables, phase.batches(10 * call, 10))
-        logs.append(devices.unreplicate(metrics))
+        logs.append(metrics)
     sums = jax.tree.map(lambda *parts: np.concatenate(parts), *logs)
     return state, {name: pairs[:, 0] / np.maximum(pairs[:, 1], 1) for name, pairs in sums.items()}
 
@@ -137,13 +137,13 @@ def signal_during(monkeypatch, step, number=signal.SIGTERM):
     def signalling(name, *arguments):
         phase = make_phase(name, *arguments)
 
-        def advance(state, *rest):
+        def compiled(state, *rest):
             if devices.unreplicate(state.step) == step and name not in seen:
                 seen.add(name)
                 signal.raise_signal(number)
-            return phase.advance(state, *rest)
+            return phase.compiled(state, *rest)
 
-        return phase._replace(advance=advance)
+        return phase._replace(compiled=compiled)
 
     monkeypatch.setattr("nwsil.training.run.make_phase", signalling)
 
