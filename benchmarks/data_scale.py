@@ -2,13 +2,12 @@
 
 python -m benchmarks.data_scale [--pretrain=100]
 
-The data is generated: five captions an image of about 10.5 words, Zipf's law over 30,000 words,
-and a sparse file of 36 x 2,048 features an image. Reading that file costs no disk time.
+The data is generated, with a sparse file of 36 x 2,048 features an image. Reading that file costs
+no disk time.
 """
 
 import argparse
 import dataclasses
-import json
 import multiprocessing
 import resource
 import tempfile
@@ -18,28 +17,14 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import harness
+from benchmarks import generated, harness
 from nwsil.config import check_config, load_config
 from nwsil.tasks.registry import Experiment
 from nwsil.training.phase import STEPS_PER_CALL, make_phase
 
-_IMAGES, _WORDS, _HELD_OUT = 123_287, 30_000, 500
-
 
 def generate(folder: Path, images: int) -> None:
-    rng, odds = np.random.default_rng(0), (np.arange(_WORDS) + 2.7) ** -1.5
-    spelling = ["".join(chr(97 + int(digit)) for digit in str(n)) + "x" for n in range(_WORDS)]
-    lengths = np.minimum(8 + rng.geometric(0.285, (images, 5)) - 1, 50)
-    lengths[0, 0] = 50  # Both sizes have COCO's longest caption.
-    words = iter(rng.choice(_WORDS, lengths.sum(), p=odds / odds.sum()).tolist())
-    lines = []
-    for number, own in enumerate(lengths.tolist()):
-        captions = [" ".join(spelling[next(words)] for _ in range(length)) for length in own]
-        lines.append(json.dumps({"id": number, "captions": captions}) + "\n")
-    folder.mkdir()
-    parts = np.split(np.array(lines, object), [-2 * _HELD_OUT, -_HELD_OUT])
-    for split, part in zip(("train", "val", "test"), parts, strict=True):
-        (folder / f"{split}.jsonl").write_text("".join(part))
+    generated.write(folder, generated.images(images), held_out=500)
     np.lib.format.open_memmap(folder / "regions.npy", "w+", np.float32, (images, 36, 2048))
     (folder / "regions.ids.txt").write_text("\n".join(map(str, range(images))))
 
@@ -71,7 +56,7 @@ def main() -> None:
         sizes = {factor: (Path(scratch, str(factor)), 5 * factor) for factor in (1, 10)}
         fresh = multiprocessing.get_context("forkserver")
         for factor, size in sizes.items():
-            generate(size[0], _IMAGES * factor // 10)
+            generate(size[0], generated.COCO_IMAGES * factor // 10)
             with ProcessPoolExecutor(1, fresh) as process:
                 seconds, megabytes = process.submit(prepare, *size).result()
             print(f"{factor:2}x: prepared in {seconds:.1f} s and {megabytes:,.0f} MB")

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from benchmarks import harness
 from nwsil.config import check_config, load_config
+from nwsil.tasks.captioning import CaptioningSettings
 from nwsil.training.phase import STEPS_PER_CALL
 
 
@@ -33,18 +34,23 @@ def main() -> None:
         )
         for name, phase in phases.items()
     }
-    times, rate = harness.milliseconds(steppers, options.rounds), harness.matmul_rate()
-
-    hidden = run.model.hidden_size
-    per_pass = (
-        2 * hidden * (4 * (run.model.embedding_size + hidden) + len(task.pipeline.vocabulary))
+    times, rate = (
+        harness.milliseconds(steppers, options.rounds),
+        harness.matmul_rate(steppers["mle"].phase.mode),
     )
+
     print(f"The machine multiplies at {rate / 1e9:.0f} GFLOP/s.")
     for name, stepper in steppers.items():
-        floor = 1000 * passes(stepper) * per_pass / rate
+        floor = 1000 * operations(stepper, run) / rate
         each = times[name] / STEPS_PER_CALL
         print(f"{name:5} {harness.spread(each)} ms, floor {floor:.1f} ms:", end=" ")
         print(f"{harness.spread(each / floor, 2)} times")
+
+
+def operations(stepper: harness.Stepper, run: CaptioningSettings) -> float:
+    """Of one step's matrix products, on live tokens."""
+    hidden, words = run.model.hidden_size, stepper.phase.program.network.model.vocabulary_size
+    return passes(stepper) * 2 * hidden * (4 * (run.model.embedding_size + hidden) + words)
 
 
 def passes(stepper: harness.Stepper) -> float:

@@ -12,8 +12,9 @@ import numpy as np
 
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import PyTree
+from nwsil.models.layers import activation_type
 from nwsil.training import devices
-from nwsil.training.compilation import start_quickly
+from nwsil.training.compilation import Mode, start_quickly
 from nwsil.training.phase import STEPS_PER_CALL, make_phase
 from nwsil.training.run import random_parameters
 from nwsil.training.settings import RunSettings
@@ -26,23 +27,29 @@ start_quickly()  # As the trainer does.
 
 
 class Stepper:
-    """Each call takes `STEPS_PER_CALL` steps as the trainer does, batch making included."""
+    """Each call takes some steps as the trainer does, batch making included."""
 
     def __init__(
-        self, task: Task, run: RunSettings, settings: PhaseSettings, parameters: PyTree, calls: int
+        self,
+        task: Task,
+        run: RunSettings,
+        settings: PhaseSettings,
+        parameters: PyTree,
+        calls: int,
+        steps: int = STEPS_PER_CALL,
     ) -> None:
         """The batches of the first `calls` calls come round again and again."""
         self.phase = make_phase("benchmark", task, run, settings)
         self.state, self._tables = devices.replicate(
             (self.phase.initial_state(parameters), self.phase.program.algorithm.tables)
         )
-        self._firsts = itertools.cycle(range(0, calls * STEPS_PER_CALL, STEPS_PER_CALL))
-        self._batches = self.phase.batches(next(self._firsts), STEPS_PER_CALL)
+        self._firsts, self._steps = itertools.cycle(range(0, calls * steps, steps)), steps
+        self._batches = self.phase.batches(next(self._firsts), steps)
         self.metrics: list[dict[str, np.ndarray]] = []
 
     def __call__(self) -> None:
         with ThreadPoolExecutor(1) as thread:
-            coming = thread.submit(self.phase.batches, next(self._firsts), STEPS_PER_CALL)
+            coming = thread.submit(self.phase.batches, next(self._firsts), self._steps)
             self.state, metrics = self.phase.advance(self.state, self._tables, self._batches)
         self._batches = coming.result()
         self.metrics.append(metrics)
@@ -101,8 +108,10 @@ def spread(values: np.ndarray, digits: int = 1) -> str:
     return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
 
 
-def matmul_rate() -> float:
-    """The machine's float32 operations per second on one large product, at its best."""
-    square, product = jax.numpy.ones((2048, 2048)), jax.jit(lambda x: x @ x)
+def matmul_rate(mode: Mode) -> float:
+    """The device's operations per second on one large product, at its best."""
+    side = 2048 if jax.default_backend() == "cpu" else 16384
+    square = jax.random.normal(jax.random.key(0), (side, side), mode.applied(activation_type)())
+    product = jax.jit(mode.applied(lambda x: x @ x))
     times = milliseconds({"product": lambda: product(square).block_until_ready()}, 10)
-    return 2 * 2048**3 / times["product"].min() * 1000
+    return 2 * side**3 / times["product"].min() * 1000

@@ -7,7 +7,6 @@ The peer needs torch, yacs, six and pycocoevalcap.
 
 import argparse
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -52,8 +51,7 @@ def main() -> None:
 
         peer = TorchCaptioner(options.peer, task, run, shared.samples)
         peer.pretrain(mle, options.pretrain)
-        peer.prepare(shared, harness.WARM_CALLS * STEPS_PER_CALL)
-        calls["peer"] = partial(peer.self_critical_steps, STEPS_PER_CALL, harness.FROZEN_RATE)
+        calls["peer"] = peer.stepper(shared, harness.WARM_CALLS, STEPS_PER_CALL)
         calls["peer"]()
         print(f"The peer's samples average {peer.sample_length():.1f} words.")
 

@@ -8,11 +8,13 @@ import itertools
 import pickle
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from benchmarks.harness import FROZEN_RATE
 from nwsil.algorithms.base import Batch
 from nwsil.algorithms.registry import RlSettings
 from nwsil.algorithms.settings import PhaseSettings
@@ -38,7 +40,12 @@ _PEER_FIELDS = {
 
 class TorchCaptioner:
     def __init__(
-        self, checkouts: list[str], task: Captioning, run: CaptioningSettings, samples: int
+        self,
+        checkouts: list[str],
+        task: Captioning,
+        run: CaptioningSettings,
+        samples: int,
+        device: str = "cpu",
     ) -> None:
         sys.path[:0] = checkouts
         from captioning import models
@@ -56,7 +63,7 @@ class TorchCaptioner:
             train_sample_n=samples,
             **_PEER_FIELDS,
         )
-        self._task, self._model = task, models.setup(options)
+        self._task, self._model, self._device = task, models.setup(options).to(device), device
         self._loss = LossWrapper(self._model, options)
         self._optimizer = torch.optim.Adam(self._model.parameters())
         _load_document_frequencies(task)
@@ -67,32 +74,40 @@ class TorchCaptioner:
             rate = phase.learning_rate * (1 - step / steps)
             self._update(stream.batch(step), rate, self_critical=False)
 
-    def prepare(self, phase: RlSettings, steps: int) -> None:
+    def stepper(self, phase: RlSettings, calls: int, steps: int) -> Callable[[], None]:
+        """Takes SCST steps on the batches of a `harness.Stepper`. They are made beforehand."""
         stream = self._task.stream(phase, 0)
-        self._batches = itertools.cycle([stream.batch(step) for step in range(steps)])
+        batches = itertools.cycle([stream.batch(step) for step in range(calls * steps)])
 
-    def self_critical_steps(self, steps: int, rate: float) -> None:
-        for batch in itertools.islice(self._batches, steps):
-            self._update(batch, rate, self_critical=True)
+        def call() -> None:
+            for batch in itertools.islice(batches, steps):
+                self._update(batch, FROZEN_RATE, self_critical=True)
+            if self._device == "cuda":
+                torch.cuda.synchronize()
+
+        return call
 
     def sample_length(self) -> float:
         """The mean number of words in a sample."""
-        features = torch.from_numpy(self._task.split("val").inputs(np.arange(400)))
+        features = self._tensor(self._task.stream(RlSettings(batch_size=400), 0).batch(0).inputs)
         with torch.no_grad():
             words, _ = self._model(
                 features, None, None, mode="sample", opt={"sample_method": "sample"}
             )
         return float((words > 0).sum(1).float().mean())
 
+    def _tensor(self, array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(array).to(self._device)
+
     def _update(self, batch: Batch, rate: float, *, self_critical: bool) -> None:
-        labels = torch.from_numpy(np.pad(_ended_by_zero(batch.target.tokens), ((0, 0), (1, 0))))
-        masks = torch.from_numpy(np.pad(batch.target.mask, ((0, 0), (1, 0)))).float()
+        labels = self._tensor(np.pad(_ended_by_zero(batch.target.tokens), ((0, 0), (1, 0))))
+        masks = self._tensor(np.pad(batch.target.mask, ((0, 0), (1, 0)))).float()
         references = _references(batch) if self_critical else []
         self._optimizer.param_groups[0]["lr"] = rate
         self._optimizer.zero_grad()
         with contextlib.redirect_stdout(io.StringIO()):
             result = self._loss(
-                *(torch.from_numpy(batch.inputs), None, labels, masks, None),
+                *(self._tensor(batch.inputs), None, labels, masks, None),
                 *(references, torch.arange(len(references)), self_critical, False, False),
             )
         result["loss"].backward()

@@ -20,6 +20,8 @@ from jax import Array
 
 from nwsil.arrays import PyTree, invert
 
+_FEW_ROWS, _CACHED_CELLS = 32, 1_500_000
+
 Layout = Literal["auto", "packed", "dense"]
 
 use_layout = jax.make_user_context("auto")
@@ -176,10 +178,22 @@ class Chunk(NamedTuple):
         return jax.lax.dynamic_update_slice_in_dim(array, blended, self.start, 0)
 
 
-def transposed_product(left: Array, right: Array) -> Array:
-    """`left.T @ right`. A CPU's fast kernel takes it only if the transpose is made first."""
-    transposed = left.T if is_dense() else jax.lax.optimization_barrier(left.T)
-    return jnp.matmul(transposed, right, preferred_element_type=jnp.float32)
+def multiply_rows(rows: Array, matrix: Array, *, transpose: bool = False) -> Array:
+    """`rows @ matrix`, or with `transpose` `rows @ matrix.T`, for one step of a loop.
+
+    A CPU's kernel repacks its right operand at every call. For few rows, or a matrix that outgrows
+    the cache, it is up to three times as fast with the matrix on the left. The barrier keeps XLA
+    from swapping the two back, and XLA moves any transposing of the matrix out of the loop.
+    """
+    if is_dense() or (len(rows) > _FEW_ROWS and matrix.size < _CACHED_CELLS):
+        return jnp.einsum("ni,oi->no" if transpose else "ni,io->no", rows, matrix)
+    left = matrix if transpose else transposed(matrix)
+    return jax.lax.optimization_barrier(jnp.einsum("oi,ni->on", left, rows)).T
+
+
+def transposed(matrix: Array) -> Array:
+    """`matrix.T`, which on a CPU is really made: its fast kernel takes no transposed left side."""
+    return matrix.T if is_dense() else jax.lax.optimization_barrier(matrix.T)
 
 
 def repeat(

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nwsil.arrays import divide, true_first
-from nwsil.packing import Packing, fold_chunks, shrinking_widths
+from nwsil.packing import Packing, fold_chunks, shrinking_widths, use_layout
 
 
 def test_packing_lists_live_tokens_step_by_step_longest_row_first():
@@ -70,3 +70,33 @@ def test_division_by_zero_gives_zero_and_no_gradient():
     quotient = jax.jit(jax.vmap(jax.value_and_grad(divide, (0, 1))))
     values, gradients = quotient(np.float32([6, 6, 0]), np.float32([2, 0, 0]))
     assert_array_equal([values, *gradients], [[3, 0, 0], [0.5, 0, 0], [-1.5, 0, 0]])
+
+
+def test_the_dense_grid_packs_unpacks_and_mirrors_as_the_packing_does():
+    values = np.arange(1, 25, dtype=np.float32).reshape(4, 3, 2)
+    mask = np.arange(3) < np.array([[2], [0], [3], [1]])
+    mirrored = np.zeros_like(values)
+    for row, length in enumerate(mask.sum(1)):
+        mirrored[row, :length] = values[row, :length][::-1]
+    for layout in ("packed", "dense"):
+        with use_layout(layout):
+            packing = Packing.of(mask)
+        assert packing.size == (12 if layout == "dense" else 6)
+        packed = packing.pack(values)
+        assert_array_equal(packed, values[packing.row, packing.time])
+        assert_array_equal(packing.unpack(packed), values * mask[..., None])
+        assert_array_equal(packing.unpack(packed[packing.mirror()]), mirrored)
+
+
+@pytest.mark.parametrize(("capacity", "blocks"), [(3, 4), (14, 4), (37, 1)])
+def test_dense_blocks_visit_each_live_place_once(capacity, blocks):
+    def body(chunk, visits):
+        return chunk.write(visits, chunk.read(visits) + 1)
+
+    @jax.jit
+    def fold(count):
+        with use_layout("dense"):
+            return fold_chunks(body, jnp.zeros(capacity), count, capacity, (8, 4), blocks)
+
+    for count in range(capacity + 1):
+        assert_array_equal(fold(count), np.arange(capacity) < count)

@@ -53,13 +53,16 @@ def dot_product_attention(
     attend = partial(
         jax.nn.dot_product_attention, key_value_seq_lengths=lengths, is_causal=lengths is None
     )
+    operands = queries, keys, values
     fused = (
         jax.default_backend() == "gpu"
         and queries.dtype == jnp.bfloat16
         and queries.shape[1] > 1  # One step of a rollout has no matrix of scores to save.
     )
     if fused:
+        # Its gradient takes only even lengths. No real query can see the added key.
+        even = (jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, 0), (0, 0))) for x in operands)
         # JAX knows which cards, library versions and head sizes the kernel takes.
         with contextlib.suppress(NotImplementedError, RuntimeError):
-            return attend(queries, keys, values, implementation="cudnn")
-    return attend(queries, keys, values)
+            return attend(*even, implementation="cudnn")[:, : queries.shape[1]]
+    return attend(*operands)

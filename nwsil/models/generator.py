@@ -8,10 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import PyTree, Sequences, fold_seeds, is_any, repeat_rows
+from nwsil.arrays import PyTree, Sequences, fold_seeds, is_any, repeat_rows, take_rows, true_first
 from nwsil.models.text_cnn import TextCnn
-from nwsil.objectives.likelihood import OutputLayer, Targets, token_log_probs, weighted_nll
-from nwsil.packing import Packing
+from nwsil.objectives.likelihood import (
+    OutputLayer,
+    Targets,
+    merge_prefixes,
+    token_log_probs,
+    weighted_nll,
+)
+from nwsil.packing import Packing, is_dense
 from nwsil.sampling.policy import Policy, allowed_tokens
 from nwsil.sampling.soft_argmax import SoftDecoded, soft_argmax_decode
 from nwsil.special_tokens import SpecialTokens
@@ -169,11 +175,12 @@ class Network(NamedTuple):
         weights = jnp.broadcast_to(jnp.atleast_3d(weights), sentences.mask.shape)
         live = sentences._replace(mask=sentences.mask & (weights != 0).any(-1, keepdims=True))
         hidden, packing = self.teacher_force(encoded, live, seeds)
-        tokens, weights = (
-            packing.pack(jax.lax.collapse(leaf, 0, 2)) for leaf in (sentences.tokens, weights)
-        )
-        targets = Targets.one_hot(tokens, jnp.where(packing.mask, weights, 0))
-        return weighted_nll(hidden, self.output_layer(), targets, packing.size, policy)
+        if seeds is None and not is_dense():
+            hidden, targets, count = _with_merged_prefixes(hidden, live, weights, packing)
+        else:
+            flat = (jax.lax.collapse(x, 0, 2) for x in (live.tokens, weights * live.mask))
+            targets, count = Targets.one_hot(*map(packing.pack, flat)), packing.size
+        return weighted_nll(hidden, self.output_layer(), targets, count, policy)
 
     def token_log_probs(self, encoded: PyTree, sentences: Sequences, policy: Policy) -> Array:
         """`[inputs, count, length]` log-probabilities, 0 on padding. They can be differentiated."""
@@ -201,3 +208,14 @@ class Network(NamedTuple):
 
     def call(self, method: str | Callable, *arguments: Any) -> Any:
         return self.model.apply({"params": self.parameters}, *arguments, method=method)
+
+
+def _with_merged_prefixes(
+    hidden: Array, sentences: Sequences, weights: Array, packing: Packing
+) -> tuple[Array, Targets, Array]:
+    """The packed places that have targets after `merge_prefixes`, at the front; and their count."""
+    merged = packing.pack(jax.lax.collapse(jax.vmap(merge_prefixes)(sentences, weights), 0, 2))
+    tokens = jnp.asarray(sentences.tokens)[packing.row // weights.shape[1], :, packing.time]
+    needed = packing.mask & (merged != 0).any(1)
+    hidden, targets = take_rows((hidden, Targets(tokens, merged)), true_first(needed))
+    return hidden, targets, needed.sum()

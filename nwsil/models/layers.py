@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import PyTree, fold_seeds, take_rows
-from nwsil.packing import Chunk, Packing, fold_chunks, is_dense, transposed_product
+from nwsil.packing import Chunk, Packing, fold_chunks, is_dense, multiply_rows, transposed
 
 _LINEAR_CHUNKS = (128, 128)  # One size, because a deep model compiles this loop many times.
 _GRADIENT_CHUNKS = (512, 128)
@@ -35,7 +35,9 @@ def activation_type() -> jnp.dtype:
 
 
 def multiply(x: Array, kernel: Array) -> Array:
-    return x.astype(activation_type()) @ kernel.astype(activation_type())
+    """A cell's product outside `recur`, rounded as it is inside."""
+    operands = (one.astype(activation_type()) for one in (x, kernel))
+    return multiply_rows(*operands).astype(x.dtype)
 
 
 def lstm(gates: Array, memory: Array) -> tuple[Array, Array]:
@@ -73,8 +75,8 @@ class Linear(nn.Module):
     def __call__(self, x: Array, count: Array | None = None) -> Array:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, self.features)
-        whole = count is None or is_dense()
-        product = multiply(x, kernel) if whole else _live_product(x, kernel, count)
+        x, kernel = x.astype(activation_type()), kernel.astype(activation_type())
+        product = x @ kernel if count is None or is_dense() else _live_product(x, kernel, count)
         return (product + bias).astype(product.dtype)
 
 
@@ -93,7 +95,7 @@ def _live_product_backward(saved: tuple[Array, Array, Array], d_y: Array) -> tup
     def visit(chunk: Chunk, totals: tuple[Array, Array]) -> tuple[Array, Array]:
         rows = chunk.keep(chunk.read(d_y))
         d_x = chunk.write(totals[0], jnp.einsum("no,io->ni", rows, kernel))
-        return d_x, totals[1] + transposed_product(chunk.read(x), rows)
+        return d_x, totals[1] + transposed(chunk.read(x)) @ rows
 
     zeros = jnp.zeros_like(x), jnp.zeros_like(kernel)
     return *fold_chunks(visit, zeros, count, len(x), _LINEAR_CHUNKS), None
@@ -149,7 +151,7 @@ def _recur_forward(
 
         def project(name: str, operand: Array) -> Array:
             operands[name] = operand.astype(kernels[name].dtype)
-            products[name] = operands[name] @ kernels[name]
+            products[name] = multiply_rows(operands[name], kernels[name])
             return products[name].astype(operand.dtype)
 
         following, y = cell(project, context, carry, x)
@@ -205,8 +207,8 @@ def _recur_backward(cell: Cell, saved: tuple, d_ys: Array) -> tuple:
 
     def accumulate(chunk: Chunk, totals: dict[str, Array]) -> dict[str, Array]:
         def add(total: Array, operands: Array, d_product: Array) -> Array:
-            rows = chunk.keep(chunk.read(operands))
-            return total + transposed_product(rows, chunk.read(d_product))
+            both = transposed(chunk.keep(chunk.read(operands))), chunk.read(d_product)
+            return total + jnp.matmul(*both, preferred_element_type=total.dtype)
 
         return jax.tree.map(add, totals, tape.operands, d_products)
 
@@ -230,5 +232,5 @@ def _known_product(operand: Array, kernel: Array, product: Array) -> Array:
 
 _known_product.defvjp(
     lambda operand, kernel, product: (product, kernel),
-    lambda kernel, d_product: (jnp.einsum("no,io->ni", d_product, kernel), None, d_product),
+    lambda kernel, d_product: (multiply_rows(d_product, kernel, transpose=True), None, d_product),
 )

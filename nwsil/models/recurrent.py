@@ -39,7 +39,7 @@ class RecurrentGenerator(Generator, kw_only=True):
 
     def step(self, state: PyTree, tokens: Array) -> tuple[PyTree, Array]:
         def project(name: str, x: Array) -> Array:
-            return multiply(x, self.kernels[name]).astype(x.dtype)
+            return multiply(x, self.kernels[name])
 
         context, carry = state
         carry, output = self.cell(project, context, carry, embed(self.words.embedding, tokens))

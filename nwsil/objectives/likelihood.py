@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import check_shapes
-from nwsil.packing import Chunk, fold_chunks
+from nwsil.arrays import Sequences, check_shapes
+from nwsil.packing import Chunk, fold_chunks, multiply_rows
 from nwsil.sampling.policy import Policy
 
 _CHUNK_SIZES = (256, 64)
@@ -53,6 +53,27 @@ class Targets(NamedTuple):
         return -jnp.stack([(w * jnp.where(w != 0, x, 0)).sum(1) for w, x in terms]).sum(0)
 
 
+def merge_prefixes(sentences: Sequences, weights: Array) -> Array:
+    """Gathers the targets of sentences that begin alike, so that they share one softmax.
+
+    Without dropout, "a man rides" and "a man holds" of one input have equal logits at their first
+    three places. There the first sentence takes the targets of both, and the second has none.
+
+    Args:
+      sentences: `[count, length]`, of one input.
+      weights: `[count, length]`, on each token.
+
+    Returns:
+      `[count, length, count]`: at `[i, t, j]`, sentence `i`'s weight on token `t` of sentence `j`.
+    """
+    tokens, mask = sentences
+    differs = tokens[:, None] != tokens
+    parted = jnp.cumsum(differs, -1) > differs  # At an earlier place.
+    first = (~parted & mask).argmax(1)
+    takes = jnp.arange(len(tokens))[:, None, None] == first.T
+    return jnp.where(takes & mask.T, weights.T, 0)
+
+
 def sequence_log_prob(
     logits: Array, tokens: Array, mask: Array, policy: Policy | None = None
 ) -> Array:
@@ -81,7 +102,7 @@ class OutputLayer(NamedTuple):
     bias: Array
 
     def __call__(self, hidden: Array) -> Array:
-        return jnp.einsum("nd,vd->nv", hidden, self.kernel) + self.bias
+        return multiply_rows(hidden, self.kernel, transpose=True) + self.bias
 
 
 @jax.custom_vjp

@@ -28,7 +28,7 @@ from nwsil.transport.solvers import Solver, stacked_ipot
 WORD_SOLVER: Solver = partial(stacked_ipot, beta=0.6, iterations=50)
 # Inner distances differ by hundredths, so the step must follow their spread: no fixed beta.
 SET_SOLVER: Solver = partial(stacked_ipot, iterations=200)
-_CHUNK = 64
+_CHUNK = 64  # Pairs. XLA vectorises badly below 32.
 _SMALL_SIZES = (12, 20)  # Distinct words. Each size is one more copy of the solver to compile.
 
 
@@ -230,7 +230,7 @@ def pairwise_rewards(
 
     def solve_size(results: Array, above: int, limit: int) -> Array:
         chosen = ((sizes > above) & (sizes <= limit)).ravel()
-        chunk = _CHUNK if above == 0 else _CHUNK // 4  # Long sentences are few.
+        chunk = _CHUNK if above == 0 else _CHUNK // 2  # Long sentences are few.
         order = jnp.pad(true_first(chosen), (0, -chosen.size % chunk))
 
         def solve_chunk(index: Array, results: Array) -> Array:

@@ -164,16 +164,19 @@ def _iterate(
     a: Array,
     b: Array,
 ) -> Array:
-    def step(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        plan, columns = carry
-        proximal = kernel * plan
+    # The plan is carried as its three factors. XLA would otherwise find the scalings twice.
+    def step(_: int, factors: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        proximal, columns = kernel * plan(*factors), factors[2]
         for _ in range(sweeps):
             rows = jnp.minimum(scaling(proximal, columns, a, 1), _LARGEST)
             columns = jnp.minimum(scaling(proximal, rows, b, 0), _LARGEST)
-        return rows[:, None] * proximal * columns[None], columns
+        return rows, proximal, columns
 
-    start = a[:, None] * b[None], (b > 0).astype(b.dtype)
-    return jax.lax.fori_loop(0, iterations, step, start)[0]
+    def plan(rows: Array, proximal: Array, columns: Array) -> Array:
+        return rows[:, None] * proximal * columns[None]
+
+    start = jnp.ones_like(a), a[:, None] * b[None], (b > 0).astype(b.dtype)
+    return plan(*jax.lax.fori_loop(0, iterations, step, start))
 
 
 def _ott_scaling(kernel: Array, other: Array, marginal: Array, axis: int) -> Array:

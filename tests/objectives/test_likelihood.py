@@ -1,10 +1,20 @@
+import collections
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from nwsil import Policy
-from nwsil.objectives.likelihood import OutputLayer, Spread, Targets, token_log_probs, weighted_nll
+from nwsil.arrays import Sequences
+from nwsil.objectives.likelihood import (
+    OutputLayer,
+    Spread,
+    Targets,
+    merge_prefixes,
+    token_log_probs,
+    weighted_nll,
+)
 
 PLACES, WORDS = 600, 9
 fused = jax.jit(jax.value_and_grad(weighted_nll, (0, 1)))
@@ -58,3 +68,25 @@ def test_each_tokens_log_probability_and_its_gradient_equal_autodiff(count):
         lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-3),
         *((values, pull_back(weights)) for values, pull_back in found),
     )
+
+
+def test_merging_prefixes_keeps_every_weight_and_needs_each_prefix_once():
+    def by_prefix(entries):
+        totals = collections.Counter()
+        for prefix, token, weight in entries:
+            totals[tuple(prefix), token] += weight
+        return totals
+
+    rng, merge = np.random.default_rng(0), jax.jit(merge_prefixes)
+    for _ in range(50):
+        tokens, mask = rng.integers(2, size=(5, 4)), np.arange(4) < rng.integers(5, size=(5, 1))
+        weights = rng.integers(1, 9, (5, 4))
+        merged = np.asarray(merge(Sequences(tokens, mask), weights))
+        expected = by_prefix(
+            (tokens[i, :t], tokens[i, t], weights[i, t]) for i, t in np.argwhere(mask)
+        )
+        assert expected == by_prefix(
+            (tokens[i, :t], tokens[j, t], merged[i, t, j]) for i, t, j in np.argwhere(merged)
+        )
+        assert merged.any(-1).sum() == len({prefix for prefix, _ in expected})
+        assert not merged[~mask].any()

@@ -77,9 +77,7 @@ def test_a_sentence_decodes_the_same_alone_and_in_a_batch():
     beams = (DecodeSettings("beam", length_penalty=1.0, batch_size=size) for size in (1, 16))
     mode = Mode.of("auto", "float32")
     alone, together = (
-        evaluate(
-            task, Decoder(task.pipeline, mode, beam), 0, [parameters], "val"
-        )[1]
+        evaluate(task, Decoder(task.pipeline, mode, beam), 0, [parameters], "val")[1]
         for beam in beams
     )
     assert alone == together

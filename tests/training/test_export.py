@@ -1,74 +1,117 @@
 """Every model and objective lowers for accelerators. None is at hand, so nothing runs on one."""
 
+import math
 import re
+from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.extend.core import subjaxprs
+from jax.extend.core import jaxprs_in_params
 
 from nwsil.algorithms.base import Groups
 from nwsil.algorithms.rewards import score
+from nwsil.models.attention import dot_product_attention
 from nwsil.training import devices
-from nwsil.training.compilation import PRODUCTS
+from nwsil.training.compilation import Mode
 from tests.training import tiny
-
-GAN = {"p__samples": 2, "p__rollouts": 1, "p__signal": "both", "precision": "bfloat16"}
-STEPS = [
-    ("captioning", "wsil-d", {"p__imitation__form": "summed", "transport__solver": "sinkhorn"}),
-    ("captioning", "sil-i", {"model__kind": "top_down", "p__imitation__gated": True}),
-    (
-        "captioning",
-        "smoothed",
-        {"model__kind": "transformer", "p__loss": "tok-seq-cider-edit-refs"},
-    ),
-    ("translation", "smoothed", {"p__loss": "tok-seq-hamming-batch", "p__micro_batches": 2}),
-    ("translation", "scst", {"model__kind": "transformer", "precision": "bfloat16"}),
-    ("translation", "wsil-i", {"transport__masses": "idf"}),
-    ("video", "mle", {"model__kind": "attention"}),
-    ("text", "adversarial", GAN),
-    ("synthetic", "mle", {"method": "seqgan"}),
-    ("style", "autoencoder", {}),
-    ("style", "sil-d", {"p__anchor_weight": 0.1}),
-]
+from tests.training.cases import each_case, equations
 
 
-def equations(program):
-    yield from program.eqns
-    for inner in subjaxprs(program):
-        yield from equations(inner)
+def turns(program):
+    """How many loop turns run one after another. A rollout's loop counts as one."""
+    total = 0
+    for equation in program.eqns:
+        inner = sum(map(turns, jaxprs_in_params(equation.params)))
+        loops = equation.primitive.name in ("scan", "while")
+        total += equation.params.get("length", 1) * (1 + inner) if loops else inner
+    return total
 
 
-@pytest.mark.parametrize(("task", "objective", "fields"), STEPS)
-def test_a_step_lowers_for_tpu_and_cuda_as_one_32_bit_program(task, objective, fields, monkeypatch):
+def traced(task, objective, batch_size, **fields):
+    phase, shapes = tiny.phase(task, objective, True, p__batch_size=batch_size, **fields)
+    state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), phase.state_shapes(shapes))
+    arguments = *devices.replicate((state, phase.program.algorithm.tables)), *phase.batches(0, 1)
+    step = jax.jit(phase.compiled)
+    return step, arguments, step.trace(*arguments).jaxpr.jaxpr
+
+
+@each_case
+def test_a_step_lowers_for_tpu_and_cuda_with_one_open_loop_for_each_rollout(
+    task, objective, fields, rollouts, monkeypatch
+):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
-    phase, shapes = tiny.phase(task, objective, shapes_only=True, **fields)
-    state = phase.state_shapes(shapes)
-    state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), state)
-    arguments = *devices.replicate((state, phase.program.algorithm.tables)), phase.batches(0, 1)
-    step = jax.jit(phase.advance)
+    step, arguments, program = traced(task, objective, 32, precision="bfloat16", **fields)
     text = jax.export.export(step, platforms=["tpu", "cuda"])(*arguments).mlir_module()
     assert "callback" not in text and "f64>" not in text
-    assert "all_reduce" in text
-    assert ("lhs_precision_type = bf16" in text) == ("precision" in fields)
+    assert "all_reduce" in text and "lhs_precision_type = bf16" in text
+    # Tables are arguments: as constants, the word vectors alone would be 100 times as long.
+    assert max(map(len, re.findall(r"dense<[^>]*>", text))) < 5000
 
-    program = step.trace(*arguments).jaxpr
-    everything = list(equations(program.jaxpr))
+    everything = list(equations(program))
+    assert sum(one.primitive.name == "while" for one in everything) == rollouts
+    assert turns(program) == turns(traced(task, objective, 8, precision="bfloat16", **fields)[2])
     assert not [x for one in everything for x in one.outvars if "64" in str(x.aval.dtype)]
     products = [
         x for x in everything if x.primitive.name in ("dot_general", "conv_general_dilated")
     ]
     assert products and all(product.params["precision"] is not None for product in products)
-    # Tables are arguments: as constants, the word vectors alone would be 100 times as long.
-    assert max(map(len, re.findall(r"dense<[^>]*>", text))) < 5000
+    assert all(
+        x.outvars[0].aval.dtype == "float32" for x in everything if x.primitive.name == "exp"
+    )
+
+
+def test_the_dense_likelihood_never_holds_all_logits():
+    *_, program = traced("captioning", "mle", 64, layout="dense")
+    words = tiny.phase("captioning", "mle", True)[0].program.network.model.vocabulary_size
+    shapes = [x.aval.shape for one in equations(program) for x in one.outvars]
+    rows = [math.prod(shape) // words for shape in shapes if words in shape]
+    assert max(rows) == 32 * 20 // 4  # A quarter of one device's tokens.
 
 
 def test_rewards_and_transport_stay_in_float32_under_bfloat16():
     fields = {f"p__reward__{name}": 1.0 for name in ("bleu", "wasserstein", "nested_wasserstein")}
     phase, _ = tiny.phase("captioning", "wsil-d", shapes_only=True, **fields)
-    references = phase.stream.batch(0).references
-    with jax.default_matmul_precision(PRODUCTS["bfloat16"]):
-        rewards = phase.program.algorithm.tables
-        program = jax.make_jaxpr(score)(rewards, Groups(samples=references), references)
-    products = [x for x in equations(program.jaxpr) if x.primitive.name == "dot_general"]
+    references, rewards = phase.stream.batch(0).references, phase.program.algorithm.tables
+    trace = jax.make_jaxpr(Mode("dense", "bfloat16").applied(score))
+    everything = list(equations(trace(rewards, Groups(samples=references), references).jaxpr))
+    products = [x for x in everything if x.primitive.name == "dot_general"]
     assert {x.params["precision"] for x in products} == {(jax.lax.Precision.HIGHEST,) * 2}
+    assert not [x for one in everything for x in one.outvars if x.aval.dtype == jnp.bfloat16]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "head_size", "fused"),
+    [(jnp.bfloat16, 8, True), (jnp.bfloat16, 6, False), (jnp.float32, 8, False)],
+)
+@pytest.mark.parametrize("lengths", [None, np.int32([2, 5])])
+def test_attention_is_fused_where_cudnn_takes_it(dtype, head_size, fused, lengths, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    library = "jax._src.cudnn.fused_attention_stablehlo"
+    monkeypatch.setattr(f"{library}.check_cudnn_version", lambda: 91200)
+    monkeypatch.setattr(f"{library}.check_compute_capability", lambda _: True)
+    x = jnp.ones((2, 5, 3, head_size), dtype)
+    attend = partial(dot_product_attention, lengths=lengths)
+    gradient = jax.jit(jax.grad(lambda x: attend(x, x, x).sum()))
+    text = gradient.trace(x).lower(lowering_platforms=("cuda",)).as_text()
+    assert ("__cudnn$fmhaSoftmaxBackward" in text) == fused
+
+
+@pytest.mark.parametrize("lengths", [None, np.int32([2, 5])])
+def test_the_padding_for_cudnn_changes_nothing(lengths, monkeypatch):
+    x, y, z = jax.random.normal(jax.random.key(0), (3, 2, 5, 3, 8), jnp.bfloat16)
+    expected, attend, seen = (
+        dot_product_attention(x, y, z, lengths),
+        jax.nn.dot_product_attention,
+        [],
+    )
+
+    def stand_in(queries, *rest, implementation, **options):
+        seen.append((implementation, queries.shape[1]))
+        return attend(queries, *rest, **options)
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
+    np.testing.assert_array_equal(dot_product_attention(x, y, z, lengths), expected)
+    assert seen == [("cudnn", 6)]

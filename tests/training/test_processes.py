@@ -148,3 +148,5 @@ def test_the_pods_commands_reach_all_workers_with_their_arguments_whole():
     ]
     started = shlex.split(remote[-1][-1])
     assert {"A=b c", "--distributed", "--workdir=gs://b/my run", "--config=x"} <= set(started)
+    assert "uv venv --quiet --allow-existing --python python3.11" in remote[1][-1]
+    assert remote[1][-1].endswith("'.[tpu]'")

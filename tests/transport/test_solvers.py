@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from nwsil import ipot, sinkhorn
+from nwsil.packing import use_layout
 from nwsil.transport.numpy_ipot import numpy_ipot
 from tests.transport.exact import entropic_plan, exact_cost, exact_plan, unit
 
@@ -202,3 +203,10 @@ def test_bad_arguments_are_named(solver):
         solver(cost, a, b[:-1])
     with pytest.raises(ValueError, match="`iterations`"):
         partial(solver, iterations=0)(cost, a, b)
+
+
+def test_sinkhorn_in_a_loop_of_fixed_length_stops_where_otts_own_loop_does():
+    with use_layout("dense"):
+        found = solve_all(sinkhorn, *problems())
+        assert "while[" not in str(jax.make_jaxpr(batched(sinkhorn))(*problems()))
+    assert_allclose(found.plan, solve_all(sinkhorn, *problems()).plan, atol=1e-5)
