@@ -18,7 +18,8 @@ from typing import Any
 
 import numpy as np
 
-from nwsil.data.translation.load import TranslationDataSettings, load_translation_data
+from nwsil.data.pairs.load import load_pair_data
+from nwsil.data.pairs.settings import TranslationDataSettings
 
 WORDS, MEAN_LENGTH, SIZE = 100_000, 25, 32_000
 
@@ -41,7 +42,7 @@ def write_corpus(folder: Path, pairs: int) -> None:
 
 def load(label: str, settings: TranslationDataSettings, limit: int, pairs: int) -> None:
     start = time.perf_counter()
-    load_translation_data(settings, limit, None)
+    load_pair_data(settings, limit, None)
     seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     megabytes = peak / (1e6 if sys.platform == "darwin" else 1e3)

@@ -21,6 +21,12 @@ def check_words(text: str, where: str) -> None:
         )
 
 
+def shortened(text: str) -> str:
+    """As much of it as a sentence may have."""
+    words = text[:CHARACTERS].split() if len(text) > WORDS else []
+    return " ".join(words[:WORDS]) if len(words) > WORDS else text[:CHARACTERS]
+
+
 def check_references(count: int, where: str) -> None:
     if count > REFERENCES:
         raise InputError(
@@ -29,9 +35,10 @@ def check_references(count: int, where: str) -> None:
         )
 
 
-def checked_sentences(inputs: Sequence[Any]) -> list[str]:
+def checked_sentences(inputs: Sequence[Any], *, any_length: bool = False) -> list[str]:
     for number, text in enumerate(inputs, 1):
         if not isinstance(text, str):
             raise InputError(f"Input {number} is {reprlib.repr(text)}. Give each as one string.")
-        check_words(text, f"Input {number}")
+        if not any_length:
+            check_words(text, f"Input {number}")
     return list(inputs)

@@ -8,6 +8,7 @@ import numpy as np
 
 from nwsil.algorithms.base import Algorithm
 from nwsil.algorithms.settings import PhaseSettings, TransportSettings
+from nwsil.data.reward_words import RewardWords
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.rewards.corpus_bleu import CorpusTable
 from nwsil.rewards.ngrams import NgramTable
@@ -25,6 +26,11 @@ class TrainingText:
     def ngram_table(self) -> NgramTable:
         """Document frequencies, with EOS counted as a word."""
         raise NotImplementedError
+
+    @cached_property
+    def reward_words(self) -> RewardWords | None:
+        """What rewards see in place of the model's tokens, if those are not words."""
+        return None
 
     def word_counts(self) -> np.ndarray:
         """`[vocabulary]` frequencies."""

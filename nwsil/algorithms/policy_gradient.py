@@ -77,7 +77,7 @@ def policy_gradient(
         samples, sentences = roll_out(
             network, encoded, policy, keys, (settings.samples, context.max_length), greedy=greedy
         )
-        scores = score(rewards, sentences, batch.references)
+        scores = score(rewards, sentences, batch.references, batch.inputs)
         weights, metrics = weigh(scores.task, samples)
         rollout = Rollout(batch.inputs, policy, samples)
         weighted = Weighted(sentences.samples, weights)

@@ -1,9 +1,8 @@
 """The rewards that algorithms share, for a batch of sentences against their inputs' references."""
 
-import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial, reduce
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,11 +12,13 @@ from jax import Array
 from nwsil.algorithms.base import Groups
 from nwsil.algorithms.method import Context
 from nwsil.arrays import LONG_SENTENCE, Metrics, Sequences, divide, is_any, mean, take_rows
+from nwsil.data.reward_words import RewardWords, room
 from nwsil.errors import InputError
+from nwsil.models.source import Source
 from nwsil.plugins import load_plugin, users_code
-from nwsil.rewards.ngrams import NgramTable, bleu_reward, cider_reward
-from nwsil.rewards.wasserstein import Lexicon, match_sets, pairwise_rewards
-from nwsil.schema import bounded
+from nwsil.rewards.ngrams import NgramTable, bleu_reward, cider_reward, ragged_ngram_table
+from nwsil.rewards.wasserstein import Lexicon, coverage_rewards, match_sets, pairwise_rewards
+from nwsil.schema import added, bounded
 from nwsil.transport.solvers import Solver
 
 _USUAL_LENGTH = 48
@@ -34,11 +35,13 @@ class RewardSettings:
     nested_wasserstein: float = bounded(0.0, at_least=0)
     own: float = bounded(0.0, at_least=0)  # The weight of the user's `function`.
     function: str = ""
+    coverage: float = added(0.0, at_least=0)
 
     def __post_init__(self) -> None:
         if bool(self.own) != bool(self.function):
             raise InputError("{}function names your reward, and {}own is its weight. Set both.")
-        if not (self.cider or self.bleu or self.wasserstein or self.nested_wasserstein or self.own):
+        by_references = self.cider or self.bleu or self.wasserstein or self.nested_wasserstein
+        if not (by_references or self.own or self.coverage):
             raise InputError("Every reward weighs 0. Give one a weight, such as {}cider=1.")
 
 
@@ -52,10 +55,12 @@ class Rewards:
 
     ngrams: NgramTable | None
     lexicon: Lexicon | None
+    source_mass: Array | None
     weights: RewardSettings = field(metadata={"static": True})
     solver: Solver = field(metadata={"static": True})
     eos: tuple[int, ...] = field(metadata={"static": True})
     user_reward: SentenceReward | None = field(metadata={"static": True})
+    words: RewardWords | None = field(metadata={"static": True})  # If so, the tables are theirs.
 
 
 class Scores(NamedTuple):
@@ -68,18 +73,33 @@ class Scores(NamedTuple):
 
 def load_rewards(weights: RewardSettings, context: Context, *, nested: bool = False) -> Rewards:
     """With the tables that `weights` need, and those of the nested reward if asked."""
-    text, transport, lexicon = context.text, context.transport, None
-    if nested or weights.wasserstein or weights.nested_wasserstein:
-        idf = text.ngram_table.word_idf if transport.masses == "idf" else None
-        lexicon = Lexicon.of(text.word_vectors, idf)
+    text, transport, words = context.text, context.transport, context.text.reward_words
+    if weights.coverage and not words:
+        raise InputError(
+            "reward.coverage compares words with those of a source, so it needs a text-to-text "
+            "run with config.reward_units=words. Set it to 0 elsewhere."
+        )
+    by_meaning = nested or weights.wasserstein or weights.nested_wasserstein or weights.coverage
+    by_idf, ngrams, lexicon = by_meaning and transport.masses == "idf", None, None
+    if (weights.cider or by_idf) and words:
+        ngrams = ragged_ngram_table(
+            words.references.values, words.references.lengths, words.documents
+        )
+    elif weights.cider or by_idf:
+        ngrams = text.ngram_table
+    if by_meaning:
+        idf = ngrams.word_idf if ngrams and by_idf else None
+        lexicon = Lexicon.of(words.vectors if words else text.word_vectors, idf)
     name, vocabulary = weights.function, context.vocabulary
     return Rewards(
-        text.ngram_table if weights.cider else None,
+        ngrams if weights.cider else None,
         lexicon,
+        jnp.asarray(words.source_mass) if words and weights.coverage else None,
         weights,
         transport.word_solver(),
         vocabulary.special.eos,
         _user_reward(name, vocabulary.words, context.max_length) if name else None,
+        words,
     )
 
 
@@ -87,6 +107,7 @@ def score(
     rewards: Rewards,
     sentences: Groups,
     references: Sequences,
+    sources: Source | None = None,
     *,
     nested: bool = False,
     skip_stored: bool = False,
@@ -100,9 +121,42 @@ def score(
       rewards: from `load_rewards`.
       sentences: groups of `[batch, count, length]` sentences.
       references: `[batch, count, length]`.
+      sources: the batch's inputs. Without them, coverage is left out.
       nested: whether the nested reward is wanted apart from the task's.
       skip_stored: spares the stored sentences the task's reward.
     """
+
+    def scored(groups: Groups) -> Groups:
+        return groups._replace(stored=None) if skip_stored else groups
+
+    weights, terms, source = rewards.weights, [], None
+    if rewards.user_reward:  # It is written for the model's tokens.
+        tokens = _one_eos(rewards, scored(sentences).joined())
+        terms.append(weights.own * _each(rewards.user_reward, tokens, references))
+    if weights.coverage and sources:
+        source = Sequences(jnp.asarray(sources.tokens)[:, None], sources.mask[:, None])
+    if rewards.words:
+        rewards, (words, references, source) = _in_words(
+            rewards, sentences.joined(), references, source
+        )
+        sentences = sentences.split(words)
+    if source:
+        assert rewards.lexicon is not None and rewards.source_mass is not None
+        lexicon = rewards.lexicon._replace(mass=rewards.source_mass)
+        source, words = (_words(rewards, x) for x in (source, scored(sentences).joined()))
+        covered = coverage_rewards(lexicon, take_rows(source, jnp.s_[:, 0]), words)
+        terms.append(weights.coverage * covered)
+    task, nested_scores, metrics = _by_references(
+        rewards, sentences, references, nested, skip_stored
+    )
+    if source:
+        metrics["coverage"] = mean(scored(sentences).split(covered).samples)
+    return Scores(task.split(sum(terms, task.joined())), nested_scores, metrics)
+
+
+def _by_references(
+    rewards: Rewards, sentences: Groups, references: Sequences, nested: bool, skip_stored: bool
+) -> Scores:
     of_batch = partial(_score, rewards, nested=nested, skip_stored=skip_stored)
     if references.mask.shape[-1] <= LONG_SENTENCE:
         return of_batch(sentences, references)
@@ -132,7 +186,7 @@ def _score(
     def of_scored(groups: Groups) -> Array:
         return (groups._replace(stored=None) if skip_stored else groups).joined()
 
-    terms = []
+    terms = [jnp.zeros(scored.joined().present.shape)]
     if weights.cider:
         assert rewards.ngrams is not None
         terms.append(weights.cider * each(partial(cider_reward, table=rewards.ngrams)))
@@ -148,9 +202,7 @@ def _score(
             nested_scores = sentences.split((shares * similarity).sum(-1))
         if weights.nested_wasserstein:
             terms.append(weights.nested_wasserstein * of_scored(nested_scores))
-    if rewards.user_reward:
-        terms.append(weights.own * each(rewards.user_reward))
-    return Scores(scored.split(reduce(operator.add, terms)), nested_scores, metrics)
+    return Scores(scored.split(sum(terms[1:], terms[0])), nested_scores, metrics)
 
 
 def match(
@@ -162,6 +214,8 @@ def match(
       `[batch, count, references]` Wasserstein rewards; if `nested`, the plan between the two sets
       in the same shape, with rows that sum to 1; and the solvers' residuals.
     """
+    if rewards.words:
+        rewards, (sentences, references, _) = _in_words(rewards, sentences, references)
     assert rewards.lexicon is not None
     xs, ys = _words(rewards, sentences), _words(rewards, references)
     similarity, errors = pairwise_rewards(rewards.lexicon, xs, ys, solver=rewards.solver)
@@ -171,6 +225,34 @@ def match(
     shares, errors = jax.vmap(match_sets)(similarity, xs.present, ys.present)
     solved = xs.present.any(-1) & ys.present.any(-1)
     return similarity, shares, metrics | {"nested_residual": mean(errors, solved)}
+
+
+def _in_words(
+    rewards: Rewards, sentences: Sequences, references: Sequences, source: Sequences | None = None
+) -> tuple[Rewards, list[Any]]:
+    """The rewards of word ids, and the three groups as such. The step waits for the host here."""
+    words, lexicon, sources = rewards.words, rewards.lexicon, [source] if source else []
+    assert words is not None
+    inputs, _, length = sentences.mask.shape
+    slots, width = (length, lexicon.vectors.shape[1]) if lexicon else (0, 0)
+
+    def shapes(group: Sequences) -> tuple[jax.ShapeDtypeStruct, ...]:
+        shape = *group.mask.shape[:-1], room(group.mask.shape[-1])
+        return tuple(jax.ShapeDtypeStruct(shape, kind) for kind in (jnp.int32, bool))
+
+    found, further = jax.pure_callback(
+        partial(words.convert, slots),
+        (
+            list(map(shapes, [sentences, references, *sources])),
+            jax.ShapeDtypeStruct((inputs * slots, width), jnp.float32),
+        ),
+        [sentences, references],
+        sources,
+        vmap_method="sequential",
+    )
+    lexicon = lexicon and lexicon._replace(further=further)
+    rewards = replace(rewards, lexicon=lexicon, eos=words.vocabulary.special.eos, words=None)
+    return rewards, [Sequences(*group) for group in found] + [None] * (not source)
 
 
 def _each(reward: SentenceReward, sentences: Sequences, references: Sequences) -> Array:

@@ -15,7 +15,7 @@ class PhaseSettings:
     on_policy: ClassVar[bool] = False
 
     objective: str = "mle"
-    steps: int = bounded(1000, at_least=1)
+    steps: int = bounded(1000, at_least=0)  # Some tasks take 0, and choose from their data.
     batch_size: int = bounded(80, at_least=1)
     micro_batches: int = bounded(1, at_least=1)
     learning_rate: float = bounded(1e-3, above=0)

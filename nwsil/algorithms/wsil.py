@@ -222,7 +222,12 @@ def wsil(variant: Variant, settings: WsilSettings, context: Context) -> Algorith
 
         skip = variant.nested and not imitation.gated
         task, nested, metrics = score(
-            rewards, sentences, batch.references, nested=variant.nested, skip_stored=skip
+            rewards,
+            sentences,
+            batch.references,
+            batch.inputs,
+            nested=variant.nested,
+            skip_stored=skip,
         )
         scores = nested if variant.nested else task
         advantages, rl_metrics = advantages_of(task, settings.baseline)

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         type=shared.source,
         metavar="INPUT",
-        help="sentences, one a line; or images, tags or features (default: standard input)",
+        help="lines or a table of text; or images, tags or features (default: standard input)",
     )
     parser.add_argument("--ensemble", action="append", default=[], metavar="RUN", help="repeatable")
     parser.add_argument("--count", type=shared.positive, help="samples, or best beams, an input")
@@ -65,11 +65,16 @@ def run(options: argparse.Namespace) -> None:
     )
     if not paths:
         ids, found = [str(n) for n in range(1, count + 1)], [[one] for one in found[0]]
-    text = _formatted(options.format, ids, found)
+    text = _formatted(options.format, ids, inputs or [None] * len(ids), found)
     write_atomically(options.out, text) if options.out else emit(text)
 
 
-def _formatted(form: str, ids: Sequence[str], found: Sequence[list[tuple[str, float]]]) -> str:
+def _formatted(
+    form: str,
+    ids: Sequence[str],
+    inputs: Sequence[object],
+    found: Sequence[list[tuple[str, float]]],
+) -> str:
     if form == "text":
         return "".join(f"{text}\n" for group in found for text, _ in group)
     # The COCO server matches no id that is written as a string.
@@ -78,12 +83,13 @@ def _formatted(form: str, ids: Sequence[str], found: Sequence[list[tuple[str, fl
         pairs = zip(names, found, strict=True)
         return json_text([{"image_id": name, "caption": group[0][0]} for name, group in pairs])
     lines = []
-    for name, group in zip(names, found, strict=True):
+    for name, source, group in zip(names, inputs, found, strict=True):
         texts, log_probs = (
             [x for x, _ in group],
             [x if math.isfinite(x) else None for _, x in group],
         )
         values = (texts, log_probs) if len(group) > 1 else (texts[0], log_probs[0])
         record = {"id": name, "text": values[0], "log_prob": values[1]}
+        record |= {"input": source} if isinstance(source, str) else {}
         lines.append(json.dumps(record, ensure_ascii=False) + "\n")
     return "".join(lines)

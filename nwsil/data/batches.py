@@ -34,6 +34,9 @@ class Ragged(NamedTuple):
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
 
+    def row(self, number: int) -> np.ndarray:
+        return self.values[self.offsets[number] : self.offsets[number + 1]]
+
     def digest(self, *more: np.ndarray) -> str:
         arrays = (self.values, self.offsets, *more)
         return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()

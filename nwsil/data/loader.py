@@ -3,14 +3,16 @@
 import dataclasses
 import hashlib
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nwsil.data.captions.json_lines import parse_image
 from nwsil.data.captions.records import CaptionData, checked_splits, training_labels
 from nwsil.data.images.feature_files import checked_regions
 from nwsil.data.io.location import SPLITS
-from nwsil.data.translation.parallel_text import Corpus, Pair
+from nwsil.data.io.tables import Record
+from nwsil.data.pairs.columns import Columns
+from nwsil.data.pairs.corpus import Corpus, Pair
 from nwsil.errors import InputError
 from nwsil.plugins import load_plugin, users_code
 
@@ -49,7 +51,26 @@ def loader_corpus(loader: str) -> Corpus:
     stamp = hashlib.sha256()
     for pair in pairs("train"):
         stamp.update(ascii(pair).encode())
-    return Corpus(loader_name(loader), pairs, stamp.hexdigest())
+    return Corpus.of_pairs(loader_name(loader), pairs, stamp.hexdigest())
+
+
+def loader_records(
+    loader: str, named: Mapping[str, str], columns: Columns
+) -> tuple[str, dict[str, Iterator[Record]], Columns]:
+    """From records, or from `(source, references)`. `named` has other names to ask for."""
+    names = (columns.source or "source").split(",")[0], (columns.target or "target").split(",")[0]
+
+    def records(split: str) -> Iterator[Record]:
+        for example, where in _examples(loader, named.get(split, split)):
+            if isinstance(example, tuple | list) and len(example) == 2:
+                example = dict(zip(names, example, strict=True))
+            if not isinstance(example, Mapping):
+                raise InputError(
+                    f"{where} is {reprlib.repr(example)}. Give (source, references), or a dict."
+                )
+            yield Record(where, dict(example))
+
+    return loader_name(loader), {split: records(split) for split in SPLITS}, columns
 
 
 def loader_sentences(loader: str, split: str) -> Iterator[str]:

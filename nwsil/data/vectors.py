@@ -1,12 +1,13 @@
 """Fixed word vectors: wordllama's, or those of a fastText or GloVe text file."""
 
+import functools
 import importlib.util
 import itertools
 import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,23 +64,27 @@ def load_vectors(words: Sequence[str], path: str = "") -> WordVectors:
 
 def whole_word_share(words: Sequence[str]) -> float:
     """The share of `words` that the default vectors hold whole, not as a mean of fragments."""
-    return float(np.mean([len(ids) == 1 for ids in _wordllama_subwords(words)[1]]))
+    return float(np.mean([len(ids) == 1 for ids in _wordllama_subwords(words)]))
 
 
 def _read_wordllama(words: list[str]) -> np.ndarray:
-    from safetensors.numpy import load_file
-
-    weights, subwords = _wordllama_subwords(words)
-    table = load_file(weights)["embedding.weight"]
+    table = _wordllama()[0]
     rows = np.zeros((len(words), table.shape[1]))
-    for row, ids in zip(rows, subwords, strict=True):
+    for row, ids in zip(rows, _wordllama_subwords(words), strict=True):
         if ids:
             row[:] = table[ids].mean(axis=0, dtype=np.float64)
     return rows
 
 
-def _wordllama_subwords(words: Sequence[str]) -> tuple[Path, list[list[int]]]:
-    """The file of the subwords' vectors, and each word's subwords."""
+def _wordllama_subwords(words: Sequence[str]) -> list[list[int]]:
+    tokenizer = _wordllama()[1]
+    return [tokenizer.encode(word, add_special_tokens=False).ids for word in words]
+
+
+@functools.cache  # Rewards ask for new words at every step.
+def _wordllama() -> tuple[np.ndarray, Any]:
+    """The subwords' vectors, and their tokenizer."""
+    from safetensors.numpy import load_file
     from tokenizers import Tokenizer
 
     # Located, not imported: importing wordllama reconfigures the logging of the whole process.
@@ -94,7 +99,7 @@ def _wordllama_subwords(words: Sequence[str]) -> tuple[Path, list[list[int]]]:
         )
     tokenizer = Tokenizer.from_file(str(subwords))
     tokenizer.encode_special_tokens = True  # "<s>" in a text is then three characters.
-    return weights, [tokenizer.encode(word, add_special_tokens=False).ids for word in words]
+    return load_file(weights)["embedding.weight"], tokenizer
 
 
 def _read_text_vectors(words: list[str], path: str) -> np.ndarray:

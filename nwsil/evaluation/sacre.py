@@ -1,6 +1,8 @@
 """Translation scores by sacrebleu, on detokenised text."""
 
 import importlib.util
+import itertools
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -10,11 +12,12 @@ SACRE_METRICS = ("sacreBLEU", "chrF")
 
 
 def sacre_statistics(
-    hypotheses: list[str], references: list[str], *, language: str, lowercase: bool
+    hypotheses: list[str], references: Sequence[Sequence[str]], *, language: str, lowercase: bool
 ) -> tuple[dict[str, np.ndarray], str]:
     """Each sentence's counts for BLEU and chrF, and the signature that says how BLEU counts.
 
-    `language` is the code of the target language, which chooses BLEU's tokenizer.
+    Each sentence has a list of `references`. `language` is the code of the target language,
+    which chooses BLEU's tokenizer.
     """
     if len(hypotheses) != len(references) or not references:
         raise ValueError(
@@ -22,9 +25,10 @@ def sacre_statistics(
             f"and {len(references)}."
         )
     metrics = _metrics(_tokenizer(language), lowercase)
+    streams = list(itertools.zip_longest(*references))  # sacrebleu takes None for an absent one.
     # sacrebleu's own significance tests split its scoring at these two methods.
     statistics = {
-        name: np.array(metric._extract_corpus_statistics(hypotheses, [references]))
+        name: np.array(metric._extract_corpus_statistics(hypotheses, streams))
         for name, metric in metrics.items()
     }
     return statistics, str(metrics["sacreBLEU"].get_signature())

@@ -23,8 +23,12 @@ class Attendable(NamedTuple):
     direction: Array
 
     def attend(self, query: Array) -> Array:
+        return (self.weights(query)[..., None] * self.values).sum(1)
+
+    def weights(self, query: Array, bias: Array | float = 0.0) -> Array:
+        """`[rows, parts]`. `bias` is added to the scores."""
         scores = (jnp.tanh(self.keys + query[:, None]) * self.direction[:, None]).sum(-1)
-        return (jax.nn.softmax(scores + self.padding)[..., None] * self.values).sum(1)
+        return jax.nn.softmax(scores + bias + self.padding)
 
 
 class AdditiveAttention(nn.Module):

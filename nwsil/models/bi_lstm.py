@@ -31,7 +31,7 @@ class BiLstm(RecurrentGenerator, kw_only=True):
     def setup(self) -> None:
         size, half = self.hidden_size, (self.hidden_size + 1) // 2
         self.source = SourceEmbedding(self.source_tokens, self.embedding_size)
-        self.encoder = [_BothWays(half) for _ in range(self.layers)]
+        self.encoder = [BothWays(half) for _ in range(self.layers)]
         self.attention = AdditiveAttention(self.attention_size)
         self.bridge = nn.Dense(size)
         self.gates_bias = self.param("gates_bias", nn.initializers.zeros, 4 * size)
@@ -62,7 +62,7 @@ class BiLstm(RecurrentGenerator, kw_only=True):
         return (state, memory, output), output
 
 
-class _BothWays(nn.Module):
+class BothWays(nn.Module):
     """Two LSTMs over packed parts. They run in one loop, the second on the mirrored sentence."""
 
     size: int

@@ -29,7 +29,8 @@ WORD_SOLVER: Solver = partial(stacked_ipot, beta=0.6, iterations=50)
 # Inner distances differ by hundredths, so the step must follow their spread: no fixed beta.
 SET_SOLVER: Solver = partial(stacked_ipot, iterations=200)
 _CHUNK = 64  # Pairs. XLA vectorises badly below 32.
-_SMALL_SIZES = (12, 20)  # Distinct words. Each size is one more copy of the solver to compile.
+# Distinct words, in captions and in longer text. Each size is one more solver to compile.
+_CAPTION_SIZES, _LONGER_SIZES = (12, 20), (20, 32, 48)
 
 
 def wasserstein_reward(
@@ -174,10 +175,24 @@ class Lexicon(NamedTuple):
     Attributes:
       vectors: `[vocabulary, dim]` unit rows. A word with a zero row matches only itself.
       mass: `[vocabulary]` relative masses: ones, or IDF.
+      further: the vectors of ids past the vocabulary, if a step has any. Those ids weigh as much as
+        the last word. Past `further` too, they match only themselves.
     """
 
     vectors: Array
     mass: Array
+    further: Array | None = None
+
+    def cosines(self, left: Array, right: Array) -> Array:
+        """`[n, m]`, between the words of two vectors of ids."""
+        cosine = jnp.matmul(self._rows(left), self._rows(right).T, precision="highest")
+        return jnp.where(left[:, None] == right, 1, cosine)
+
+    def _rows(self, ids: Array) -> Array:
+        if self.further is None:
+            return self.vectors[ids]
+        further = self.further.at[ids - len(self.vectors)].get(mode="fill", fill_value=0)
+        return jnp.where((ids < len(self.vectors))[:, None], self.vectors[ids], further)
 
     @classmethod
     def of(cls, vectors: ArrayLike, idf: Array | None = None) -> "Lexicon":
@@ -219,14 +234,15 @@ def pairwise_rewards(
     x, y = bag(xs), bag(ys)
     longest = max(xs.tokens.shape[-1], ys.tokens.shape[-1])
     if is_dense():
-        pair = partial(_solve_pair, lexicon.vectors, longest, solver)
+        pair = partial(_solve_pair, lexicon, longest, solver)
         results = jax.vmap(jax.vmap(jax.vmap(pair, (None, 0)), (0, None)))(x, y)
         return results[..., 0], results[..., 1]
 
     original = jax.vmap(first_copies)(xs)
     wanted = (xs.present & (original == jnp.arange(original.shape[1])))[..., None]
     sizes = jnp.maximum(x.size[..., None], y.size[:, None]) * (wanted & ys.present[:, None])
-    limits = [size for size in _SMALL_SIZES if size < longest] + [longest]
+    usual = _LONGER_SIZES if longest > _LONGER_SIZES[-1] else _CAPTION_SIZES
+    limits = [size for size in usual if size < longest] + [longest]
 
     def solve_size(results: Array, above: int, limit: int) -> Array:
         chosen = ((sizes > above) & (sizes <= limit)).ravel()
@@ -236,7 +252,7 @@ def pairwise_rewards(
         def solve_chunk(index: Array, results: Array) -> Array:
             places = index * chunk + jnp.arange(chunk)
             group, i, j = jnp.unravel_index(order[places], sizes.shape)
-            solved = jax.vmap(partial(_solve_pair, lexicon.vectors, limit, solver))(
+            solved = jax.vmap(partial(_solve_pair, lexicon, limit, solver))(
                 take_rows(x, (group, i)), take_rows(y, (group, j))
             )
             group = jnp.where(places < chosen.sum(), group, sizes.shape[0])
@@ -251,6 +267,29 @@ def pairwise_rewards(
     return results[..., 0], results[..., 1]
 
 
+def coverage_rewards(lexicon: Lexicon, sources: Sequences, xs: Sequences) -> Array:
+    """How much of its source each sentence says: the mean of each source word's best cosine.
+
+    It is transport from the source, with the other side's masses left free (the relaxed distance
+    of Kusner et al., 2015). So leaving out costs, and saying more does not.
+
+    Args:
+      lexicon: vectors, and the masses of words in a source.
+      sources: `[groups, m]`, masked to words.
+      xs: `[groups, count, n]`.
+
+    Returns:
+      `[groups, count]` rewards.
+    """
+
+    def of_group(source: Sequences, xs: Sequences) -> Array:
+        cosine = lexicon.cosines(xs.tokens.ravel(), source.tokens).reshape(*xs.tokens.shape, -1)
+        best = jnp.where(xs.mask[..., None], cosine, 0).max(1)
+        return (best * word_masses(source.mask, lexicon.mass[source.tokens])).sum(1)
+
+    return jax.vmap(of_group)(sources, xs)
+
+
 def _bag(relative_mass: Array, sentence: Sequences) -> _Bag:
     tokens, mask = sentence
     same = (tokens[:, None] == tokens) & mask
@@ -260,8 +299,6 @@ def _bag(relative_mass: Array, sentence: Sequences) -> _Bag:
     return _Bag(tokens[order], mass[order], first.sum())
 
 
-def _solve_pair(vectors: Array, limit: int, solver: Solver, x: _Bag, y: _Bag) -> Array:
-    left, right = x.words[:limit], y.words[:limit]
-    cosine = jnp.matmul(vectors[left], vectors[right].T, precision="highest")
-    cosine = jnp.where(left[:, None] == right, 1, cosine)
+def _solve_pair(lexicon: Lexicon, limit: int, solver: Solver, x: _Bag, y: _Bag) -> Array:
+    cosine = lexicon.cosines(x.words[:limit], y.words[:limit])
     return jnp.stack(matched_cosine(cosine, x.mass[:limit], y.mass[:limit], solver))

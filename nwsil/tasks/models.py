@@ -10,6 +10,7 @@ from nwsil.data.io.storage import write_atomically
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import InputError
 from nwsil.models.bi_lstm import BiLstm
+from nwsil.models.copy_lstm import CopyLstm
 from nwsil.models.generator import Generator
 from nwsil.models.recurrent import TagLstm
 from nwsil.models.text_cnn import PAPER_FILTERS, TextCnn
@@ -24,6 +25,7 @@ _MODELS: dict[str, type[Generator]] = {
     "mean_pool": TagLstm,
     "attention": TopDown,
     "bi_lstm": BiLstm,
+    "copy_lstm": CopyLstm,
     "transformer": Transformer,
 }
 

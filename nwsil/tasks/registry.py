@@ -9,9 +9,10 @@ from nwsil.errors import InputError
 from nwsil.schema import build, in_section
 from nwsil.tasks.captioning import Captioner, Captioning, CaptioningSettings
 from nwsil.tasks.free_text import FreeText, TextSettings
+from nwsil.tasks.seq2seq import Seq2Seq, TextToTextSettings, TranslationSettings
 from nwsil.tasks.style import Restyler, StyleSettings, StyleTransfer
 from nwsil.tasks.synthetic import Synthetic, SyntheticSettings, restore_synthetic
-from nwsil.tasks.translation import Translation, TranslationSettings, Translator
+from nwsil.tasks.text_to_text import TextToText
 from nwsil.tasks.unconditional import Sampler
 from nwsil.tasks.video import VideoCaptioner, VideoCaptioning, VideoSettings
 from nwsil.training.settings import RunSettings
@@ -26,7 +27,8 @@ class TaskKind(NamedTuple):
 
 _TASKS = {
     "captioning": TaskKind(CaptioningSettings, Captioning, Captioner.restore),
-    "translation": TaskKind(TranslationSettings, Translation, Translator.restore),
+    "text_to_text": TaskKind(TextToTextSettings, TextToText, Seq2Seq.restore),
+    "translation": TaskKind(TranslationSettings, TextToText, Seq2Seq.restore),
     "video": TaskKind(VideoSettings, VideoCaptioning, VideoCaptioner.restore),
     "text": TaskKind(TextSettings, FreeText, Sampler.restore),
     "synthetic": TaskKind(SyntheticSettings, Synthetic, restore_synthetic),
@@ -73,6 +75,8 @@ def phase_settings(name: str, values: dict[str, Any], run: RunSettings) -> Phase
         raise InputError(f"config.{name}.objective is {objective!r}. Choose one of: {choices}.")
     method = run.objectives[objective]
     settings = build(method.settings, values, f"{name}.")
+    if not (settings.steps or run.sizes_itself):
+        raise InputError(f"config.{name}.steps must be at least 1, not 0.")
     with in_section(f"{name}."):
         method.check(settings)
     return settings

@@ -15,7 +15,7 @@ from nwsil.data.images import regions
 from nwsil.data.images.features import pooled
 from nwsil.data.images.input_format import InputFormat
 from nwsil.data.images.regions import Regions, spooled
-from nwsil.data.io.files import read_table
+from nwsil.data.io.tables import read_table
 from nwsil.data.videos import charades
 from nwsil.data.videos.frames import Action, action_tags, at_most, with_times
 from nwsil.data.videos.load import VideoDataSettings, load_videos

@@ -19,7 +19,7 @@ from nwsil.runs import checkpoints, workdir
 from nwsil.runs.lock import WorkdirLock
 from nwsil.runs.manifest import FORMAT_VERSION, fixed_fields
 from nwsil.runs.results import Results
-from nwsil.schema import recorded
+from nwsil.schema import flatten, recorded
 from nwsil.training import devices, hosts
 from nwsil.training.compilation import Mode
 from nwsil.training.decoding import Decoder, evaluate
@@ -39,6 +39,10 @@ def run_phases(
     preemption: Preemption,
 ) -> Results:
     """Trains or resumes each phase, and scores it. Bad settings are refused before any writing."""
+    asked = _config(run, settings)
+    run, settings = task.sized(run, settings)
+    if chosen := flatten(_config(run, settings)).items() - flatten(asked).items():
+        logger.info("Chosen from the data: %s.", ", ".join(f"{x}={n}" for x, n in sorted(chosen)))
     for name, phase_settings in settings.items():
         check_phase(name, phase_settings, task)
     identity = identity_of(task, run, settings)
@@ -100,7 +104,7 @@ def identity_of(
     task: Task, run: RunSettings, phases: Mapping[str, PhaseSettings]
 ) -> workdir.Identity:
     """`workdir.claim` fills the manifest's `origin` in."""
-    config = recorded(run) | {name: recorded(phase) for name, phase in phases.items()}
+    config = _config(*task.sized(run, phases))
     defaults = asdict(type(run)()) | {name: asdict(type(x)()) for name, x in phases.items()}
     manifest = {"format_version": FORMAT_VERSION, "data": task.data_name, "origin": ""}
     manifest |= {"fingerprint": task.fingerprint, "phases": list(phases), "config": config}
@@ -129,6 +133,10 @@ def check_phase(name: str, phase: PhaseSettings, task: Task) -> None:
         raise InputError(
             f"config.{name}.select_by is {phase.select_by!r}. Choose one of: {choices}."
         )
+
+
+def _config(run: RunSettings, phases: Mapping[str, PhaseSettings]) -> dict[str, Any]:
+    return recorded(run) | {name: recorded(phase) for name, phase in phases.items()}
 
 
 def _results_header(task: Task, run: RunSettings) -> dict[str, Any]:

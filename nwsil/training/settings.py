@@ -1,7 +1,7 @@
 """The settings that every task shares. docs/configuration.md describes each field."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from nwsil import limits
 from nwsil.algorithms.registry import WITH_REFERENCES, Objectives
@@ -45,6 +45,8 @@ class DecodeSettings:
 
 @dataclass(frozen=True)
 class RunSettings:
+    sizes_itself: ClassVar[bool] = False  # Whether the task has a `Task.sized`.
+
     task: str = ""
     seed: int = bounded(0, at_least=0, below=2**31)
     phases: str = "mle"

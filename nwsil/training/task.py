@@ -1,6 +1,6 @@
 """What the trainer and `nwsil.load` ask of a task."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -15,6 +15,7 @@ from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import InputError
 from nwsil.models.generator import Generator, Network
 from nwsil.runs.results import Output
+from nwsil.training.settings import RunSettings
 from nwsil.training.step import SampleMetrics
 
 WHOLE = slice(None)
@@ -115,6 +116,12 @@ class Task(TrainingText):
     watched: Sequence[str] = ()  # Further metrics to print at each validation.
     model_kind = ""  # As the config names it, if it may be the user's.
     sample_metrics: SampleMetrics | None = None
+
+    def sized(
+        self, run: RunSettings, phases: Mapping[str, PhaseSettings]
+    ) -> tuple[RunSettings, dict[str, PhaseSettings]]:
+        """The settings with what the data suggests for any lengths and steps that are 0."""
+        return run, dict(phases)
 
     def stream(self, phase: PhaseSettings, seed: int) -> Stream:
         """Shuffled passes over the (input, reference) pairs or, for RL, over the inputs."""

@@ -4,7 +4,7 @@ import itertools
 import numpy as np
 import pytest
 
-from nwsil.data.translation.buckets import LengthBuckets
+from nwsil.data.pairs.buckets import LengthBuckets
 
 LENGTHS = np.random.default_rng(0).gamma(4, 3, 1000).astype(int) + 1
 

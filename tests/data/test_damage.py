@@ -17,10 +17,10 @@ from nwsil.data.images.regions import image_regions
 from nwsil.data.io import files
 from nwsil.data.outputs.alignment import align
 from nwsil.data.outputs.texts import OUTPUT_FIELDS, REFERENCE_FIELDS, read_texts
+from nwsil.data.pairs.parallel_text import read_pairs
 from nwsil.data.sentences.corpus import CorpusSettings, load_corpus
 from nwsil.data.sentences.oracle_weights import OracleSettings, load_oracle
 from nwsil.data.sentences.styles import StyleDataSettings, load_styles
-from nwsil.data.translation.parallel_text import read_pairs
 from nwsil.data.vectors import load_vectors
 from nwsil.data.videos.load import VideoDataSettings, load_videos
 from nwsil.errors import InputError

@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from nwsil.data.pairs.load import load_pair_data
+from nwsil.data.pairs.settings import TextToTextDataSettings, TranslationDataSettings
 from nwsil.data.tfds.readers import read_tfds_captions, read_tfds_translation
-from nwsil.data.translation.load import TranslationDataSettings, load_translation_data
 from nwsil.errors import InputError
 from nwsil.tasks.captioning import Captioning, CaptioningSettings, DataSettings
 from tests.special import FIRST_WORD
@@ -88,7 +89,7 @@ def test_bytes_that_are_not_text_are_refused_with_their_example(tmp_path):
     splits = {"train": [{"de": b"T\xfcr", "en": "door"}], "dev": _rows(1), "test": _rows(1)}
     folder = _prepare(tmp_path, tfds.features.Translation(("de", "en")), splits)
     with pytest.raises(InputError, match=r"split train, example 0: de has bytes that are not UTF"):
-        list(read_tfds_translation("tiny_set", folder, "de", "en").pairs("train"))
+        list(read_tfds_translation("tiny_set", folder, "de", "en").examples("train"))
 
 
 def test_wmt14_is_prepared_and_read_without_tensorflow(archives, tmp_path, monkeypatch):
@@ -111,7 +112,7 @@ def test_wmt14_is_prepared_and_read_without_tensorflow(archives, tmp_path, monke
     settings = TranslationDataSettings(
         tfds="wmt14_translate/de-en", dir=str(tmp_path / "tfds"), source="en", target="de"
     )
-    data = load_translation_data(settings, 50, None)
+    data = load_pair_data(settings, 50, None)
 
     def sentences(ids, tokenizer):
         return [tokenizer.decode(ids.values[start:]) for start in ids.offsets[:-1]]
@@ -123,13 +124,13 @@ def test_wmt14_is_prepared_and_read_without_tensorflow(archives, tmp_path, monke
         "Yes!": "Ja!",
         "No.": "Nein.",
     }
-    assert data.held_out["val"][:2] == (["A house."], ["Ein Haus."])
-    assert data.held_out["test"][:2] == (["A door."], ["Eine Tür."])
+    assert data.held_out["val"] == [("A house.", ["Ein Haus."])]
+    assert data.held_out["test"] == [("A door.", ["Eine Tür."])]
     assert data.notice == ""
     assert "tensorflow" not in sys.modules
 
     monkeypatch.setenv("NWSIL_OFFLINE", "1")
-    assert load_translation_data(settings, 50, None).fingerprint == data.fingerprint
+    assert load_pair_data(settings, 50, None).fingerprint == data.fingerprint
 
 
 def test_coco_captions_is_prepared_and_read_without_tensorflow(archives, tmp_path, monkeypatch):
@@ -221,3 +222,20 @@ def test_offline_forbids_preparing(tmp_path, monkeypatch):
     monkeypatch.setenv("NWSIL_OFFLINE", "1")
     with pytest.raises(InputError, match=r"not prepared in .* NWSIL_OFFLINE=1"):
         read_tfds_translation("wmt14_translate/fr-en", str(tmp_path), "fr", "en")
+
+
+def test_any_set_of_text_is_grouped_by_its_source(tmp_path):
+    features = tfds.features.FeaturesDict(
+        {"concept_set_id": np.int32, "concepts": tfds.features.Sequence(np.str_), "target": np.str_}
+    )
+    rows = [
+        {"concept_set_id": n, "concepts": ["dog", f"toy{n % 3}"], "target": f"Text {n}."}
+        for n in range(6)
+    ]
+    folder = _prepare(
+        tmp_path, features, {"train": rows, "validation": rows[:1], "test": rows[1:2]}
+    )
+    data = load_pair_data(TextToTextDataSettings(tfds="tiny_set", dir=folder), 0, None)
+    found = {source: sorted(texts) for source, texts in map(data.example, range(3))}
+    assert found == {f"dog, toy{n}": [f"Text {n}.", f"Text {n + 3}."] for n in range(3)}
+    assert data.held_out["val"] == [("dog, toy0", ["Text 0."])]

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from nwsil.data.io.files import cache_dir
-from nwsil.data.translation import load as translation
-from nwsil.data.translation import token_cache
-from nwsil.data.translation.load import TranslationDataSettings, load_translation_data
+from nwsil.data.pairs import load as translation
+from nwsil.data.pairs import token_cache
+from nwsil.data.pairs.load import load_pair_data
+from nwsil.data.pairs.settings import TranslationDataSettings
 from nwsil.errors import InputError
 from tests.special import EOS, FIRST_WORD, UNK
 
@@ -33,9 +34,15 @@ def folder(tmp_path):
 
 
 def load(folder, limit=50, stored=None, **settings):
-    return load_translation_data(
-        TranslationDataSettings(dir=str(folder), **settings), limit, stored
-    )
+    return load_pair_data(TranslationDataSettings(dir=str(folder), **settings), limit, stored)
+
+
+def sources(data, split):
+    return [example.source for example in data.held_out[split]]
+
+
+def references(data, split):
+    return [text for example in data.held_out[split] for text in example.references]
 
 
 def rows(ragged):
@@ -90,9 +97,8 @@ def test_training_drops_with_a_count_and_evaluation_never(folder, caplog):
         data = load(folder, limit=3, units="words", max_source_length=4)
         assert "2 of 6 pairs: dropped 2 with an empty side and 2 longer" in caplog.text
     assert list(map(data.source.decode, rows(data.train_source))) == ["a b c", "b"]
-    assert data.held_out["test"].sources == german
-    assert data.held_out["test"].source_ids.lengths.tolist() == [4, 1, 5, 2, 2, 2]
-    assert load(folder, max_eval_sentences=2).held_out["test"].references == ["x y", "x"]
+    assert sources(data, "test") == german
+    assert references(load(folder, max_eval_sentences=2), "test") == ["x y", "x"]
 
 
 @pytest.mark.parametrize("stem", ["train", "val"])
@@ -131,7 +137,7 @@ def test_a_file_edited_in_place_is_read_again(folder):
 
 
 def test_a_second_run_does_not_read_the_training_text(folder, monkeypatch):
-    from nwsil.data.translation import parallel_text
+    from nwsil.data.pairs import parallel_text
 
     first, opened, read_lines = load(folder), [], parallel_text.read_lines
     monkeypatch.setattr(parallel_text, "read_lines", lambda p: opened.append(p) or read_lines(p))
@@ -174,7 +180,7 @@ def test_tokenised_text_is_unescaped_and_noticed(folder, units):
     for stem in ("train", "test"):
         write(folder, stem, ["wir sind da ."], ["we &apos;re &quot; here &quot; ."])
     data = load(folder, units=units)
-    assert data.held_out["test"].references == ['we \'re " here " .']
+    assert references(data, "test") == ['we \'re " here " .']
     assert data.target.decode(data.train_target.values) == 'we \'re " here " .'
     assert "already tokenised" in data.notice
 
@@ -220,16 +226,16 @@ def test_the_demo_stands_in_when_nothing_is_named(caplog):
     data = load("", units="words")
     assert "No data was named" in data.notice and data.notice in caplog.text
     training = set(map(data.source.decode, rows(data.train_source)))
-    assert len(training) == 4000 and training.isdisjoint(data.held_out["test"].sources)
+    assert len(training) == 4000 and training.isdisjoint(sources(data, "test"))
     reverse = load("demo", units="words", source="en", target="de")
-    assert reverse.held_out["val"].references == data.held_out["val"].sources
+    assert references(reverse, "val") == sources(data, "val")
 
 
 def test_real_sets(real_data):
     data = load(real_data / "multi30k", limit=200, max_source_length=200)
     assert len(data.train_source.lengths) == 29000 and len(data.target.vocabulary) == 8000
-    references = data.held_out["val"].references
-    assert len(references) == 1014
-    assert [data.target.decode(data.target.encode(text)) for text in references] == references
+    texts = references(data, "val")
+    assert len(texts) == 1014
+    assert [data.target.decode(data.target.encode(text)) for text in texts] == texts
     with pytest.raises(InputError, match=r"no train\.de and no train\.en"):
         load(real_data / "iwslt14")

@@ -5,8 +5,8 @@ from nwsil.evaluation.sacre import sacre_statistics
 from nwsil.evaluation.statistics import corpus_scores
 
 
-def sacre_scores(*texts, **settings):
-    statistics, signature = sacre_statistics(*texts, **settings)
+def sacre_scores(outputs, references, **settings):
+    statistics, signature = sacre_statistics(outputs, [[one] for one in references], **settings)
     return corpus_scores(statistics), signature
 
 

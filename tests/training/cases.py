@@ -21,6 +21,7 @@ CASES = {
         0,
     ),
     "lazy": ("translation", "smoothed", {"p__loss": "tok-seq-lazy-hamming-batch", "buckets": 1}, 0),
+    "copying": ("text_to_text", "mle", {}, 0),
     "scst": ("captioning", "scst", _RL | _TRANSFORMER, 1),
     "minimum-risk": ("captioning", "minimum-risk", _RL | {"model__kind": _OWN_MODEL}, 1),
     "mixer": ("captioning", "mixer", _RL | {"p__kl_weight": 0.1}, 1),

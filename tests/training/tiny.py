@@ -26,6 +26,7 @@ TASKS = {
     "captioning": ATTENTION | {"data.max_eval_images": 16, "data.max_regions": 3},
     "translation": ATTENTION
     | {"data.max_eval_sentences": 16, "data.source_size": 200, "data.target_size": 200},
+    "text_to_text": ATTENTION | {"data.max_eval_sentences": 16, "max_length": 0},
     "video": ATTENTION | {"data.max_eval_videos": 16, "data.max_frames": 3},
     "text": FREE,
     "synthetic": FREE | {"data.words": 30, "data.sentences": 200},
@@ -36,7 +37,7 @@ TASKS = {
 def config(task, phases, **fields):
     """`fields` have `__` for dots."""
     values = {f"model.{name}": size for name, size in SIZES.items()} | TASKS[task]
-    values |= {"data.dir": "demo", "max_length": 20, "log_every": 4}
+    values = {"data.dir": "demo", "max_length": 20, "log_every": 4} | values
     for name in phases:
         values |= {f"{name}.steps": 12, f"{name}.batch_size": 4, f"{name}.learning_rate": 0.01}
     values |= {name.replace("__", "."): value for name, value in fields.items()}
@@ -62,6 +63,7 @@ def phase(task, objective, shapes_only=False, **fields):
     """A phase named `p`, and random parameters for it."""
     run, phases = check_config(config(task, {"p": objective}, **fields))
     task, initialise = loaded(run)
+    run, phases = task.sized(run, phases)
     parameters = initialise.eval_shape() if shapes_only else jax.tree.map(np.asarray, initialise())
     return make_phase("p", task, run, phases["p"]), parameters
 

@@ -1,16 +1,14 @@
 """The one place that opens users' text, however it was compressed, encoded or ended."""
 
 import contextlib
-import csv
 import gzip
 import hashlib
 import io
 import json
 import os
-import re
 import sys
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -24,7 +22,6 @@ STANDARD_INPUT = Path("standard input")  # Known by its identity, and named so i
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _HEAD_BYTES = 1 << 16
-_TITLE_ROWS = 10  # How far down a table's header may stand.
 
 
 def read_lines(path: PathLike, *, repair: bool = False, whole: bool = False) -> Iterator[str]:
@@ -70,41 +67,6 @@ def read_numbered_json_lines(path: PathLike) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(read_lines(path), 1):
         if line.strip():
             yield number, parse_json(line, path, number)
-
-
-def read_table(
-    path: PathLike, columns: Sequence[str], *, repair: bool = False
-) -> Iterator[tuple[int, dict[str, str]]]:
-    """Streams each row of a CSV file with its line number. The header must name `columns`.
-
-    The separator may be a comma, a semicolon or a tab, as spreadsheets choose by country.
-    """
-    lines = [f"{line}\n" for line in read_lines(path, repair=repair, whole=True)]
-    filled = [line for line in lines if line.strip() and not line.startswith("sep=")][:_TITLE_ROWS]
-    if not filled:
-        raise InputError(f"{path} is empty. Copy or write it again.")
-    header = max(
-        filled, key=lambda line: len(set(columns) & set(re.split(r'[,;\s"]+', line.lower())))
-    )
-    skipped = lines.index(header)
-    reader = csv.reader(lines[skipped:], delimiter=max(",;\t", key=header.count), strict=True)
-    try:
-        names = [name.strip().lower() for name in next(reader)]
-        if wrong := [name for name in columns if names.count(name) != 1]:
-            raise InputError(
-                f"{path} needs one column named {wrong[0]}, and its header has "
-                f"{names.count(wrong[0])}. The columns read are: {', '.join(columns)}."
-            )
-        for cells in reader:
-            if not any(map(str.strip, cells)):
-                continue
-            if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
-                raise csv.Error(f"{len(cells)} cells, where the header has {len(names)}")
-            yield skipped + reader.line_num, dict(zip(names, map(str.strip, cells), strict=False))
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, line {skipped + reader.line_num}: not valid CSV ({error}). Check its quotes."
-        ) from None
 
 
 def write_json(path: PathLike, content: Any) -> None:

@@ -1,6 +1,6 @@
-"""Translation sets and `coco_captions` from TensorFlow Datasets, which is imported on first use."""
+"""Text and `coco_captions` from TensorFlow Datasets, which is imported on first use."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,10 @@ from nwsil.data.captions.records import (
     parse_captions,
 )
 from nwsil.data.io.location import SPLIT_NAMES
+from nwsil.data.io.tables import Record
+from nwsil.data.pairs.corpus import Corpus, Pair
+from nwsil.data.pairs.parallel_text import stamp_files
 from nwsil.data.tfds.builders import open_dataset
-from nwsil.data.translation.parallel_text import Corpus, Pair, stamp_files
 from nwsil.errors import InputError
 
 _MOST_HELD_OUT = 2000  # pairs cut from training for a split that the set lacks
@@ -45,7 +47,35 @@ def read_tfds_translation(name: str, data_dir: str, source: str, target: str) ->
                 yield second[first.index(source)], second[first.index(target)]
 
     files = stamp_files([Path(builder.data_dir) / "dataset_info.json"])
-    return Corpus(name, pairs, f"{files} {source} {target} {splits['train']}", notice)
+    return Corpus.of_pairs(name, pairs, f"{files} {source} {target} {splits['train']}", notice)
+
+
+def read_tfds_records(
+    name: str, data_dir: str, named: Mapping[str, str]
+) -> dict[str, Iterator[Record]]:
+    """The records of each split that the set has, with nested features as `outer/inner`."""
+    builder = open_dataset(name, data_dir)
+    present = list(builder.info.splits)
+    for split, other in named.items():
+        if other not in present:
+            raise InputError(
+                f"config.data.{split} is {other!r}, but {name} has {', '.join(present)}."
+            )
+    free = [one for one in present if one not in named.values()]
+    parts = {x: one for x, names in SPLIT_NAMES.items() for one in names if one in free} | dict(
+        named
+    )
+
+    def value(feature: Any) -> Any:
+        values = list(getattr(feature, feature.WhichOneof("kind") or "bytes_list").value)
+        return values[0] if len(values) == 1 else values
+
+    def records(part: str) -> Iterator[Record]:
+        for number, record in enumerate(_records(builder, part, 4096)):
+            fields = {key: value(record[key]) for key in sorted(record)}
+            yield Record(f"{name}, split {part}, example {number}", fields)
+
+    return {split: records(part) for split, part in parts.items()}
 
 
 def read_tfds_captions(name: str, data_dir: str) -> CaptionData:

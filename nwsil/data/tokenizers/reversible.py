@@ -3,6 +3,7 @@
 import abc
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,24 @@ from nwsil.errors import InputError
 # One character, because sacrebleu would count "<unk>" as three wrong words.
 UNKNOWN_TEXT = "\u2047"
 _BOUNDARY = "\u2581"
-_TOKENIZER_VERSION = 1  # raise it when the same files would give other ids
+# Each kind has the first version that reads it. Raise it when its files would give other ids.
+_VERSIONS = {"words": 1, "pieces": 1, "shared": 2}
+_BEFORE_VALUE = re.compile(r'(?<=[\[({=|>"])(?=\w)|(?<=[:;,])(?=[^\W\d])')
 _RESTORE = "Restore it, or use a new workdir."
 
 
 def normalize(text: str, lowercase: bool) -> str:
     """The form in which a tokenizer sees text."""
     return clean(text).lower() if lowercase else clean(text)
+
+
+def with_spaced_values(source: str) -> str:
+    """A subword holds the space before it, so only then does a value have the ids it has in text.
+
+    >>> with_spaced_values("name[Red Fox], opens:noon, seats=1,200")
+    'name[ Red Fox], opens: noon, seats= 1,200'
+    """
+    return _BEFORE_VALUE.sub(" ", source)
 
 
 class Tokenizer(abc.ABC):
@@ -49,9 +61,12 @@ class Tokenizer(abc.ABC):
     def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
         return [self.vocabulary.encode(self.tokens(text)) for text in texts]
 
-    def decode(self, ids: Iterable[int]) -> str:
-        """The text before the first EOS. An id without a word reads `UNKNOWN_TEXT`."""
-        words, special = self.vocabulary.words, self.vocabulary.special
+    def decode(self, ids: Iterable[int], words: Sequence[str] = ()) -> str:
+        """The text before the first EOS. An id without a word reads `UNKNOWN_TEXT`.
+
+        `words` may give the vocabulary's words with further ones.
+        """
+        words, special = words or self.vocabulary.words, self.vocabulary.special
         return self._join(
             words[token] if 0 <= token < len(words) and token != special.unk else UNKNOWN_TEXT
             for token in self.vocabulary.before_eos(ids)
@@ -72,7 +87,7 @@ class Tokenizer(abc.ABC):
     def _description(self) -> dict[str, Any]:
         return {
             "format_version": 1,
-            "codec_version": _TOKENIZER_VERSION,
+            "codec_version": _VERSIONS["words"],
             "units": "words",
             "lowercase": self.lowercase,
             "words": self.vocabulary.words,
@@ -100,11 +115,11 @@ class SubwordTokenizer(Tokenizer):
         super().__init__(Vocabulary(tuple(subwords)), lowercase)
 
     def tokens(self, text: str) -> list[str]:
-        return self._processor.encode(normalize(text, self.lowercase), out_type=str)
+        return self._processor.encode(self._normalized(text), out_type=str)
 
     def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
         # Given a list, SentencePiece works on every core.
-        return self._processor.encode([normalize(text, self.lowercase) for text in texts])
+        return self._processor.encode(list(map(self._normalized, texts)))
 
     def spelling(self, token: str) -> str:
         return token.replace(_BOUNDARY, "")
@@ -114,12 +129,37 @@ class SubwordTokenizer(Tokenizer):
         write_atomically(folder / f"{side}.model", self._model)
         super().save(folder, side)
 
+    def _normalized(self, text: str) -> str:
+        return normalize(text, self.lowercase)
+
     def _join(self, tokens: Iterable[str]) -> str:
         return " ".join("".join(tokens).replace(_BOUNDARY, " ").split())
 
     def _description(self) -> dict[str, Any]:
         checksum = hashlib.sha256(self._model).hexdigest()
         return super()._description() | {"units": "pieces", "model_sha256": checksum}
+
+
+class SharedTokenizer(SubwordTokenizer):
+    """One side of a vocabulary that both share, with bytes for characters that training lacked."""
+
+    def __init__(self, model: bytes, lowercase: bool, side: str) -> None:
+        super().__init__(model, lowercase)
+        self._side = side
+
+    def _normalized(self, text: str) -> str:
+        text = super()._normalized(text)
+        return with_spaced_values(text) if self._side == "source" else text
+
+    def _join(self, tokens: Iterable[str]) -> str:
+        subwords = list(tokens)
+        if "<0x" not in (text := "".join(subwords)):
+            return super()._join([text])
+        return " ".join(self._processor.decode_pieces(subwords).replace("\0", " ").split())
+
+    def _description(self) -> dict[str, Any]:
+        shared = {"codec_version": _VERSIONS["shared"], "units": "shared", "side": self._side}
+        return super()._description() | shared
 
 
 def load_tokenizer(folder: Path, side: str) -> Tokenizer | None:
@@ -129,8 +169,8 @@ def load_tokenizer(folder: Path, side: str) -> Tokenizer | None:
         return None
     vocabulary, fields = Vocabulary.load(path), read_json(path)
     version, units, lowercase = map(fields.get, ("codec_version", "units", "lowercase"))
-    check_version(path, version, _TOKENIZER_VERSION, "tokenizer")
-    known = version == _TOKENIZER_VERSION and units in ("words", "pieces")
+    check_version(path, version, max(_VERSIONS.values()), "tokenizer")
+    known = (units, version) in list(_VERSIONS.items())
     if not known or type(lowercase) is not bool:
         raise InputError(f"{path} is not the vocabulary of a translation run. {_RESTORE}")
     if units == "words":
@@ -142,4 +182,6 @@ def load_tokenizer(folder: Path, side: str) -> Tokenizer | None:
         raise InputError(f"Cannot read {model_path}: {error.strerror}. {_RESTORE}") from None
     if hashlib.sha256(model).hexdigest() != fields.get("model_sha256"):
         raise InputError(f"{model_path} is damaged, or belongs to another run. {_RESTORE}")
+    if units == "shared":
+        return SharedTokenizer(model, lowercase, side)
     return SubwordTokenizer(model, lowercase)

@@ -2,78 +2,105 @@
 
 import collections
 import io
+import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from nwsil.data.tokenizers.reversible import SubwordTokenizer, Tokenizer, WordTokenizer, normalize
+from nwsil.data.pairs.corpus import Example
+from nwsil.data.tokenizers.reversible import (
+    SharedTokenizer,
+    SubwordTokenizer,
+    Tokenizer,
+    WordTokenizer,
+    normalize,
+    with_spaced_values,
+)
 from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS, Vocabulary, by_count
 from nwsil.data.tokenizers.word_splitting import split_words
-from nwsil.data.translation.parallel_text import Pair
 from nwsil.errors import InputError, logger
 
 SIDES = ("source", "target")
 SAMPLE_PAIRS = 500_000
+_OFTEN, _MOST_CHOSEN, _BYTES = 20, 16_000, 256
+_WORD = re.compile(r"[^\W\d_]+")
 _SAMPLE_CHARACTERS = 1000  # SentencePiece skips sentences of more than 4,192 bytes
 # The trainer deletes text that spells a special token, and would then not know its characters.
 _SPECIAL_OPENING = re.compile(f"<(?={'|'.join(word[1:] for word in SPECIAL_WORDS)})")
 
 
-def has_text(pair: Pair) -> bool:
-    return bool(pair[0].strip() and pair[1].strip())
-
-
 def train_word_tokenizers(
-    pairs: Iterable[Pair], sizes: Sequence[int], min_count: int, lowercase: bool
+    examples: Iterable[Example], sizes: Sequence[int], min_count: int, lowercase: bool
 ) -> list[Tokenizer]:
     counts: list[collections.Counter[str]] = [collections.Counter() for _ in SIDES]
-    for pair in filter(has_text, pairs):
-        for counter, text in zip(counts, pair, strict=True):
-            counter.update(split_words(normalize(text, lowercase)))
+    for source, references in (example for example in examples if example.has_text):
+        for counter, texts in zip(counts, ([source], references), strict=True):
+            for text in texts:
+                counter.update(split_words(normalize(text, lowercase)))
     for side, counter in zip(SIDES, counts, strict=True):
         if max(counter.values(), default=0) < min_count:
             raise InputError(
                 f"No word occurs {min_count} times in the {side} training text. "
                 "Lower config.data.min_count."
             )
-    return [
-        WordTokenizer(Vocabulary(SPECIAL_WORDS + by_count(counter, min_count)[:size]), lowercase)
-        for counter, size in zip(counts, sizes, strict=True)
-    ]
+    ranked = (
+        by_count(x, min_count)[: n or _MOST_CHOSEN] for x, n in zip(counts, sizes, strict=True)
+    )
+    return [WordTokenizer(Vocabulary(SPECIAL_WORDS + words), lowercase) for words in ranked]
 
 
 def train_subword_tokenizers(
-    pairs: Iterable[Pair], count: int, sizes: Sequence[int], lowercase: bool
+    examples: Iterable[Example], count: int, sizes: Sequence[int], lowercase: bool
 ) -> list[Tokenizer]:
-    """`count` is the number of `pairs` that have text on both sides."""
-    texts: list[list[str]] = [[] for _ in SIDES]
-    for pair in _sample(filter(has_text, pairs), count):
-        for sentences, text in zip(texts, pair, strict=True):
-            sentences.append(normalize(text, lowercase)[:_SAMPLE_CHARACTERS])
+    """`count` is the number of `examples` that have text on both sides."""
+    sides = zip(SIDES, _sample(examples, count, lowercase), sizes, strict=True)
     return [
         SubwordTokenizer(_train_subwords(sentences, size, side), lowercase)
-        for side, sentences, size in zip(SIDES, texts, sizes, strict=True)
+        for side, sentences, size in sides
     ]
 
 
-def _sample(pairs: Iterable[Pair], count: int) -> Iterator[Pair]:
+def train_shared_tokenizers(
+    examples: Iterable[Example], count: int, size: int, lowercase: bool
+) -> list[Tokenizer]:
+    sources, references = _sample(examples, count, lowercase)
+    sentences = [*map(with_spaced_values, sources), *references]
+    model = _train_subwords(sentences, size, "target", shared=True)
+    return [SharedTokenizer(model, lowercase, side) for side in SIDES]
+
+
+def _sample(examples: Iterable[Example], count: int, lowercase: bool) -> list[list[str]]:
+    """The sources and the references of some inputs."""
     # From the whole corpus: large ones are several corpora, one after the other. The seed is
     # not the run's, so that runs with different seeds share their ids and their cache.
     chosen = np.zeros(count, bool)
     chosen[np.random.default_rng(0).choice(count, min(count, SAMPLE_PAIRS), replace=False)] = True
-    return (pair for pair, keep in zip(pairs, chosen, strict=False) if keep)
+    texts: list[list[str]] = [[] for _ in SIDES]
+    for source, references in itertools.compress((x for x in examples if x.has_text), chosen):
+        for sentences, new in zip(texts, ([source], references), strict=True):
+            sentences += (normalize(text, lowercase)[:_SAMPLE_CHARACTERS] for text in new)
+    return texts
 
 
-def _train_subwords(sentences: list[str], size: int, side: str) -> bytes:
+def _chosen_size(sentences: list[str]) -> int:
+    """A subword for each word that is common enough to be learnt, and some to spell the rest."""
+    counts = collections.Counter(word for text in sentences for word in _WORD.findall(text))
+    return min(sum(count >= _OFTEN for count in counts.values()) + 200, _MOST_CHOSEN)
+
+
+def _train_subwords(sentences: list[str], size: int, side: str, shared: bool = False) -> bytes:
+    """A `size` of 0 is chosen from the text."""
     import sentencepiece
 
     alphabet = {" "}
     for sentence in sentences:
         alphabet.update(sentence)
-    model = io.BytesIO()
-    reserved: dict[str, Any] = {}
+    needed, asked = len(alphabet) + len(SPECIAL_WORDS) + _BYTES * shared, size
+    size, model = size or needed + _chosen_size(sentences), io.BytesIO()
+    # Bytes spell any character, and single digits any number.
+    reserved: dict[str, Any] = {"byte_fallback": True, "split_digits": True} if shared else {}
     for token, name in enumerate(("pad", "bos", "eos", "unk")):
         reserved |= {f"{name}_id": token, f"{name}_piece": SPECIAL_WORDS[token]}
     try:
@@ -91,7 +118,7 @@ def _train_subwords(sentences: list[str], size: int, side: str) -> bytes:
             **reserved,
         )
     except RuntimeError as error:
-        if size < (needed := len(alphabet) + len(SPECIAL_WORDS)):
+        if size < needed:
             raise InputError(
                 f"config.data.{side}_size is {size}, too few for the characters of the {side} "
                 f"text. Raise it to at least {needed}."
@@ -101,6 +128,6 @@ def _train_subwords(sentences: list[str], size: int, side: str) -> bytes:
             "Check the text, or set config.data.units to words."
         ) from None
     learnt = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()).get_piece_size()
-    if learnt < size:
+    if learnt < asked:
         logger.info("The %s text has only %d subwords of the %d asked for.", side, learnt, size)
     return model.getvalue()

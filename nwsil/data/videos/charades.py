@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from nwsil.data.captions.records import CaptionedImage, CaptionSplit, checked_splits, parse_captions
 from nwsil.data.io.fields import parse_id
-from nwsil.data.io.files import read_table
 from nwsil.data.io.location import find_file, listing
+from nwsil.data.io.tables import read_table
 from nwsil.data.videos.frames import Action
 from nwsil.errors import InputError, logger
 

@@ -1,26 +1,17 @@
-"""Sentence pairs as raw text: what every translation reader returns, and the reader of files."""
+"""Parallel text in two files of lines, streamed side by side."""
 
-import dataclasses
 import hashlib
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from nwsil.data.io.files import read_lines
 from nwsil.data.io.location import SPLIT_NAMES, find_file, listing, name_of
+from nwsil.data.pairs.corpus import Corpus, Pair
 from nwsil.errors import InputError
 
-Pair = tuple[str, str]
 _STAMPED_BYTES = 1 << 20
-
-
-@dataclasses.dataclass(frozen=True)
-class Corpus:
-    name: str
-    pairs: Callable[[str], Iterator[Pair]]  # streams "train", "val" or "test", any number of times
-    stamp: str  # cheap to get, and changes whenever the training text may have
-    notice: str = ""  # a sentence to print beside any score
 
 
 def read_parallel_folder(folder: Path, source: str, target: str) -> Corpus:
@@ -32,7 +23,7 @@ def read_parallel_folder(folder: Path, source: str, target: str) -> Corpus:
         raise InputError(
             f"Cannot read {error.filename}: {error.strerror}. Check the path and its permissions."
         ) from None
-    return Corpus(name_of(folder), lambda split: read_pairs(*paths[split]), stamp)
+    return Corpus.of_pairs(name_of(folder), lambda split: read_pairs(*paths[split]), stamp)
 
 
 def read_pairs(source: Path, target: Path) -> Iterator[Pair]:

@@ -10,7 +10,7 @@ import random
 from collections.abc import Sequence
 
 from nwsil.data.batches import pick
-from nwsil.data.translation.parallel_text import Corpus, Pair
+from nwsil.data.pairs.corpus import Corpus, Pair
 
 _SEED = 2018
 _PAIRS = {"train": 4000, "val": 200, "test": 200}
@@ -82,7 +82,7 @@ _NOMINATIVE = {"m": "der e ein er", "f": "die e eine e", "n": "das e ein es"}
 _ACCUSATIVE = _NOMINATIVE | {"m": "den en einen en"}
 
 
-def demo_corpus(source: str, target: str) -> Corpus:
+def demo_translations(source: str, target: str) -> Corpus:
     """The same pairs on every machine: into German if the languages say so, else into English."""
     splits, direction = _splits(), "German to English"
     if source == "en" or target == "de":
@@ -90,7 +90,7 @@ def demo_corpus(source: str, target: str) -> Corpus:
         direction = "English to German"
     stamp = hashlib.sha256(ascii(splits["train"]).encode()).hexdigest()
     notice = f"These scores are on the built-in demo set of generated sentences, {direction}."
-    return Corpus("demo", lambda split: iter(splits[split]), stamp, notice)
+    return Corpus.of_pairs("demo", splits.__getitem__, stamp, notice)
 
 
 @functools.cache

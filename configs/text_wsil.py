@@ -1,0 +1,27 @@
+"""Any text-to-text task, on your own file: likelihood, then nested-Wasserstein self-imitation.
+
+python -m nwsil.main --config=configs/text_wsil.py --config.data.dir=my_data
+
+The vocabulary, the lengths and the steps follow from the data. docs/text-to-text.md has the rest.
+"""
+
+from ml_collections import ConfigDict
+
+from nwsil.config import apply_variant, default_config
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    config = default_config("text_to_text", mle="mle", wsil="wsil-d")
+    config.model.update(embedding_size=96, hidden_size=192, attention_size=64, dropout=0.2)
+    config.decode.update(method="beam", beam_size=5, length_penalty=1.0)
+    config.transport.update(masses="idf", iterations=25)
+    config.mle.update(steps=0, batch_size=32, learning_rate=4e-3, warmup_steps=100, clip_norm=1.0)
+    config.mle.update(final_rate_share=0.02, weight_decay=0.05)
+    config.wsil.update(steps=0, learning_rate=3e-4, final_rate_share=0.1, validate_every=250)
+    config.wsil.update(baseline="leave_one_out", temperature=0.7)
+    config.wsil.reward.update(wasserstein=2.0, coverage=2.0)
+    config.wsil.imitation.update(
+        form="summed", weight=0.2, first_rate=1.0, buffer_size=2, store_references=1
+    )
+    quick = {"token_budget": 2_000_000, "data.max_eval_sentences": 200, "model.hidden_size": 128}
+    return apply_variant(config, variant, quick=quick | {"wsil.batch_size": 8})

@@ -1,0 +1,1 @@
+"""Sources with their references: text to text, and translation."""

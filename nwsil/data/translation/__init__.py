@@ -1,1 +1,0 @@
-"""Parallel text, and its cache of token ids."""
