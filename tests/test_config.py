@@ -27,7 +27,14 @@ PUBLISHED_ROWS = [
 def test_every_config_and_variant_is_valid_and_quick_is_shorter(path):
     variants = ["", ":quick", *[":paper"] * ("paper=" in path.read_text())]
     full, quick, *_ = [check_config(load_config(f"{path}{name}", {})) for name in variants]
-    assert all(quick.phases[name].steps < phase.steps for name, phase in full.phases.items())
+
+    def steps(experiment):
+        phases = experiment.phases
+        if not all(phase.steps for phase in phases.values()):
+            phases = experiment.load_task().sized(*experiment)[1]
+        return [phase.steps for phase in phases.values()]
+
+    assert all(a < b for a, b in zip(steps(quick), steps(full), strict=True))
 
 
 @pytest.mark.parametrize("name", ["coco", "multi30k", "iwslt14", "wmt14"])
@@ -63,7 +70,7 @@ def test_one_override_picks_any_published_row(name):
         ("coco_tokseq.py", "smooth.loss=seq", "config.smooth.loss is 'seq'"),
         ("coco_tokseq.py", "smooth.loss=seq-closed-cider-all", "Only Hamming"),
         ("coco_tokseq.py", "smooth.sequence.samples=1", "One sample always weighs 1"),
-        ("multi30k_tokseq.py", "smooth.min_references=2", "A sentence has one reference"),
+        ("multi30k_tokseq.py", "smooth.min_references=2", "No training input has 2 references"),
         ("coco_text_wsil.py", "method=gan", "Choose one of: mle, seqgan"),
         ("coco_text_wsil.py", "method=mle phases=adversarial", "leaves out all of config.phases"),
         ("coco_text_wsil.py", "temperatures=1,hot", "config.temperatures is '1,hot'"),

@@ -12,6 +12,7 @@ import numpy as np
 T = TypeVar("T")
 
 _MOST_PADDING = 3
+_LEAST_GAP = 1.25
 
 
 class Ragged(NamedTuple):
@@ -57,7 +58,7 @@ def padded_sizes(needed: np.ndarray) -> np.ndarray:
 
     Every shape compiles a step again, so all ordinary examples share one size: that of the
     largest within three times the ninth decile. Outliers get as few further sizes as keep them
-    within three times their own.
+    within three times their own. A size just below the next is not worth its compilation.
 
     >>> padded_sizes(np.array([5] * 40 + [7, 50, 60, 200]))[-5:].tolist()
     [7, 7, 60, 60, 200]
@@ -66,7 +67,11 @@ def padded_sizes(needed: np.ndarray) -> np.ndarray:
     least = np.quantile(needed, 0.9, method="lower")
     while len(larger := distinct[distinct > sizes[-1]]):
         sizes.append(larger[larger <= _MOST_PADDING * max(least, larger[0])][-1])
-    return np.array(sizes)[np.searchsorted(sizes, needed)]
+    kept = [sizes.pop()]
+    for size in reversed(sizes):
+        if size * _LEAST_GAP < kept[0]:
+            kept.insert(0, size)
+    return np.array(kept)[np.searchsorted(kept, needed)]
 
 
 def evenly_spaced(values: Sequence[T] | np.ndarray, count: int) -> list[T]:

@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from nwsil.data.pairs.corpus import Example
 from nwsil.data.tokenizers import training
 from nwsil.data.tokenizers.reversible import UNKNOWN_TEXT, load_tokenizer
 from nwsil.data.tokenizers.training import train_subword_tokenizers, train_word_tokenizers
@@ -20,7 +21,7 @@ SENTENCES = [
 
 
 def _train(units, lowercase=False):
-    pairs = [(text, text) for text in SENTENCES]
+    pairs = [Example(text, [text]) for text in SENTENCES]
     if units == "words":
         return train_word_tokenizers(pairs, (500, 500), 1, lowercase)[0]
     return train_subword_tokenizers(pairs, len(pairs), (500, 500), lowercase)[0]
@@ -93,7 +94,7 @@ def test_words_are_free_of_punctuation():
 
 def test_a_large_corpus_is_sampled_from_end_to_end(monkeypatch):
     monkeypatch.setattr(training, "SAMPLE_PAIRS", 20)
-    pairs = [(chr(0x4E00 + number), "a") for number in range(200)]
+    pairs = [Example(chr(0x4E00 + number), ["a"]) for number in range(200)]
     words = train_subword_tokenizers(pairs, 200, (500, 500), False)[0].vocabulary.words
     sampled = [number for number, (text, _) in enumerate(pairs) if text in words]
     assert len(sampled) == 20 and min(sampled) < 50 and max(sampled) > 150

@@ -180,7 +180,7 @@ def test_coco_captions_is_prepared_and_read_without_tensorflow(archives, tmp_pat
 def test_missing_splits_are_cut_from_training(tmp_path):
     folder = _prepare(tmp_path, tfds.features.Translation(["de", "en"]), {"train": _rows(50)})
     corpus = read_tfds_translation("tiny_set", folder, "de", "en")
-    splits = [list(corpus.pairs(split)) for split in ("train", "val", "test")]
+    splits = [[(x, y) for x, (y,) in corpus.examples(split)] for split in ("train", "val", "test")]
     assert list(map(len, splits)) == [40, 5, 5]
     assert {pair for split in splits for pair in split} == {(r["de"], r["en"]) for r in _rows(50)}
     assert "test is train[45:50]" in corpus.notice
@@ -193,7 +193,7 @@ def test_variable_languages_keep_the_examples_that_have_both(tmp_path):
     splits = {name: [{"translations": r} for r in rows] for name in ("train", "dev", "test")}
     folder = _prepare(tmp_path, tfds.features.FeaturesDict({"translations": feature}), splits)
     corpus = read_tfds_translation("tiny_set", folder, "de", "en")
-    assert list(corpus.pairs("val")) == [("ja", "yes")]
+    assert list(corpus.examples("val")) == [("ja", ("yes",))]
 
 
 def test_unusable_sets_are_refused_with_the_cause(tmp_path):
@@ -210,7 +210,7 @@ def test_unusable_sets_are_refused_with_the_cause(tmp_path):
     (shard,) = Path(folder).rglob("*.array_record*")
     shard.write_bytes(shard.read_bytes()[:100])
     with pytest.raises(InputError, match="Delete that folder"):
-        list(read_tfds_translation("tiny_set", folder, "de", "en").pairs("train"))
+        list(read_tfds_translation("tiny_set", folder, "de", "en").examples("train"))
 
     (info,) = Path(folder).rglob("dataset_info.json")
     info.write_text(info.read_text().replace('"array_record"', '"tfrecord"'))

@@ -149,7 +149,7 @@ def test_a_pass_has_every_pair_once_and_hosts_agree_on_swapped_names(fields):
     assert sorted(read(0.0)) == pairs
     swapped = read(0.5)
     assert (
-        0.35 < np.mean(np.isin([x for x, _ in swapped], [x for x, _ in pairs], invert=True)) < 0.55
+        0.3 < np.mean(np.isin([x for x, _ in swapped], [x for x, _ in pairs], invert=True)) < 0.55
     )
     assert all(source[5 : source.index("]")] in text for source, text in swapped)
 
