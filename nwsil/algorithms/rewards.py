@@ -14,6 +14,7 @@ from nwsil.algorithms.method import Context
 from nwsil.arrays import LONG_SENTENCE, Metrics, Sequences, divide, is_any, mean, take_rows
 from nwsil.data.reward_words import RewardWords, room
 from nwsil.errors import InputError
+from nwsil.host_call import on_host
 from nwsil.models.source import Source
 from nwsil.plugins import load_plugin, users_code
 from nwsil.rewards.ngrams import NgramTable, bleu_reward, cider_reward, ragged_ngram_table
@@ -240,7 +241,7 @@ def _in_words(
         shape = *group.mask.shape[:-1], room(group.mask.shape[-1])
         return tuple(jax.ShapeDtypeStruct(shape, kind) for kind in (jnp.int32, bool))
 
-    found, further = jax.pure_callback(
+    found, further = on_host(
         partial(words.convert, slots),
         (
             list(map(shapes, [sentences, references, *sources])),
@@ -248,7 +249,6 @@ def _in_words(
         ),
         [sentences, references],
         sources,
-        vmap_method="sequential",
     )
     lexicon = lexicon and lexicon._replace(further=further)
     rewards = replace(rewards, lexicon=lexicon, eos=words.vocabulary.special.eos, words=None)

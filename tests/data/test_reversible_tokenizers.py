@@ -75,7 +75,7 @@ def test_damaged_and_newer_files_are_refused(tmp_path):
     model.unlink()
     with pytest.raises(InputError, match=r"Cannot read .*source\.model"):
         load_tokenizer(tmp_path, "source")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"codec_version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"codec_version": 3}))
     with pytest.raises(InputError, match="Upgrade nwsil"):
         load_tokenizer(tmp_path, "source")
 
