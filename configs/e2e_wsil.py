@@ -16,5 +16,11 @@ def get_config(variant: str = "") -> ConfigDict:
     config = load_config(str(Path(__file__).with_name("text_wsil.py")), {})
     config.data.name = "e2e"
     config.score_lowercase = True  # As the challenge does.
+    config.model.update(hidden_size=128, attention_size=48, dropout=0.1)
+    config.mle.update(steps=2600, batch_size=64, learning_rate=7e-3, validate_every=1300)
+    config.wsil.update(steps=500, validate_every=250)
+    # More CIDEr makes the outputs terse, and more coverage makes them recite the slots' names.
+    config.wsil.reward.update(cider=0.3, bleu=4.0, coverage=8.0)
+    config.wsil.imitation.weight = 1.5
     quick = {"mle.steps": 600, "wsil.steps": 50, "data.max_eval_sentences": 100}
-    return apply_variant(config, variant, quick=quick | {"model.hidden_size": 128})
+    return apply_variant(config, variant, quick=quick)

@@ -17,11 +17,11 @@ def get_config(variant: str = "") -> ConfigDict:
     config.transport.update(masses="idf", iterations=25)
     config.mle.update(steps=0, batch_size=32, learning_rate=4e-3, warmup_steps=100, clip_norm=1.0)
     config.mle.update(final_rate_share=0.02, weight_decay=0.05)
-    config.wsil.update(steps=0, learning_rate=3e-4, final_rate_share=0.1, validate_every=250)
-    config.wsil.update(baseline="leave_one_out", temperature=0.7)
-    config.wsil.reward.update(wasserstein=2.0, coverage=2.0)
+    config.wsil.update(steps=0, learning_rate=7e-4, final_rate_share=0.1, validate_every=250)
+    config.wsil.baseline = "leave_one_out"
+    config.wsil.reward.update(wasserstein=2.0, coverage=6.0)
     config.wsil.imitation.update(
-        form="summed", weight=0.2, first_rate=1.0, buffer_size=2, store_references=1
+        form="summed", weight=2.0, first_rate=1.0, buffer_size=2, store_references=1
     )
     quick = {"token_budget": 2_000_000, "data.max_eval_sentences": 200, "model.hidden_size": 128}
     return apply_variant(config, variant, quick=quick | {"wsil.batch_size": 8})

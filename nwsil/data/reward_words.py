@@ -6,6 +6,7 @@ end, so the compiled step calls back here with its samples.
 
 import collections
 import functools
+import re
 import sys
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.data.vectors import load_vectors
 
 _COUNTED_SOURCES = 20_000
+# A source's field names, such as birthPlace or birth_place, are several words in a sentence.
+_IDENTIFIER = re.compile(r"\b[a-z]{2,}(?:[A-Z][a-z]+)+\b|\b[^\W_]+(?:_[^\W_]+)+\b")
 
 Padded = tuple[Any, Any]
 """`[inputs, count, length]` ids, and their mask."""
@@ -121,13 +124,19 @@ class RewardWords:
         return groups, vectors.reshape(-1, vectors.shape[-1])
 
     def _words(self, ids: np.ndarray, is_source: bool) -> list[str]:
-        known = self._cut.get((ids.tobytes(), is_source))
-        return known or tokenize(self._sides[is_source].decode(ids.tolist()))
+        if known := self._cut.get((ids.tobytes(), is_source)):
+            return known
+        text = self._sides[is_source].decode(ids.tolist())
+        return tokenize(_IDENTIFIER.sub(_spaced, text) if is_source else text)
 
     def _remember(self, ids: np.ndarray, is_source: bool) -> list[str]:
         words = list(map(sys.intern, self._words(ids, is_source)))
         self._cut[ids.tobytes(), is_source] = words
         return words
+
+
+def _spaced(identifier: re.Match[str]) -> str:
+    return re.sub(r"_|(?=[A-Z][a-z])", " ", identifier[0])
 
 
 def room(tokens: int) -> int:

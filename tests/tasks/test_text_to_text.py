@@ -114,6 +114,15 @@ def test_coverage_pays_for_each_fact_and_ignores_markup_and_additions(demo):
     assert (found[2:4] < 0.85).all() and found[4] < 0.4
 
 
+def test_coverage_reads_a_field_name_as_its_words(demo):
+    example = next(demo_facts().examples("train"))
+    fields = "roof garden", "roofGarden", "roof_garden"
+    examples = [example._replace(source=f"name[McQuorv], {x}[yes]") for x in fields]
+    found = trained_on(demo, examples, ["McQuorv has a roof garden.", "McQuorv."], coverage=1.0)
+    np.testing.assert_allclose(found, found[[0, 0, 0]], atol=1e-6)
+    assert found[0, 0] > found[0, 1] + 0.3
+
+
 def test_coverage_is_refused_where_there_is_no_source():
     with pytest.raises(InputError, match="needs a text-to-text run"):
         tiny.phase("captioning", "scst", shapes_only=True, p__reward__coverage=1.0)
