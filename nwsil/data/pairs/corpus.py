@@ -57,7 +57,7 @@ def grouped_corpus(name: str, records: Mapping[str, Iterable[Record]], columns: 
     logger.info("%s has %s inputs.", name, ", ".join(f"{len(splits[x]):,} {x}" for x in SPLITS))
     for one, other in (("train", "val"), ("train", "test"), ("val", "test")):
         if shared := len(splits[one].keys() & splits[other].keys()):
-            logger.warning("The %s and %s splits share %s inputs.", one, other, f"{shared:,}")
+            logger.warning("Inputs in both the %s and %s splits: %s.", one, other, f"{shared:,}")
     examples = {split: [Example(*item) for item in splits[split].items()] for split in SPLITS}
     return Corpus.of_splits(name, examples, notice)
 
