@@ -18,7 +18,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.score_lowercase = True  # As the challenge does.
     config.model.update(hidden_size=128, attention_size=48, dropout=0.1)
     config.mle.update(steps=2600, batch_size=64, learning_rate=7e-3, validate_every=1300)
-    # Longer RL drops still fewer facts, but its wording drifts from people's and BLEU falls.
+    # Longer RL drops still fewer facts, but has lower BLEU and CIDEr on validation data.
     config.wsil.update(steps=200, validate_every=200, learning_rate=5e-4, temperature=0.7)
     config.wsil.reward.coverage = 12.0
     config.wsil.imitation.weight = 2.5

@@ -24,6 +24,6 @@ def on_host(function: Callable, shapes: PyTree, *arguments: PyTree) -> PyTree:
 
     def joined(pieces: list[list[jax.Array]]) -> PyTree:
         whole = (np.concatenate(x).reshape(size) for x, size in zip(pieces, sizes, strict=True))
-        return function(*tree.unflatten(whole))
+        return function(*jax.tree.unflatten(tree, whole))
 
     return jax.pure_callback(joined, shapes, list(map(in_pieces, leaves)), vmap_method="sequential")
