@@ -3,7 +3,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nwsil.models.bi_lstm import _BothWays
+from nwsil.models.bi_lstm import BothWays
 from nwsil.models.layers import Linear, dropout
 from nwsil.packing import Packing
 
@@ -26,7 +26,7 @@ def test_both_directions_equal_a_numpy_lstm_over_each_sentence():
     rng, lengths, size = np.random.default_rng(0), [2, 5, 1, 4], 3
     x = rng.normal(size=(4, 5, 2)).astype(np.float32)
     packing = Packing.of(jnp.arange(5) < jnp.array(lengths)[:, None])
-    packed, variables = jax.jit(_BothWays(size).init_with_output)(
+    packed, variables = jax.jit(BothWays(size).init_with_output)(
         jax.random.key(0), packing.pack(jnp.asarray(x)), packing
     )
 

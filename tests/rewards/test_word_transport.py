@@ -19,7 +19,7 @@ LENGTH, WORDS = 25, 200
 def exact_pairs(lexicon, xs, ys):
     return np.array(
         [
-            [[exact_word_reward(*lexicon, x, y) for y in right] for x in left]
+            [[exact_word_reward(lexicon.vectors, lexicon.mass, x, y) for y in right] for x in left]
             for left, right in zip(xs, ys, strict=True)
         ]
     )
@@ -104,7 +104,7 @@ def coco_problem(real_data, masses):
 
 def public_rewards(lexicon, xs, ys):
     def pair(x, y):
-        (x, x_mask), (y, y_mask), (vectors, mass) = x, y, lexicon
+        (x, x_mask), (y, y_mask), (vectors, mass, _) = x, y, lexicon
         return wasserstein_reward(
             vectors[x], vectors[y], x_mask, y_mask, x_mass=mass[x], y_mass=mass[y]
         )

@@ -66,7 +66,7 @@ def test_buckets_cut_off_only_padding_and_change_no_loss():
     _, metrics = tiny.advance(bucketed, parameters)
 
     uncut = partial(train_steps, bucketed.program._replace(buckets=()))
-    whole = bucketed._replace(advance=devices.parallel(uncut))
+    whole = bucketed._replace(compiled=devices.parallel(uncut))
     np.testing.assert_allclose(tiny.advance(whole, parameters)[1]["loss"], metrics["loss"], 1e-3)
 
 

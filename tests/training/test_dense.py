@@ -84,7 +84,8 @@ def test_a_run_moves_between_layouts_and_precisions(tmp_path, monkeypatch, capsy
     assert "precision was float32, and is bfloat16" in capsys.readouterr().err
     found, expected = (tiny.log(tmp_path / name / "mle") for name in ("moved", "unbroken"))
     assert [line.keys() for line in found] == [line.keys() for line in expected]
-    assert jax.tree.leaves(found) == pytest.approx(jax.tree.leaves(expected), rel=1e-3)
+    numbers = [[x for x in jax.tree.leaves(y) if not isinstance(x, str)] for y in (found, expected)]
+    np.testing.assert_allclose(*numbers, rtol=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["tag_lstm", "transformer"])

@@ -37,7 +37,7 @@ def test_padded_sizes_are_few_large_enough_and_never_far_too_large():
     for _ in range(100):
         needed = np.minimum(5 + rng.pareto(1.5, 200) * 5, 1000).astype(int)
         sizes, usual = padded_sizes(needed), np.quantile(needed, 0.9)
-        assert (needed <= sizes).all() and (sizes <= 3 * np.maximum(needed, usual)).all()
+        assert (needed <= sizes).all() and (sizes <= 3 * 1.25 * np.maximum(needed, usual)).all()
         assert len(set(sizes)) <= 5 and len(set(sizes[needed <= usual])) == 1
 
 

@@ -96,9 +96,9 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_leaves_the_last_good_checkp
     batches = Phase.batches
 
     def poisoned(phase, first, count):
-        call = batches(phase, first, count)
+        (call,) = batches(phase, first, count)
         inputs = call.batches.inputs * (np.nan if first >= 8 else 1)
-        return call._replace(batches=call.batches._replace(inputs=inputs))
+        return [call._replace(batches=call.batches._replace(inputs=inputs))]
 
     monkeypatch.setattr(Phase, "batches", poisoned)
     assert main([config, f"--workdir={tmp_path}"]) == 1

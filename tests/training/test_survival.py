@@ -165,8 +165,9 @@ def test_a_live_lease_is_refused_and_a_dead_one_is_taken_over(bucket):
 
 def test_every_changed_field_is_named(finished, capsys):
     config, run = finished
-    changes = ["--config.seed=3", "--config.precision=bfloat16", "--config.mle.micro_batches=2"]
+    changes = ["--config.seed=3", "--config.transport.beta=0.3", "--config.mle.micro_batches=2"]
+    changes += ["--config.precision=bfloat16"]  # Like micro-batches, it is free to change.
     assert main([config, f"--workdir={run}", *changes]) == 2
     assert (
-        "config.precision was 'float32' and is now 'bfloat16'; config.seed was 0 and is now 3. "
+        ": config.seed was 0 and is now 3; config.transport.beta was 0.6 and is now 0.3. "
     ) in capsys.readouterr().err
