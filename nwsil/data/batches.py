@@ -58,7 +58,8 @@ def padded_sizes(needed: np.ndarray) -> np.ndarray:
 
     Every shape compiles a step again, so all ordinary examples share one size: that of the
     largest within three times the ninth decile. Outliers get as few further sizes as keep them
-    within three times their own. A size within a quarter of the next is not worth compiling.
+    within three times their own. A size within a quarter of the next is not worth compiling, and
+    takes the next, so the most is 3.75 times.
 
     >>> padded_sizes(np.array([5] * 40 + [7, 50, 60, 200]))[-5:].tolist()
     [7, 7, 60, 60, 200]

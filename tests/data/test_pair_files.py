@@ -147,7 +147,7 @@ def test_missing_splits_are_cut_by_input_whatever_the_order_of_rows(tmp_path, ca
 def test_dev_means_val_unless_it_is_named_and_shared_inputs_are_counted(tmp_path, caplog):
     write(tmp_path, {"trainset.csv": CLEAN, "devset.csv": "mr,ref\nfox,a\nelk,b\n"})
     assert splits(tmp_path)["val"] == {"fox": ["a"], "elk": ["b"]}
-    assert "splits: 1." in caplog.text
+    assert "Inputs in both the val and test splits: 1." in caplog.text
     found = splits(tmp_path, test="dev")
     assert set(found["test"]) == {"fox", "elk"} and len(found["val"]) == 1
 

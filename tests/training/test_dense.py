@@ -84,7 +84,8 @@ def test_a_run_moves_between_layouts_and_precisions(tmp_path, monkeypatch, capsy
     assert "precision was float32, and is bfloat16" in capsys.readouterr().err
     found, expected = (tiny.log(tmp_path / name / "mle") for name in ("moved", "unbroken"))
     assert [line.keys() for line in found] == [line.keys() for line in expected]
-    numbers = [[x for x in jax.tree.leaves(y) if not isinstance(x, str)] for y in (found, expected)]
+    assert [line.pop("split") for line in found] == [line.pop("split") for line in expected]
+    numbers = map(jax.tree.leaves, (found, expected))
     np.testing.assert_allclose(*numbers, rtol=1e-3)
 
 
