@@ -5,7 +5,6 @@ import itertools
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import jax
 import numpy as np
@@ -16,7 +15,7 @@ from nwsil.models.layers import activation_type
 from nwsil.training import devices
 from nwsil.training.compilation import Mode, start_quickly
 from nwsil.training.phase import STEPS_PER_CALL, make_phase
-from nwsil.training.run import random_parameters
+from nwsil.training.run import initial_parameters_of
 from nwsil.training.settings import RunSettings
 from nwsil.training.task import Task
 
@@ -69,7 +68,7 @@ class Stepper:
 
 
 def fresh_parameters(task: Task, run: RunSettings) -> PyTree:
-    return jax.jit(partial(random_parameters, task))(run.seed)
+    return initial_parameters_of(task)[1](run.seed)
 
 
 def warmed_up(task: Task, run: RunSettings, settings: PhaseSettings, parameters: PyTree) -> Stepper:

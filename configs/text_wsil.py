@@ -5,18 +5,22 @@ python -m nwsil.main --config=configs/text_wsil.py --config.data.dir=my_data
 The vocabulary, the lengths and the steps follow from the data. docs/text-to-text.md has the rest.
 """
 
+from typing import Any
+
 from ml_collections import ConfigDict
 
 from nwsil.config import apply_variant, default_config
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    config = default_config("text_to_text", mle="mle", wsil="wsil-d")
+    config = default_config("text_to_text", mle="mle", smooth="smoothed", wsil="wsil-d")
+    config.phases = "mle,wsil"  # For loss smoothing, put smooth in place of mle.
     config.model.update(embedding_size=96, hidden_size=192, attention_size=64, dropout=0.2)
     config.decode.update(method="beam", beam_size=5, length_penalty=1.0)
     config.transport.update(masses="idf", iterations=25)
     config.mle.update(steps=0, batch_size=32, learning_rate=4e-3, warmup_steps=100, clip_norm=1.0)
     config.mle.update(final_rate_share=0.02, weight_decay=0.05)
+    config.smooth.update({**config.mle, "objective": "smoothed"})
     config.wsil.update(steps=0, learning_rate=7e-4, final_rate_share=0.1, validate_every=250)
     config.wsil.baseline = "leave_one_out"
     config.wsil.reward.update(wasserstein=2.0, coverage=6.0)
@@ -25,3 +29,15 @@ def get_config(variant: str = "") -> ConfigDict:
     )
     quick = {"token_budget": 2_000_000, "data.max_eval_sentences": 200, "model.hidden_size": 128}
     return apply_variant(config, variant, quick=quick | {"wsil.batch_size": 8})
+
+
+def pretrained_values(config: ConfigDict, variant: str) -> dict[str, Any]:
+    """What --config.model.pretrained changes above. Your other flags still have the last word."""
+    rate = 1e-3 if config.model.lora_rank else 2e-4
+    likelihood = {"batch_size": 16, "learning_rate": rate, "warmup_steps": 10, "weight_decay": 0.0}
+    values = {f"{phase}.{x}": likelihood[x] for phase in ("mle", "smooth") for x in likelihood}
+    values |= {"wsil.batch_size": 8, "wsil.samples": 4, "wsil.learning_rate": rate / 8}
+    values |= {"wsil.warmup_steps": 10, "model.dropout": 0.0}
+    values |= {"decode.beam_size": 4, "decode.batch_size": 32}
+    quick = {"token_budget": 50_000, "data.max_eval_sentences": 32, "wsil.batch_size": 4}
+    return values | quick if variant == "quick" else values

@@ -13,6 +13,7 @@ _COMMANDS = {
     "configs": "list the shipped configs, or print one",
     "study": "tune, train and compare several systems over several seeds",
     "generate": "caption, translate, restyle or sample with a trained run",
+    "export": "write a fine-tuned run as a folder that transformers loads",
     "score": "score outputs against references",
     "compare": "set systems side by side, with intervals and tests",
     "report": "write an HTML page about some runs",

@@ -1,9 +1,10 @@
 """Config files: their defaults, the command line's overrides, and the checked result."""
 
+import contextlib
 import dataclasses
 import operator
 import runpy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
 from typing import Any
 
@@ -43,22 +44,38 @@ def apply_variant(config: ConfigDict, variant: str, **variants: Mapping[str, Any
 
 
 def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
-    """Runs `get_config` of `FILE` or `FILE:variant`, and applies `{"dotted.field": "text"}`."""
+    """Runs `get_config` of `FILE` or `FILE:variant`, and applies `{"dotted.field": "text"}`.
+
+    A pretrained model needs other rates and sizes. So if the overrides choose one, the file's
+    `pretrained_values(config, variant)` gives new defaults, if it has such a function.
+    """
     path, variant = split_name(name)
     path = find_config(path)
-    try:
-        get_config = runpy.run_path(path).get("get_config")
+    with _users_file(path):
+        get_config = (defined := runpy.run_path(path)).get("get_config")
         config = get_config and (get_config(variant) if variant else get_config())
-    except Exception as error:  # The user's code: say where it failed, in one line.
-        raise InputError(f"{failing_place(error, path) or path}: {error}") from None
     if not isinstance(config, ConfigDict):
         raise InputError(f"{path} must define get_config(), which returns a ConfigDict.")
     _assign(config, overrides, _parse)
+    chooses = overrides.keys() & {"model.pretrained", "model.lora_rank"}
+    if chooses and "pretrained_values" in defined and config.model.pretrained:
+        with _users_file(path):
+            values = defined["pretrained_values"](config, variant)
+        _assign(config, {x: values[x] for x in values.keys() - overrides.keys()}, lambda x, _: x)
     return config
 
 
 def check_config(config: ConfigDict) -> Experiment:
     return check_values(config.to_dict())
+
+
+@contextlib.contextmanager
+def _users_file(path: str) -> Iterator[None]:
+    """Says where the user's code failed, in one line."""
+    try:
+        yield
+    except Exception as error:
+        raise InputError(f"{failing_place(error, path) or path}: {error}") from None
 
 
 def _assign(config: ConfigDict, values: Mapping[str, Any], convert: Callable) -> None:

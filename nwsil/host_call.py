@@ -7,10 +7,23 @@ import jax.numpy as jnp
 import numpy as np
 
 from nwsil.arrays import PyTree
+from nwsil.errors import InputError
 
 # On a CPU, JAX copies an argument of 100 KB or more on the thread pool that the callback itself is
 # running on. With no thread to spare, each would wait for the other for ever.
 _PIECE_BYTES = 96_000
+
+
+# An error inside a callback would reach the user as XLA's traceback, and could leave the other
+# devices waiting for this one.
+_failures: list[InputError] = []
+
+
+def raise_failure() -> None:
+    """The `InputError` of any call that failed. It gave zeros, so its results must be dropped."""
+    if _failures:
+        error, _failures[:] = _failures[0], []
+        raise error
 
 
 def on_host(function: Callable, shapes: PyTree, *arguments: PyTree) -> PyTree:
@@ -24,6 +37,10 @@ def on_host(function: Callable, shapes: PyTree, *arguments: PyTree) -> PyTree:
 
     def joined(pieces: list[list[jax.Array]]) -> PyTree:
         whole = (np.concatenate(x).reshape(size) for x, size in zip(pieces, sizes, strict=True))
-        return function(*jax.tree.unflatten(tree, whole))
+        try:
+            return function(*jax.tree.unflatten(tree, whole))
+        except InputError as error:
+            _failures.append(error)
+            return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
     return jax.pure_callback(joined, shapes, list(map(in_pieces, leaves)), vmap_method="sequential")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nwsil.algorithms.base import Algorithm
+from nwsil.algorithms.base import Algorithm, Example
 from nwsil.algorithms.settings import PhaseSettings, TransportSettings
 from nwsil.data.reward_words import RewardWords
 from nwsil.data.tokenizers.vocabulary import Vocabulary
@@ -42,13 +42,17 @@ class TrainingText:
 
 
 class Context(NamedTuple):
-    """What an algorithm knows of its run. `max_length` is that of a sample, with its EOS."""
+    """What an algorithm knows of its run.
+
+    `max_length` is that of a sample, with its EOS. `example` is one of a batch's `ids` as text.
+    """
 
     vocabulary: Vocabulary
     detokenize: Callable[[np.ndarray], str]
     text: TrainingText
     max_length: int
     transport: TransportSettings
+    example: Example | None = None
 
 
 class Method(NamedTuple):

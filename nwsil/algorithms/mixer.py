@@ -38,7 +38,7 @@ def mixer(settings: MixerSettings, context: Context) -> Algorithm:
         samples, sentences = roll_out(
             network, encoded, policy, keys, shape, greedy=greedy, prefix=prefix
         )
-        scores = score(rewards, sentences, batch.references, batch.inputs)
+        scores = score(rewards, sentences, batch.references, batch.inputs, batch.ids)
         advantages, metrics = advantages_of(scores.task, settings.baseline)
         forced = prefix.mask[:, None]
         # A reference may hold UNK, which is read but cannot be learnt if the policy bans it.

@@ -67,7 +67,7 @@ def neighbourhood(
         tokens = jnp.where(sentences.mask, sentences.tokens, size)
         return jnp.zeros(size, bool).at[tokens].set(True, mode="drop")
 
-    support = ~is_any(jnp.arange(size), network.special.ids)
+    support = network.policy().allowed & ~is_any(jnp.arange(size), network.special.eos)
     if kind == "batch":
         support &= sum_over_devices(used(target).astype(jnp.int32)) > 0
     elif kind == "refs":

@@ -77,7 +77,7 @@ def policy_gradient(
         samples, sentences = roll_out(
             network, encoded, policy, keys, (settings.samples, context.max_length), greedy=greedy
         )
-        scores = score(rewards, sentences, batch.references, batch.inputs)
+        scores = score(rewards, sentences, batch.references, batch.inputs, batch.ids)
         weights, metrics = weigh(scores.task, samples)
         rollout = Rollout(batch.inputs, policy, samples)
         weighted = Weighted(sentences.samples, weights)
@@ -126,8 +126,7 @@ def roll_out(
     copies = count + greedy
     decoded = sample(
         split_keys(keys, copies).ravel(),
-        network.step,
-        network.start(encoded, length, copies),
+        *network.decoder(encoded, length, copies),
         policy,
         max_length=length,
         greedy=rows.joined().ravel(),
@@ -137,7 +136,7 @@ def roll_out(
     decoded = jax.tree.map(lambda leaf: leaf.reshape(-1, copies, *leaf.shape[1:]), decoded)
     sentences = rows.split(decoded.sequences)
     if beams:
-        decoder = network.step, network.start(encoded, length), policy
+        decoder = *network.decoder(encoded, length), policy
         found = beam_search(*decoder, max_length=length, beam_size=beams, **network.bounds)
         sentences = sentences._replace(beams=found.sequences)
     return rows.split(decoded).samples, sentences

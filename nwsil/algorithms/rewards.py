@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from nwsil.algorithms.base import Groups
 from nwsil.algorithms.method import Context
+from nwsil.algorithms.text_function import TextFunction, TextFunctionSettings
 from nwsil.arrays import LONG_SENTENCE, Metrics, Sequences, divide, is_any, mean, take_rows
 from nwsil.data.reward_words import RewardWords, room
 from nwsil.errors import InputError
@@ -29,7 +31,7 @@ SentenceReward = Callable[[Array, Array, Array, Array], Array]
 
 
 @dataclass(frozen=True)
-class RewardSettings:
+class RewardSettings(TextFunctionSettings):
     cider: float = bounded(1.0, at_least=0)
     bleu: float = bounded(0.0, at_least=0)
     wasserstein: float = bounded(0.0, at_least=0)
@@ -41,9 +43,13 @@ class RewardSettings:
     def __post_init__(self) -> None:
         if bool(self.own) != bool(self.function):
             raise InputError("{}function names your reward, and {}own is its weight. Set both.")
-        by_references = self.cider or self.bleu or self.wasserstein or self.nested_wasserstein
-        if not (by_references or self.own or self.coverage):
+        if not (self.compares or self.coverage or self.text_function):
             raise InputError("Every reward weighs 0. Give one a weight, such as {}cider=1.")
+
+    @property
+    def compares(self) -> bool:
+        """Whether some reward takes any sentence as a reference."""
+        return any([self.cider, self.bleu, self.wasserstein, self.nested_wasserstein, self.own])
 
 
 BLEU_ALONE = RewardSettings(cider=0.0, bleu=1.0)
@@ -62,6 +68,7 @@ class Rewards:
     eos: tuple[int, ...] = field(metadata={"static": True})
     user_reward: SentenceReward | None = field(metadata={"static": True})
     words: RewardWords | None = field(metadata={"static": True})  # If so, the tables are theirs.
+    text_function: TextFunction | None = field(default=None, metadata={"static": True})
 
 
 class Scores(NamedTuple):
@@ -101,6 +108,7 @@ def load_rewards(weights: RewardSettings, context: Context, *, nested: bool = Fa
         vocabulary.special.eos,
         _user_reward(name, vocabulary.words, context.max_length) if name else None,
         words,
+        _text_function(weights, context) if weights.text_function else None,
     )
 
 
@@ -109,6 +117,7 @@ def score(
     sentences: Groups,
     references: Sequences,
     sources: Source | None = None,
+    ids: ArrayLike | None = None,
     *,
     nested: bool = False,
     skip_stored: bool = False,
@@ -123,6 +132,7 @@ def score(
       sentences: groups of `[batch, count, length]` sentences.
       references: `[batch, count, length]`.
       sources: the batch's inputs. Without them, coverage is left out.
+      ids: the batch's. Without them, the user's reward on text is left out.
       nested: whether the nested reward is wanted apart from the task's.
       skip_stored: spares the stored sentences the task's reward.
     """
@@ -130,10 +140,14 @@ def score(
     def scored(groups: Groups) -> Groups:
         return groups._replace(stored=None) if skip_stored else groups
 
-    weights, terms, source = rewards.weights, [], None
+    weights, terms, source, more = rewards.weights, [], None, {}
     if rewards.user_reward:  # It is written for the model's tokens.
         tokens = _one_eos(rewards, scored(sentences).joined())
         terms.append(weights.own * _each(rewards.user_reward, tokens, references))
+    if (function := rewards.text_function) and ids is not None:
+        by_text = function(scored(sentences).joined(), ids)
+        terms.append(function.weight * by_text)
+        more["text_reward"] = mean(scored(sentences).split(by_text).samples)
     if weights.coverage and sources:
         source = Sequences(jnp.asarray(sources.tokens)[:, None], sources.mask[:, None])
     if rewards.words:
@@ -147,12 +161,11 @@ def score(
         source, words = (_words(rewards, x) for x in (source, scored(sentences).joined()))
         covered = coverage_rewards(lexicon, take_rows(source, jnp.s_[:, 0]), words)
         terms.append(weights.coverage * covered)
+        more["coverage"] = mean(scored(sentences).split(covered).samples)
     task, nested_scores, metrics = _by_references(
         rewards, sentences, references, nested, skip_stored
     )
-    if source:
-        metrics["coverage"] = mean(scored(sentences).split(covered).samples)
-    return Scores(task.split(sum(terms, task.joined())), nested_scores, metrics)
+    return Scores(task.split(sum(terms, task.joined())), nested_scores, metrics | more)
 
 
 def _by_references(
@@ -270,6 +283,15 @@ def _one_eos(rewards: Rewards, sentences: Sequences) -> Sequences:
         tokens = jnp.where(sentences.tokens == other, rewards.eos[0], sentences.tokens)
         sentences = sentences._replace(tokens=tokens)
     return sentences
+
+
+def _text_function(settings: RewardSettings, context: Context) -> TextFunction:
+    def columns(number: int) -> dict[str, Any]:
+        assert context.example is not None
+        source, references = context.example(int(number))
+        return {"prompts": source, "references": list(references)}
+
+    return TextFunction(settings, context.detokenize, columns, 0)
 
 
 def _user_reward(name: str, words: Sequence[str], length: int) -> SentenceReward:

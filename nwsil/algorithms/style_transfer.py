@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from nwsil.algorithms.autoencoder import style_margins
@@ -15,11 +16,12 @@ from nwsil.algorithms.policy_gradient import PolicySettings, advantages_of, roll
 from nwsil.algorithms.pooled_wsil import PoolSettings, PoolState, pool_metrics
 from nwsil.algorithms.replay_buffers import empty_pool, pool_sample
 from nwsil.algorithms.rewards import BLEU_ALONE, Rewards, load_rewards, score
+from nwsil.algorithms.text_function import TextFunction, TextFunctionSettings
 from nwsil.algorithms.wsil import Imitation, Variant, imitate
 from nwsil.arrays import PyTree, Sequences, is_any, mean, split_keys
 from nwsil.models.generator import Network, split_discriminator
 from nwsil.models.style_gru import Restyling
-from nwsil.schema import bounded
+from nwsil.schema import added, bounded
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class TransferSettings(PolicySettings):
     imitation: PoolSettings = PoolSettings()
     anchor_weight: float = bounded(0.0, at_least=0)
     style_temperature: float = bounded(1.0, above=0)
+    reward: TextFunctionSettings = added(TextFunctionSettings())
 
 
 class TransferState(NamedTuple):
@@ -50,6 +53,7 @@ def style_transfer(
     how = Imitation(variant, settings.imitation) if variant else None
     by_nested, length = bool(variant and variant.nested and variant.direct), context.max_length
     shape, greedy = (settings.samples, length), settings.baseline == "greedy"
+    by_text = _text_function(settings.reward, context) if settings.reward.text_function else None
 
     def init(parameters: PyTree, inputs: int) -> TransferState:
         reference = split_discriminator(parameters)[0] if settings.anchor_weight else None
@@ -78,8 +82,12 @@ def style_transfer(
             any_word = reference.policy(allow_unknown=True)
             nll = -reference.token_log_probs(reference.encode(inputs), joined, any_word).sum(-1)
             metrics["anchor_surprise"] = mean(sentences.split(nll).samples)
+        extra = -settings.anchor_weight * nll
+        if by_text:
+            extra += by_text.weight * (of_text := by_text(joined, inputs))
+            metrics["text_reward"] = mean(sentences.split(of_text).samples)
         quality = sentences.split(right_style * bleu.joined())
-        scores = sentences.split(quality.joined() - settings.anchor_weight * nll)
+        scores = sentences.split(quality.joined() + extra)
         advantages, rl_metrics = advantages_of(scores, settings.baseline)
         transferred = sentences.split(right_style).samples > 0.5
         metrics |= rl_metrics
@@ -89,7 +97,7 @@ def style_transfer(
             return surrogate_loss(network, encoded, rollout, weighted, metrics)
 
         if by_nested:  # Without the first factor, a copy of the source would beat any transfer.
-            scores = sentences.split(right_style * nested.joined() - settings.anchor_weight * nll)
+            scores = sentences.split(right_style * nested.joined() + extra)
         pool, schedule = state.imitation
         weighted, imitation_metrics = imitate(
             how, schedule, rewards, sentences, advantages, scores=scores, quality=quality
@@ -113,6 +121,19 @@ def style_transfer(
 
     rewards = load_rewards(BLEU_ALONE, context, nested=bool(variant and variant.nested))
     return Algorithm(loss, init, update, rewards, replay_sample=replay_sample)
+
+
+def _text_function(settings: TextFunctionSettings, context: Context) -> TextFunction:
+    """Inputs may come from the pool, so they are read from their tokens."""
+
+    def columns(one: Restyling) -> dict[str, Any]:
+        source = context.detokenize(np.asarray(one.tokens[one.mask]))
+        return {"prompts": source, "references": [source], "styles": int(one.style)}
+
+    word: Any = np.array([len(context.vocabulary) - 1])
+    return TextFunction(
+        settings, context.detokenize, columns, Restyling(word, word > 0, word[0] * 0)
+    )
 
 
 def _replay(

@@ -17,7 +17,7 @@ from nwsil.algorithms.base import Algorithm, Aux, Batch, Example, Groups, Rollou
 from nwsil.algorithms.method import Context
 from nwsil.algorithms.policy_gradient import ScstSettings, advantages_of, roll_out, surrogate_loss
 from nwsil.algorithms.replay_buffers import buffer_sample, empty_buffer, seeded
-from nwsil.algorithms.rewards import Rewards, load_rewards, match, score
+from nwsil.algorithms.rewards import Rewards, RewardSettings, load_rewards, match, score
 from nwsil.arrays import Metrics, PyTree, Sequences, divide, join, mean, take_rows, true_first
 from nwsil.errors import InputError
 from nwsil.models.generator import Network
@@ -226,6 +226,7 @@ def wsil(variant: Variant, settings: WsilSettings, context: Context) -> Algorith
             sentences,
             batch.references,
             batch.inputs,
+            batch.ids,
             nested=variant.nested,
             skip_stored=skip,
         )
@@ -260,6 +261,12 @@ def wsil(variant: Variant, settings: WsilSettings, context: Context) -> Algorith
 
 
 def check_bonus(variant: Variant, settings: WsilSettings) -> None:
+    reward = settings.reward
+    if variant == VARIANTS["sil-i"] and isinstance(reward, RewardSettings) and not reward.compares:
+        raise InputError(
+            "sil-i compares samples with stored sentences, which none of these rewards can do. "
+            "Give {}reward.cider a weight, or choose wsil-i."
+        )
     if settings.samples == 1 and not variant.direct and settings.imitation.centred:
         raise InputError(
             "A centred bonus is always 0 when {}samples is 1. "

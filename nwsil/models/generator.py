@@ -18,7 +18,7 @@ from nwsil.objectives.likelihood import (
     weighted_nll,
 )
 from nwsil.packing import Packing, is_dense
-from nwsil.sampling.policy import Policy, allowed_tokens
+from nwsil.sampling.policy import Policy, Step, allowed_tokens
 from nwsil.sampling.soft_argmax import SoftDecoded, soft_argmax_decode
 from nwsil.special_tokens import SpecialTokens
 
@@ -99,11 +99,13 @@ class Network(NamedTuple):
 
     Algorithms reach a model through this alone. Sentences are `[inputs, count, length]`: `count`
     of them for each row of `encoded`. `seeds` are `[inputs]` dropout seeds, or None for no dropout.
+    `base` has any frozen weights that the parameters adapt.
     """
 
     model: Generator
     parameters: PyTree
     special: SpecialTokens = SpecialTokens()
+    base: PyTree = None
 
     def frozen(self) -> "Network":
         return self._replace(parameters=jax.lax.stop_gradient(self.parameters))
@@ -136,6 +138,14 @@ class Network(NamedTuple):
         """A decoder state with `copies` consecutive rows for each input."""
         return self.call("start", repeat_rows(encoded, copies), max_length)
 
+    def decoder(self, encoded: PyTree, max_length: int, copies: int = 1) -> tuple[Step, PyTree]:
+        """What the samplers and beam search take: a step function, and its first state."""
+        return self.step, self.start(encoded, max_length, copies)
+
+    def for_sentences(self, encoded: PyTree, count: int) -> PyTree:
+        """`encoded` as the model's `force` takes it, for `count` sentences of each input."""
+        return repeat_rows(encoded, count)
+
     def step(self, state: PyTree, tokens: Array) -> tuple[PyTree, Array]:
         """Reads `[rows]` tokens. Returns the next state and `[rows, vocabulary]` logits."""
         state, hidden = self.call("step", state, tokens)
@@ -156,7 +166,7 @@ class Network(NamedTuple):
             source, copy = jnp.divmod(packing.row, count)
             seeds = fold_seeds(fold_seeds(seeds[source], copy), packing.time)
         hidden = self.call(
-            "force", repeat_rows(encoded, count), packing.pack(previous), packing, seeds
+            "force", self.for_sentences(encoded, count), packing.pack(previous), packing, seeds
         )
         return hidden, packing
 
@@ -207,7 +217,8 @@ class Network(NamedTuple):
         return self.call(lambda model: model.critic(*flat)).reshape(shape)
 
     def call(self, method: str | Callable, *arguments: Any) -> Any:
-        return self.model.apply({"params": self.parameters}, *arguments, method=method)
+        variables = {"params": self.parameters} | ({"base": self.base} if self.base else {})
+        return self.model.apply(variables, *arguments, method=method)
 
 
 def _with_merged_prefixes(

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from nwsil.arrays import PyTree, Sequences, is_any
+from nwsil.arrays import PyTree, Sequences
 from nwsil.special_tokens import End, SpecialTokens
 
 BANNED = -1e30  # Finite, so that a weight of 0 times a banned logit is 0.
@@ -73,9 +74,8 @@ class Decoded(NamedTuple):
 
 def allowed_tokens(vocabulary_size: int, special: SpecialTokens, allow_unknown: bool) -> Array:
     """`[vocabulary]`, true on the words, on EOS, and if asked on UNK."""
-    ids = jnp.arange(vocabulary_size)
-    allowed = ~is_any(ids, special.ids) | is_any(ids, special.eos)
-    return allowed if special.unk is None else allowed | ((ids == special.unk) & allow_unknown)
+    banned = set(special.ids) - {*special.eos, special.unk if allow_unknown else None}
+    return jnp.asarray(~np.isin(np.arange(vocabulary_size), list(banned)))
 
 
 def end_ids(end: End) -> Array:

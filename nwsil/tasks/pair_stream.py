@@ -71,7 +71,13 @@ def pair_stream(
             np.full(len(rows), order.limits.index(limit), np.int32),
         )
 
-    return Stream(len(inputs), batch, order.limits, lambda slot: data.example(inputs[slot]))
+    return Stream(
+        len(inputs),
+        batch,
+        order.limits,
+        lambda slot: data.example(inputs[slot]),
+        lambda slot: data.as_given[inputs[slot]],
+    )
 
 
 def _usable_inputs(data: PairData, phase: PhaseSettings) -> np.ndarray:

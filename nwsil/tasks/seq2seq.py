@@ -1,5 +1,6 @@
 """A model that reads text and writes text, with its tokenizers; and the settings of such runs."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 from nwsil.data.batches import Ragged
 from nwsil.data.io.tables import RECORD_SUFFIXES, read_records, suffix_of
 from nwsil.data.pairs.settings import TextToTextDataSettings, TranslationDataSettings
+from nwsil.data.pretrained.origin import Origin
 from nwsil.data.tokenizers.reversible import Tokenizer, load_tokenizer
 from nwsil.data.tokenizers.training import SIDES
 from nwsil.errors import InputError, logger
@@ -17,6 +19,7 @@ from nwsil.limits import WORDS, checked_sentences
 from nwsil.models.source import Source
 from nwsil.schema import added, bounded, or_plugin
 from nwsil.tasks.models import ModelSettings
+from nwsil.training.pretrained import FineTuning, PretrainedSettings
 from nwsil.training.settings import RunSettings
 from nwsil.training.task import LengthGroup, Pipeline, Prepared
 
@@ -32,8 +35,14 @@ class TranslatorSettings(ModelSettings):
 
 
 @dataclass(frozen=True)
-class CopierSettings(TranslatorSettings):
+class CopierSettings(PretrainedSettings, TranslatorSettings):
+    """A pretrained model has its own kind and sizes, and takes only `dropout` of the rest."""
+
     kind: Seq2SeqKind = or_plugin("copy_lstm")
+
+    def __post_init__(self) -> None:
+        PretrainedSettings.__post_init__(self)
+        TranslatorSettings.__post_init__(self)
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,10 @@ class TranslationSettings(RunSettings):
                 "{}model.kind=bi_lstm."
             )
 
+    @property
+    def pretrained(self) -> PretrainedSettings | None:
+        return None
+
 
 @dataclass(frozen=True)
 class TextToTextSettings(TranslationSettings):
@@ -68,17 +81,42 @@ class TextToTextSettings(TranslationSettings):
     model: CopierSettings = CopierSettings()
     reward_units: RewardUnits = "words"
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.model.pretrained and self.data.lowercase:
+            raise InputError(
+                "A pretrained model reads text as it is. Set {}data.lowercase=False; "
+                "{}score_lowercase=True scores in lower case."
+            )
+
+    @property
+    def pretrained(self) -> PretrainedSettings | None:
+        return self.model if self.model.pretrained else None
+
 
 class Seq2Seq(Pipeline):
-    def __init__(self, settings: TranslationSettings, source: Tokenizer, target: Tokenizer) -> None:
+    def __init__(
+        self,
+        settings: TranslationSettings,
+        source: Tokenizer,
+        target: Tokenizer,
+        origin: Origin | None = None,
+    ) -> None:
         super().__init__(settings, target.vocabulary)
         self._source, self._target = source, target
-        self.model = settings.model.build(
-            vocabulary_size=len(self.vocabulary), source_tokens=len(source.vocabulary)
-        )
+        if origin and settings.pretrained:
+            self.fine_tuning = FineTuning(origin, settings.pretrained, settings.model.dropout)
+            self.model = self.fine_tuning.model
+        else:
+            self.model = settings.model.build(
+                vocabulary_size=len(self.vocabulary), source_tokens=len(source.vocabulary)
+            )
 
     @classmethod
     def restore(cls, settings: TranslationSettings, folder: Path) -> "Seq2Seq":
+        if settings.pretrained:
+            origin = Origin.load(folder)
+            return cls(settings, origin.source, origin.target, origin)
         source, target = (load_tokenizer(folder, side) for side in SIDES)
         if not (source and target):
             name = f"{SIDES[bool(source)]}_vocabulary.json"
@@ -86,6 +124,8 @@ class Seq2Seq(Pipeline):
         return cls(settings, source, target)
 
     def save(self, folder: Path) -> None:
+        if self.fine_tuning:
+            return self.fine_tuning.origin.save(folder)
         self._source.save(folder, "source")
         self._target.save(folder, "target")
         self.settings.model.save(folder)
@@ -109,17 +149,18 @@ class Seq2Seq(Pipeline):
 
     def prepared(self, texts: Sequence[str], what: str) -> Prepared:
         """Grouped by source length, so that a sentence's room does not depend on the others."""
-        encoded, settings = self._source.encode_all(texts), self.settings
-        usual = settings.data.max_source_length
-        if not self._translates and (cut := sum(len(ids) >= 2 * usual for ids in encoded)):
+        settings, usual = self.settings, self.settings.data.max_source_length
+        encoded, is_cut = self._source.sources(
+            texts, sys.maxsize if self._translates else 2 * usual
+        )
+        if cut := sum(is_cut):
             logger.warning(
                 "Cut %d of the %s to %d tokens, twice the longest in training.",
                 cut,
                 what,
                 2 * usual,
             )
-            encoded = [ids[: 2 * usual - 1] for ids in encoded]
-        sources = Ragged.of(list(map(self._source.vocabulary.ended, encoded)))
+        sources = Ragged.of(encoded)
         if self._translates:  # The next power of two, so that few shapes are compiled.
             widths = np.maximum(2 ** np.ceil(np.log2(sources.lengths)).astype(int), _SHORTEST_GROUP)
             room = np.maximum(settings.max_length, 2 * widths)
@@ -138,7 +179,7 @@ class Seq2Seq(Pipeline):
         return self.prepare(["a"])
 
     def input_format(self) -> object:
-        return self._source.digest()
+        return self.fine_tuning.origin.digest if self.fine_tuning else self._source.digest()
 
     @property
     def _translates(self) -> bool:

@@ -9,20 +9,27 @@ from pathlib import Path
 import numpy as np
 
 from nwsil.algorithms.settings import PhaseSettings
+from nwsil.algorithms.smoothing import SmoothingSettings
+from nwsil.data.io.files import digest_of
 from nwsil.data.pairs.load import load_pair_data
+from nwsil.data.pretrained.origin import Origin
+from nwsil.data.pretrained.prompts import SOURCE
 from nwsil.data.reward_words import RewardWords, Side
 from nwsil.data.tokenizers.treebank import tokenize
 from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS
 from nwsil.data.vectors import load_vectors, whole_word_share, word_vectors
-from nwsil.errors import logger
+from nwsil.errors import InputError, logger
 from nwsil.evaluation.caption_metrics import caption_statistics
 from nwsil.evaluation.endings import cut_off_samples
 from nwsil.evaluation.sacre import SACRE_METRICS, sacre_statistics
 from nwsil.evaluation.statistics import corpus_scores
+from nwsil.objectives.token_table import NEAR_WORDS
 from nwsil.rewards.ngrams import NgramTable, ragged_ngram_table
+from nwsil.runs.manifest import read_manifest
 from nwsil.runs.results import Output, outputs_of
 from nwsil.tasks.pair_stream import pair_stream
 from nwsil.tasks.seq2seq import Seq2Seq, TranslationSettings
+from nwsil.training.pretrained import find_origin
 from nwsil.training.settings import RunSettings
 from nwsil.training.task import Prepared, Stream, Task
 
@@ -34,6 +41,7 @@ _LONGEST_WORD = 25  # Bytes, on average. Above it, the script has no spaces.
 # over 40,000, and one over a million and a half. RL takes an eighth as many steps.
 _PAIRS_READ, _FEWEST_READ, _RL_SHARE = 1280, 48_000, 1 / 8
 _USUAL_BATCH = 32
+_PRETRAINED_SHARE = 1 / 12  # Of those pairs, as such a model knows the language.
 
 
 class TextToText(Task):
@@ -42,10 +50,15 @@ class TextToText(Task):
     pipeline: Seq2Seq
 
     def __init__(self, settings: TranslationSettings, stored: Path | None = None) -> None:
-        self._data = data = load_pair_data(settings.data, settings.max_length, stored)
+        origin = _origin(settings, stored)
+        sides = (origin.source, origin.target) if origin else None
+        self._data = data = load_pair_data(settings.data, settings.max_length, stored, sides)
         self._settings, self.model_kind = self._with_lengths(settings), settings.model.kind
         self.data_name, self.fingerprint = data.name, data.fingerprint
-        self.pipeline = Seq2Seq(self._settings, data.source, data.target)
+        self.pipeline = Seq2Seq(self._settings, data.source, data.target, origin)
+        if origin:
+            self.fingerprint = digest_of([data.fingerprint, origin.digest])
+            self._describe(origin)
         self.sample_metrics = partial(cut_off_samples, ())
         self._splits = {
             name: self.pipeline.prepared([x.source for x in examples], f"{name} sources")
@@ -72,6 +85,9 @@ class TextToText(Task):
     ) -> tuple[RunSettings, dict[str, PhaseSettings]]:
         assert isinstance(run, TranslationSettings)
         steps = {name: replace(x, steps=x.steps or self._steps(x)) for name, x in phases.items()}
+        for name, phase in steps.items():
+            if run.pretrained and isinstance(phase, SmoothingSettings) and not phase.token.top_k:
+                steps[name] = replace(phase, token=replace(phase.token, top_k=NEAR_WORDS))
         return self._with_lengths(run), steps
 
     def stream(self, phase: PhaseSettings, seed: int) -> Stream:
@@ -81,7 +97,8 @@ class TextToText(Task):
                 "These rewards see subwords, so a word is matched as its fragments. "
                 "Set config.reward_units=words to reward whole words."
             )
-        return pair_stream(self._data, phase, seed, settings.buckets, settings.data.swap_names)
+        swapped = 0.0 if settings.pretrained else settings.data.swap_names  # It can copy already.
+        return pair_stream(self._data, phase, seed, settings.buckets, swapped)
 
     def word_counts(self) -> np.ndarray:
         return self.pipeline.vocabulary.in_vocabulary_counts(self._data.target_counts)
@@ -108,6 +125,9 @@ class TextToText(Task):
 
     @cached_property
     def word_vectors(self) -> np.ndarray:
+        if tuning := self.pipeline.fine_tuning:
+            further = len(self._data.target_words) - len(self.pipeline.vocabulary)
+            return np.pad(tuning.token_vectors(), ((0, further), (0, 0)))
         self._warn_of_english_vectors()
         spellings, words = self._data.target_spellings(), self._data.target_words
         vectors = load_vectors(spellings, self._settings.vectors.path).table
@@ -150,11 +170,27 @@ class TextToText(Task):
     def _steps(self, phase: PhaseSettings) -> int:
         data, budget = self._data, self._settings.token_budget
         pairs = max(_PAIRS_READ * math.sqrt(data.references_of[-1]), _FEWEST_READ)
+        batch = _USUAL_BATCH
+        if self._settings.pretrained:
+            pairs, batch = pairs * _PRETRAINED_SHARE, phase.batch_size
         if budget:
             sides = data.train_source, data.train_target
             pairs = min(pairs, budget / sum(side.lengths.mean() for side in sides))
-        steps = pairs * _RL_SHARE / _USUAL_BATCH if phase.on_policy else pairs / phase.batch_size
+        steps = pairs * _RL_SHARE / batch if phase.on_policy else pairs / phase.batch_size
         return 10 * math.ceil(steps / 10)
+
+    def _describe(self, origin: Origin) -> None:
+        files, (before, after, _) = origin.files, origin.source.prompt
+        revision = f" at {files.revision[:7]}" * bool(files.revision)
+        logger.info("Model: %s%s. Prompt: %r.", files.name, revision, before + SOURCE + after)
+        size = len(self.pipeline.vocabulary)
+        if unknown := self._data.target_words[size:]:
+            logger.warning(
+                "The tokenizer has no token for %s of the references, such as %s. The model cannot "
+                "write those: replace them, or choose a model with a byte-level tokenizer.",
+                f"{self._data.target_counts[size:].sum():,} part(s)",
+                " ".join(unknown[:8]),
+            )
 
     def _warn_of_english_vectors(self) -> None:
         language = self._settings.data.language
@@ -175,3 +211,17 @@ class TextToText(Task):
                 "The references have few spaces, but rewards and all scores except chrF count "
                 "words. Put spaces between the words, or select_by chrF and train without RL."
             )
+
+
+def _origin(settings: TranslationSettings, stored: Path | None) -> Origin | None:
+    """A run that goes on from the run `stored` takes that one's revision, tokenizer and prompt."""
+    before = read_manifest(stored)["config"].get("model", {}) if stored else {}
+    for name in ("pretrained", "prompt") if stored else ():
+        if (was := before.get(name, "")) != (now := getattr(settings.pretrained, name, "")):
+            raise InputError(
+                f"config.model.{name} is {now!r}, but {stored} was trained with {was!r}. "
+                "Use the same, or start a new run in another --workdir."
+            )
+    if not settings.pretrained:
+        return None
+    return Origin.load(stored) if stored else find_origin(settings.pretrained)

@@ -46,7 +46,7 @@ def load(run: PathLike, *others: PathLike, trust_code: bool = False) -> "Trained
       *others: more of them, with the same vocabulary and sizes, for an ensemble.
       trust_code: lets a run with a user's model execute that model's code.
     """
-    first, *rest = members = [_restore(name, trust_code) for name in (run, *others)]
+    first, *rest = members = [restore(name, trust_code=trust_code) for name in (run, *others)]
     for name, member in zip(others, rest, strict=True):
         if _identity(member) != _identity(first):
             raise InputError(
@@ -153,10 +153,15 @@ def takes_inputs(trained: Trained) -> bool:
     return trained._pipeline.takes_inputs
 
 
-def _restore(name: PathLike, trust_code: bool) -> _Member:
+def restore(name: PathLike, *, trust_code: bool, only_pretrained: bool = False) -> _Member:
     phase = workdir.trained_phase("The argument", str(name))
     config = read_manifest(phase.run)["config"]
     model = config.get("model")
+    if only_pretrained and not (isinstance(model, dict) and model.get("pretrained")):
+        raise InputError(
+            f"{phase.run} did not start from config.model.pretrained, so transformers has no class "
+            "for its model. Use it with nwsil generate or nwsil.load."
+        )
     if isinstance(model, dict) and plugins.is_plugin(kind := model.get("kind", "")):
         if plugins.file_of(kind):
             kind = f"{phase.run / USER_MODEL_FILE}:{kind.rpartition(':')[2]}"
@@ -171,12 +176,19 @@ def _restore(name: PathLike, trust_code: bool) -> _Member:
     except InputError as error:
         raise InputError(f"{phase.run / 'run.json'}: {error}") from None
     pipeline = task_kind(settings.task).restore(settings, phase.run)
+    return _Member(
+        pipeline, settings, checkpoints.restore_best(phase.checkpoints, _shapes(pipeline))
+    )
+
+
+def _shapes(pipeline: Pipeline) -> PyTree:
+    if pipeline.fine_tuning:
+        return pipeline.fine_tuning.shapes
     inputs = pipeline.example().inputs(np.zeros(1, int))
-    shapes = jax.eval_shape(lambda: initial_parameters(pipeline.model, jax.random.key(0), inputs))
-    return _Member(pipeline, settings, checkpoints.restore_best(phase.checkpoints, shapes))
+    return jax.eval_shape(lambda: initial_parameters(pipeline.model, jax.random.key(0), inputs))
 
 
 def _identity(member: _Member) -> tuple:
     pipeline, shapes = member.pipeline, jax.tree.map(np.shape, member.parameters)
-    fields = [getattr(pipeline.model, name, None) for name in ("heads", "horizon")]
+    fields = [getattr(pipeline.model, name, None) for name in ("heads", "horizon", "lora_scale")]
     return type(pipeline), pipeline.vocabulary, pipeline.input_format(), shapes, fields

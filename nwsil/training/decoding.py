@@ -49,6 +49,7 @@ class Decoder:
         """
         temperature = temperature or self.settings.temperature
         shared = devices.replicate((list(members), np.float32(temperature), np.int32(seed)))
+        shared = self.pipeline.base, *shared
         found: dict[int, tuple[Decoded, np.ndarray | None]] = {}
         for group in (groups := prepared.groups):
             for rows in self._batches(group, groups[0].max_length):
@@ -75,6 +76,7 @@ class Decoder:
     def _run(
         self,
         max_length: int,
+        base: PyTree,
         members: list,
         temperature: float,
         seed: Array,
@@ -82,14 +84,16 @@ class Decoder:
         inputs: PyTree,
         text: Sequences | None,
     ) -> tuple[Decoded, Array | None]:
-        networks = list(map(self.pipeline.network, members))
-        states = tuple(network.start(network.encode(inputs), max_length) for network in networks)
+        networks = [self.pipeline.network(parameters, base) for parameters in members]
+        steps, states = zip(
+            *(x.decoder(x.encode(inputs), max_length) for x in networks), strict=True
+        )
 
         def decoder(allow_unknown: bool) -> tuple[Step, PyTree, Policy]:
             policy = networks[0].policy(temperature=temperature, allow_unknown=allow_unknown)
             if len(networks) == 1:
-                return networks[0].step, states[0], policy
-            return ensemble([network.step for network in networks], policy), states, policy
+                return steps[0], states[0], policy
+            return ensemble(steps, policy), states, policy
 
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), rows)
         bounds: dict[str, Any] = networks[0].bounds | {"max_length": max_length}

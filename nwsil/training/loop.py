@@ -21,7 +21,7 @@ from nwsil.runs.checkpoints import Checkpoint, Progress
 from nwsil.runs.logs import Log
 from nwsil.training import devices, hosts
 from nwsil.training.compilation import release_memory
-from nwsil.training.phase import STEPS_PER_CALL, Phase
+from nwsil.training.phase import Phase
 from nwsil.training.preemption import Preemption
 from nwsil.training.settings import RunSettings
 from nwsil.training.task import Task
@@ -118,7 +118,9 @@ class _Loop:
         with ThreadPoolExecutor(1) as thread:
             ready = None
             while step < settings.steps:
-                count = min(STEPS_PER_CALL, *(period - step % period for period in periods))
+                count = min(
+                    self.phase.steps_per_call, *(period - step % period for period in periods)
+                )
                 coming = count, thread.submit(self.phase.batches, step, count)
                 if ready:
                     yield ready[0], ready[1].result()

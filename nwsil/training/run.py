@@ -1,6 +1,6 @@
 """A run: its phases in order, each from the best parameters of the one before."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
@@ -50,9 +50,7 @@ def run_phases(
     periods = run.log_every, run.checkpoint_every
     hosts.check_alike([shared, periods], "settings or data", "Give all the same.")
     workdir.check(folder, identity)
-    initialise = jax.jit(partial(random_parameters, task))
-    with users_code(task.model_kind, "The model"):
-        shapes = initialise.eval_shape(run.seed)
+    shapes, initialise = initial_parameters_of(task)
     # A run that has a checkpoint no longer needs the one that it started from.
     resumes = checkpoints.exists(folder / next(iter(settings)) / "checkpoints")
     borrows = run.init_from and not resumes
@@ -67,7 +65,7 @@ def run_phases(
     hosts.on_first(partial(workdir.claim, folder, identity, start, task.pipeline.save))
 
     logger.info(
-        "Data: %s. %s tokens in the vocabulary, %s parameters. Workdir: %s",
+        "Data: %s. %s tokens in the vocabulary, %s parameters to train. Workdir: %s",
         task.data_name,
         f"{len(identity.vocabulary):,}",
         f"{sum(leaf.size for leaf in jax.tree.leaves(shapes)):,}",
@@ -109,6 +107,15 @@ def identity_of(
     manifest = {"format_version": FORMAT_VERSION, "data": task.data_name, "origin": ""}
     manifest |= {"fingerprint": task.fingerprint, "phases": list(phases), "config": config}
     return workdir.Identity(manifest, task.pipeline.vocabulary, defaults)
+
+
+def initial_parameters_of(task: Task) -> tuple[PyTree, Callable[[int], PyTree]]:
+    """Their shapes, and what makes them from a seed."""
+    if tuning := task.pipeline.fine_tuning:
+        return tuning.shapes, tuning.initial_parameters
+    initialise = jax.jit(partial(random_parameters, task))
+    with users_code(task.model_kind, "The model"):
+        return initialise.eval_shape(0), initialise
 
 
 def random_parameters(task: Task, seed: int) -> PyTree:

@@ -64,11 +64,15 @@ class Hyperparameters(NamedTuple):
 
 
 class Call(NamedTuple):
-    """Some steps. `batches` are `[batch, room, ...]`, of which the first `steps` are taken."""
+    """Some steps. `batches` are `[batch, room, ...]`, of which the first `steps` are taken.
+
+    `base` has the network's frozen weights, which would otherwise be compiled into the step.
+    """
 
     steps: Array
     hyperparameters: Hyperparameters
     batches: Batch
+    base: PyTree = None
 
 
 class _Sums(NamedTuple):
@@ -96,6 +100,7 @@ def train_steps(
     program: Program, state: TrainState, tables: PyTree, call: Call
 ) -> tuple[TrainState, Metrics]:
     """One device's share of a call. Each metric gets a leading axis with the call's room."""
+    program = program._replace(network=program.network._replace(base=call.base))
     # Jitted, so that finding the metrics' shapes traces nothing twice.
     step = jax.jit(partial(train_step, program, call.hyperparameters))
     first, room = take_rows(call.batches, jnp.s_[:, 0]), call.batches.ids.shape[1]

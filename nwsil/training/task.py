@@ -14,7 +14,9 @@ from nwsil.data.io.files import read_lines
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import InputError
 from nwsil.models.generator import Generator, Network
+from nwsil.models.pretrained.base import PretrainedNetwork
 from nwsil.runs.results import Output
+from nwsil.training.pretrained import FineTuning
 from nwsil.training.settings import RunSettings
 from nwsil.training.step import SampleMetrics
 
@@ -37,12 +39,14 @@ class Stream(NamedTuple):
       batch: of any step, from the step's number alone. Each new shape compiles the step again.
       buckets: the lengths that the step may cut a batch to, on the last axis of every array.
       example: one of a batch's `ids` as people read it, with its references.
+      as_given: the same as the user wrote it, if `example` may differ from that.
     """
 
     inputs: int
     batch: BatchMaker
     buckets: tuple[int, ...] = ()
     example: Example = lambda number: (str(number), ())
+    as_given: Example | None = None
 
 
 class LengthGroup(NamedTuple):
@@ -66,6 +70,7 @@ class Pipeline:
     """
 
     model: Generator
+    fine_tuning: FineTuning | None = None  # If the model is pretrained.
     takes_inputs = True
     options: Collection[str] = ()  # Keywords that `prepare` takes from `generate`.
 
@@ -76,8 +81,14 @@ class Pipeline:
     def restore(cls, settings: Any, folder: Path) -> "Pipeline":
         return cls(settings, Vocabulary.load(folder / "vocabulary.json"))
 
-    def network(self, parameters: PyTree) -> Network:
-        return Network(self.model, parameters, self.vocabulary.special)
+    @property
+    def base(self) -> PyTree:
+        """LoRA's frozen weights, already on the devices, or None."""
+        return self.fine_tuning and self.fine_tuning.base
+
+    def network(self, parameters: PyTree, base: PyTree = None) -> Network:
+        kind = PretrainedNetwork if self.fine_tuning else Network
+        return kind(self.model, parameters, self.vocabulary.special, base)
 
     def text(self, tokens: np.ndarray) -> str:
         return " ".join(self.vocabulary.decode(tokens))

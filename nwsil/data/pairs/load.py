@@ -1,10 +1,12 @@
 """Turns a run's sources and references into ids, once."""
 
+import collections
 import hashlib
 import itertools
 import json
 import logging
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +20,13 @@ from nwsil.data.io.storage import write_atomically
 from nwsil.data.pairs.corpus import Corpus, Example
 from nwsil.data.pairs.find import find_corpus
 from nwsil.data.pairs.settings import TranslationDataSettings
-from nwsil.data.pairs.token_cache import Limits, TokenisedPairs, read_tokens, write_tokens
+from nwsil.data.pairs.token_cache import (
+    Limits,
+    TokenisedPairs,
+    kept_inputs,
+    read_tokens,
+    write_tokens,
+)
 from nwsil.data.tokenizers import training
 from nwsil.data.tokenizers.reversible import Tokenizer, load_tokenizer
 from nwsil.data.tokenizers.training import SIDES
@@ -50,6 +58,14 @@ class PairData:
     target_words: tuple[str, ...]  # the text of every id of `train_target`
     target_counts: np.ndarray  # how often each of them occurs there
     held_out: dict[str, list[Example]]  # "val" and "test", in their original case
+    corpus: Corpus
+
+    @cached_property
+    def as_given(self) -> list[Example]:
+        """Each row's text as the user wrote it, which a tokenizer may not give back."""
+        sides = self.source, self.target, self.limits
+        chunks = kept_inputs(self.corpus.examples("train"), *sides, collections.Counter())
+        return [one.example for chunk in chunks for one in chunk]
 
     def target_spellings(self) -> list[str]:
         """For each of `target_words`, the string under which to look up its word vector."""
@@ -81,27 +97,38 @@ class _Survey(NamedTuple):
 
 
 def load_pair_data(
-    settings: TranslationDataSettings, max_target_length: int, stored: Path | None
+    settings: TranslationDataSettings,
+    max_target_length: int,
+    stored: Path | None,
+    pretrained: tuple[Tokenizer, Tokenizer] | None = None,
 ) -> PairData:
-    """Reads the data that `settings` name. Tokenizers in the folder `stored` are used again."""
+    """Reads the data that `settings` name.
+
+    Its tokenizers are the `pretrained` ones, or those in the folder `stored`, or else are learnt.
+    """
     corpus = find_corpus(settings)
     # First, so that a fault in a small file does not wait for a large one to be tokenised.
     held_out = {split: _read_held_out(corpus, split, settings) for split in ("val", "test")}
     survey = _survey(corpus)
-    recipe = {
+    recipe: dict[str, Any] = {
         "text": survey.digest,
         "units": settings.units,
         "sizes": (settings.source_size, settings.target_size),
         "min_count": settings.min_count if settings.units == "words" else 1,
         "lowercase": settings.lowercase,
     }
-    source, target = (load_tokenizer(stored, side) if stored else None for side in SIDES)
+    if pretrained:
+        recipe = {"text": survey.digest}
+    source, target = pretrained or (
+        load_tokenizer(stored, side) if stored else None for side in SIDES
+    )
     if source is None or target is None:
         trained = _trained_tokenizers(corpus, survey.inputs, recipe)
         source, target = source or trained[0], target or trained[1]
     lengths = [settings.max_source_length, max_target_length]
     if not all(lengths):
-        chosen = _chosen_lengths(corpus, survey.inputs, source, target)
+        room = 0 if pretrained else ROOM_FOR_NAMES
+        chosen = _chosen_lengths(corpus, survey.inputs, source, target, room)
         lengths = [named or found for named, found in zip(lengths, chosen, strict=True)]
     kept = Limits(lengths[0], lengths[1], cuts_sources=not settings.translates)
     train = _tokenised(corpus, survey.digest, source, target, kept)
@@ -119,6 +146,7 @@ def load_pair_data(
         target_words=target.vocabulary.words + train.further_words,
         target_counts=train.target_counts,
         held_out=held_out,
+        corpus=corpus,
     )
 
 
@@ -182,7 +210,9 @@ def _trained_tokenizers(corpus: Corpus, usable: int, recipe: dict[str, Any]) -> 
     return cached("codecs", recipe, write, read)
 
 
-def _chosen_lengths(corpus: Corpus, inputs: int, source: Tokenizer, target: Tokenizer) -> list[int]:
+def _chosen_lengths(
+    corpus: Corpus, inputs: int, source: Tokenizer, target: Tokenizer, room: int
+) -> list[int]:
     """Room for all text but outliers: those of over one and a half times the 99th centile."""
     stride = -(-inputs // _MEASURED_INPUTS)
     some = list(itertools.islice(corpus.examples("train"), 0, None, stride))
@@ -191,7 +221,7 @@ def _chosen_lengths(corpus: Corpus, inputs: int, source: Tokenizer, target: Toke
     for tokenizer, texts, most in zip((source, target), sides, _LONGEST_CHOSEN, strict=True):
         lengths = [len(ids) + 1 for ids in tokenizer.encode_all(texts)]
         usual = int(1.5 * np.quantile(lengths, 0.99))
-        chosen.append(min(min(max(lengths), usual) + ROOM_FOR_NAMES, most))
+        chosen.append(min(min(max(lengths), usual) + room, most))
     return chosen
 
 

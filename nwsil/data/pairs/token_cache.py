@@ -1,9 +1,10 @@
 """Training pairs as ids in flat files: written a chunk at a time, read by memory mapping."""
 
+import collections
 import contextlib
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from nwsil.data.batches import Ragged
 from nwsil.data.io.files import read_json, write_json
 from nwsil.data.pairs.corpus import Example
 from nwsil.data.tokenizers.reversible import Tokenizer
+from nwsil.data.tokenizers.word_splitting import clean
 
 _CHUNK_PAIRS = 8192
 _FILES = ("source", "target", "groups")
@@ -38,49 +40,61 @@ class TokenisedPairs(NamedTuple):
     cut: int  # sources
 
 
+class Kept(NamedTuple):
+    """An input that trains, with those of its references that do."""
+
+    example: Example
+    source: list[int]
+    references: list[list[int]]
+
+
+def kept_inputs(
+    examples: Iterable[Example],
+    source: Tokenizer,
+    target: Tokenizer,
+    limits: Limits,
+    counts: collections.Counter[str],
+) -> Iterator[list[Kept]]:
+    """A chunk at a time. It adds the "empty" and "too_long" pairs and "cut" sources to `counts`."""
+    for chunk in _chunks(examples):
+        encoded = iter(target.encode_all([text for x in chunk for text in x.references]))
+        sources, kept = source.sources([x.source for x in chunk], limits.source), []
+        for example, source_ids, is_cut in zip(chunk, *sources, strict=True):
+            texts, rows = [], []
+            for text, ids in zip(example.references, encoded, strict=False):
+                if not ids or not clean(example.source):
+                    counts["empty"] += 1
+                elif (is_cut and not limits.cuts_sources) or len(ids) >= limits.target:
+                    counts["too_long"] += 1
+                else:
+                    texts.append(text)
+                    rows.append(target.vocabulary.ended(ids))
+            if rows:
+                counts["cut"] += is_cut
+                kept.append(Kept(Example(example.source, texts), source_ids, rows))
+        yield kept
+
+
 def write_tokens(
     folder: Path, examples: Iterable[Example], source: Tokenizer, target: Tokenizer, limits: Limits
 ) -> None:
     further: dict[str, int] = {}
     counts = np.zeros(len(target.vocabulary), np.int64)
-    index = dict.fromkeys(("pairs", "inputs", "empty", "too_long", "cut"), 0)
-
-    def kept(source_ids: list[int], texts: Sequence[str], encoded: Iterator[list[int]]) -> list:
-        rows = []
-        for text, ids in zip(texts, encoded, strict=False):
-            long_source = len(source_ids) >= limits.source and not limits.cuts_sources
-            if not source_ids or not ids:
-                index["empty"] += 1
-            elif long_source or len(ids) >= limits.target:
-                index["too_long"] += 1
-            else:
-                if target.vocabulary.special.unk in ids:
-                    _name_unknowns(ids, text, target, further)
-                rows.append(target.vocabulary.ended(ids))
-        return rows
-
+    index = collections.Counter(dict.fromkeys(("pairs", "inputs", "empty", "too_long", "cut"), 0))
     with contextlib.ExitStack() as stack:
         sources, targets, groups = (stack.enter_context(_RaggedWriter(folder, x)) for x in _FILES)
-        for chunk in _chunks(examples):
-            encoded = iter(target.encode_all([text for x in chunk for text in x.references]))
-            source_rows, references = [], []
-            for ids, example in zip(
-                source.encode_all([x.source for x in chunk]), chunk, strict=True
-            ):
-                if rows := kept(ids, example.references, encoded):
-                    index["cut"] += len(ids) >= limits.source
-                    source_rows.append(source.vocabulary.ended(ids[: limits.source - 1]))
-                    references.append(rows)
-            sources.append(source_rows)
-            groups.skip(list(map(len, references)))
-            seen = np.bincount(
-                targets.append([*itertools.chain(*references)]), minlength=len(counts)
-            )
+        for chunk in kept_inputs(examples, source, target, limits, index):
+            rows = [ids for one in chunk for ids in one.references]
+            for ids, text in zip(rows, (x for one in chunk for x in one.example[1]), strict=True):
+                if target.vocabulary.special.unk in ids:
+                    _name_unknowns(ids, text, target, further)
+            sources.append([one.source for one in chunk])
+            groups.skip([len(one.references) for one in chunk])
+            seen = np.bincount(targets.append(rows), minlength=len(counts))
             counts = np.pad(counts, (0, len(seen) - len(counts))) + seen
-            index["inputs"] += len(references)
-            index["pairs"] += sum(map(len, references))
+            index.update(inputs=len(chunk), pairs=len(rows))
     more = {"further_words": list(further), "target_counts": counts.tolist()}
-    write_json(folder / "index.json", index | more)
+    write_json(folder / "index.json", dict(index) | more)
 
 
 def read_tokens(folder: Path) -> TokenisedPairs:

@@ -61,6 +61,11 @@ class Tokenizer(abc.ABC):
     def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
         return [self.vocabulary.encode(self.tokens(text)) for text in texts]
 
+    def sources(self, texts: Sequence[str], limit: int) -> tuple[list[list[int]], list[bool]]:
+        """The ids that a model reads, with EOS and at most `limit`; and which were cut to that."""
+        encoded, ended = self.encode_all(texts), self.vocabulary.ended
+        return [ended(ids[: limit - 1]) for ids in encoded], [len(x) >= limit for x in encoded]
+
     def decode(self, ids: Iterable[int], words: Sequence[str] = ()) -> str:
         """The text before the first EOS. An id without a word reads `UNKNOWN_TEXT`.
 

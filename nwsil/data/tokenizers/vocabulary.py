@@ -1,6 +1,7 @@
 """Words to ids and back."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -10,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from nwsil.data.io.files import read_versioned
+from nwsil.data.io.files import check_version, read_json
 from nwsil.data.io.storage import PathLike, write_atomically
 from nwsil.errors import InputError
 from nwsil.special_tokens import SpecialTokens
 
 SPECIAL_WORDS = ("<pad>", "<start>", "<end>", "<unk>")  # At the default `SpecialTokens` ids.
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2  # It adds "special". A vocabulary with the default ones is saved as version 1.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,17 +87,26 @@ class Vocabulary:
         return np.bincount(ids, counts, len(self)).astype(np.float32)
 
     def save(self, path: PathLike) -> None:
-        content = {"format_version": _FORMAT_VERSION, "words": self.words}
+        content: dict[str, Any] = {"format_version": 1, "words": self.words}
+        if (special := self.special) != SpecialTokens():
+            ids = {x.name: getattr(special, x.name) for x in dataclasses.fields(special) if x.init}
+            content |= {"format_version": _FORMAT_VERSION, "special": ids}
         write_atomically(path, json.dumps(content, indent=0) + "\n")
 
     @classmethod
     def load(cls, path: PathLike) -> "Vocabulary":
-        fields = read_versioned(path, _FORMAT_VERSION)
-        if not _is_word_list(fields.get("words")):
-            raise InputError(
-                f"{path} is not a vocabulary as nwsil saves it. Restore it, or use a new workdir."
-            )
-        return cls(tuple(fields["words"]))
+        fields = content if isinstance(content := read_json(path), dict) else {}
+        check_version(path, version := fields.get("format_version"), _FORMAT_VERSION)
+        if version == 1 and _is_word_list(fields.get("words")):
+            return cls(tuple(fields["words"]))
+        with contextlib.suppress(KeyError, TypeError, AttributeError):
+            ids: Any = {
+                x: tuple(n) if isinstance(n, list) else n for x, n in fields["special"].items()
+            }
+            return cls(tuple(fields["words"]), SpecialTokens(**ids))
+        raise InputError(
+            f"{path} is not a vocabulary as nwsil saves it. Restore it, or use a new workdir."
+        )
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:

@@ -1,0 +1,166 @@
+"""Attention over a sentence's own tokens, and over a prompt that an input's sentences share."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from nwsil.packing import Packing
+from nwsil.sampling.policy import BANNED
+
+
+class Memory(NamedTuple):
+    """`[rows, heads, length, dim]` keys and values. The bias is added to the attention scores."""
+
+    keys: Array
+    values: Array
+    bias: Array
+
+
+class Cache(NamedTuple):
+    """A decoder's state. The prompts are not in it, so no decoder copies or reorders them.
+
+    Attributes:
+      source: `[rows]`, the input that each row writes for.
+      time: `[rows]`, the number of tokens read. All rows have the same.
+      keys: `[rows, layers, heads, length, dim]`.
+      values: likewise.
+    """
+
+    source: Array
+    time: Array
+    keys: Array
+    values: Array
+
+
+class Pass(NamedTuple):
+    """The tokens that go through the layers together: whole sentences, or one step of each.
+
+    Attributes:
+      packing: of whole sentences, of which each input has equally many in a row. Else None.
+      seeds: for dropout, of each packed token, or None.
+      cache: of a step. Else None.
+      slots: of a step: each row's place in a grid that has equally many for each input.
+      occupants: the row in each place of that grid.
+    """
+
+    packing: Packing | None
+    seeds: Array | None = None
+    cache: Cache | None = None
+    slots: Array | None = None
+    occupants: Array | None = None
+
+    @classmethod
+    def step(cls, cache: Cache, inputs: int, copies: int) -> "Pass":
+        """Sampling drops some of each input's `copies` rows, and beam search multiplies them."""
+        rows = len(cache.source)
+        room = max(copies, rows // inputs)
+        slots = cache.source * room + jnp.tril(cache.source[:, None] == cache.source, -1).sum(1)
+        occupants = jnp.zeros(inputs * room, jnp.int32).at[slots].set(jnp.arange(rows))
+        return cls(None, None, cache, slots, occupants)
+
+    @property
+    def live(self) -> Array | None:
+        """How many leading tokens are real, or None for all."""
+        return self.packing.size if self.packing else None
+
+    @property
+    def length(self) -> int:
+        """Of the keys."""
+        return self.cache.keys.shape[3] if self.cache else self._packing.live.size
+
+    @property
+    def time(self) -> Array:
+        """Each token's place in its sentence."""
+        return self.cache.time if self.cache else self._packing.time
+
+    def source(self, inputs: int) -> Array:
+        """Each token's input."""
+        if self.cache:
+            return self.cache.source
+        return self._packing.row // (self._packing.order.size // inputs)
+
+    def causal(self, bias: Array | float = 0.0) -> Array:
+        """This pass's queries of a `[heads, length, length]` bias, with later keys banned."""
+        full = jnp.where(jnp.tri(self.length, dtype=bool)[None], bias, BANNED)
+        return full[:, self.cache.time[:1]] if self.cache else full
+
+    def by_head(self, x: Array, dim: int) -> Array:
+        """`[tokens, heads * dim]` to `[rows, heads, length or 1, dim]`."""
+        padded = x[:, None] if self.cache else _unpack(self._packing, x)
+        return padded.reshape(*padded.shape[:2], -1, dim).swapaxes(1, 2)
+
+    def by_token(self, x: Array) -> Array:
+        """The inverse of `by_head`."""
+        padded = jax.lax.collapse(x.swapaxes(1, 2), 2)
+        return padded[:, 0] if self.cache else _pack(self._packing, padded)
+
+    def memory(self, layer: Array, keys: Array, values: Array, bias: Array) -> Memory:
+        """What the rows have read, with this pass's `keys` and `values`."""
+        if not (cache := self.cache):
+            return Memory(keys, values, bias)
+        keys, values = (
+            jax.lax.dynamic_update_slice_in_dim(old[:, layer], new, cache.time[0], 2)
+            for old, new in ((cache.keys, keys), (cache.values, values))
+        )
+        return Memory(keys, values, bias)
+
+    def attend(self, queries: Array, own: Memory | None, prompt: Memory | None) -> Array:
+        """One softmax over the row's `own` tokens and its input's `prompt`.
+
+        `queries` are `[rows, heads, n, dim]`; several heads may share one head of keys. The bias
+        of `own` broadcasts to `[rows, heads, n, length]`, and the prompt's is `[inputs, length]`.
+        """
+        (rows, heads, n, dim), memories = queries.shape, [x for x in (own, prompt) if x]
+        grouped, scores = queries.reshape(rows, memories[0].keys.shape[1], -1, dim), []
+        if own:
+            products = jnp.einsum("rhqd,rhkd->rhqk", grouped, own.keys)
+            scores.append(products.reshape(rows, heads, n, -1) + own.bias)
+        if prompt:
+            products = jnp.einsum("ihqd,ihkd->ihqk", self._by_input(grouped, prompt), prompt.keys)
+            products = self._by_row(products + prompt.bias[:, None, None], grouped)
+            scores.append(products.reshape(rows, heads, n, -1))
+        weights = jax.nn.softmax(jnp.concatenate(scores, -1).astype(jnp.float32))
+        weights = weights.astype(queries.dtype).reshape(*grouped.shape[:3], -1)
+        split, terms = own.keys.shape[2] if own else 0, []
+        if own:
+            terms.append(weights[..., :split] @ own.values)
+        if prompt:
+            read = self._by_input(weights[..., split:], prompt) @ prompt.values
+            terms.append(self._by_row(read, grouped))
+        return self.by_token(sum(terms[1:], terms[0]).reshape(queries.shape))
+
+    def _by_input(self, x: Array, prompt: Memory) -> Array:
+        """`[rows, heads, n, dim]` to `[inputs, heads, room * n, dim]`."""
+        x = x if self.occupants is None else x[self.occupants]
+        return jax.lax.collapse(x.reshape(len(prompt.keys), -1, *x.shape[1:]).swapaxes(1, 2), 2, 4)
+
+    def _by_row(self, x: Array, like: Array) -> Array:
+        x = x.reshape(*x.shape[:2], -1, like.shape[2], x.shape[3]).swapaxes(1, 2)
+        x = jax.lax.collapse(x, 0, 2)
+        return x if self.slots is None else x[self.slots]
+
+    @property
+    def _packing(self) -> Packing:
+        assert self.packing is not None
+        return self.packing
+
+
+def padding_bias(mask: Array) -> Array:
+    return jnp.where(mask, 0.0, BANNED)
+
+
+# Packing and unpacking are each other's transposes. Left to itself, JAX would scatter instead.
+@jax.custom_vjp
+def _pack(packing: Packing, padded: Array) -> Array:
+    return jnp.where(packing.mask[:, None], packing.pack(padded), 0)
+
+
+@jax.custom_vjp
+def _unpack(packing: Packing, packed: Array) -> Array:
+    return packing.unpack(packed)
+
+
+_pack.defvjp(lambda p, x: (_pack(p, x), p), lambda p, d: (None, _unpack(p, d)))
+_unpack.defvjp(lambda p, x: (_unpack(p, x), p), lambda p, d: (None, _pack(p, d)))

@@ -1,0 +1,98 @@
+"""Between Hugging Face's tensors and a model's parameters, which stack each layer's weights.
+
+Stacked vectors are stored flat, so that weight decay passes them over as it does any vector.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from nwsil.arrays import PyTree
+from nwsil.models.pretrained.base import Pretrained, Shape, Stack
+
+
+def tensor_shapes(model: Pretrained) -> dict[str, Shape]:
+    """By their names in a safetensors file."""
+    shapes: dict[str, Shape] = {}
+    for name, part in model.layout().items():
+        if isinstance(part, Stack):
+            layers = range(part.layers)
+            shapes |= {f"{name}.{n}.{x}": part.shapes[x] for n in layers for x in part.shapes}
+        else:
+            shapes[name] = part
+    return shapes
+
+
+def weight_shapes(model: Pretrained) -> PyTree:
+    def stacked(layers: int, shape: Shape) -> jax.ShapeDtypeStruct:
+        return _floats((layers, *shape) if len(shape) > 1 else (layers * shape[0],))
+
+    return {
+        name: {key: stacked(part.layers, shape) for key, shape in part.shapes.items()}
+        if isinstance(part, Stack)
+        else _floats(part)
+        for name, part in model.layout().items()
+    }
+
+
+def read_weights(model: Pretrained, read: Callable[[str], np.ndarray], dtype: Any) -> PyTree:
+    """`read` gives a tensor by its name. No more than one is held beside the result."""
+    weights = jax.tree.map(lambda leaf: np.empty(leaf.shape, dtype), weight_shapes(model))
+    for name, place, _ in _places(model, weights):
+        place[...] = read(name)
+    return weights
+
+
+def adapter_shapes(model: Pretrained, rank: int) -> PyTree:
+    """LoRA's two matrices for every linear layer but the output layer."""
+    adapters: dict[str, dict] = {}
+    for name, part in model.layout().items():
+        for key, shape in part.shapes.items() if isinstance(part, Stack) else ():
+            if len(shape) == 2:
+                layers, linear = part[0], key.removesuffix(".weight")
+                adapters.setdefault(name, {})[f"{linear}.lora_a"] = _floats(
+                    (layers, rank, shape[1])
+                )
+                adapters[name][f"{linear}.lora_b"] = _floats((layers, shape[0], rank))
+    return adapters
+
+
+def fresh_adapters(model: Pretrained, rank: int, seed: int) -> PyTree:
+    """B is zero, so they change nothing."""
+    rng = np.random.default_rng(seed)
+
+    def matrix(path: tuple, leaf: jax.ShapeDtypeStruct) -> np.ndarray:
+        bound = leaf.shape[-1] ** -0.5 * path[-1].key.endswith("lora_a")
+        return rng.uniform(-bound, bound, leaf.shape).astype(np.float32)
+
+    return jax.tree.map_with_path(matrix, adapter_shapes(model, rank))
+
+
+def merged_tensors(
+    model: Pretrained, weights: PyTree, adapters: PyTree
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Hugging Face's names and float32 tensors, with `W + scale * B A` where there is LoRA."""
+    for name, place, (stack, layer, key) in _places(model, weights):
+        tensor, linear = place.astype(np.float32), key.removesuffix(".weight")
+        if f"{linear}.lora_a" in (found := adapters.get(stack, {})):
+            a, b = (found[f"{linear}.lora_{part}"][layer] for part in "ab")
+            tensor += model.lora_scale * (b @ a)
+        yield name, tensor
+
+
+def _places(model: Pretrained, weights: PyTree) -> Iterator[tuple[str, np.ndarray, tuple]]:
+    """Each tensor's name, its view of `weights`, and its stack, layer and name in that layer."""
+    for name, part in model.layout().items():
+        if not isinstance(part, Stack):
+            yield name, weights[name], ("", 0, "")
+            continue
+        for layer in range(part.layers):
+            for key, shape in part.shapes.items():
+                view = weights[name][key].reshape(-1, *shape)[layer]
+                yield f"{name}.{layer}.{key}", view, (name, layer, key)
+
+
+def _floats(shape: tuple) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, np.float32)

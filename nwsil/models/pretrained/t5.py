@@ -1,0 +1,144 @@
+"""T5 (Raffel et al., 2020), Flan-T5 and mT5."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from nwsil.arrays import PyTree
+from nwsil.models.pretrained.attention import Memory, Pass, padding_bias
+from nwsil.models.pretrained.base import Pretrained, Shape, Stack
+from nwsil.models.pretrained.weights import Weights
+from nwsil.models.source import Source
+
+_SELF, _CROSS = "layer.0.SelfAttention", "layer.1.EncDecAttention"
+_POSITIONS = f"block.0.{_SELF}.relative_attention_bias.weight"  # All layers use the first one's.
+
+
+class Encoded(NamedTuple):
+    """Each decoder layer's `[layers, inputs, heads, length, dim]` keys and values of the source."""
+
+    keys: Array
+    values: Array
+    mask: Array
+
+
+class T5(Pretrained, kw_only=True):
+    """`layers` are the decoder's."""
+
+    embedding = "shared.weight"
+    has_encoder = True
+
+    encoder_layers: int
+    gated: bool
+    buckets: int
+    max_distance: int
+    scales_outputs: bool
+
+    @classmethod
+    def fields_of(cls, config: dict[str, Any]) -> dict[str, Any]:
+        multilingual = config["model_type"] == "mt5"
+        mlp = config.get("feed_forward_proj", "gated-gelu" if multilingual else "relu")
+        original = config.get("tie_word_embeddings", True) and not multilingual
+        return {
+            "width": config["d_model"],
+            "hidden_size": config["d_ff"],
+            "encoder_layers": config["num_layers"],
+            "layers": config.get("num_decoder_layers") or config["num_layers"],
+            "heads": config["num_heads"],
+            "key_heads": config["num_heads"],
+            "head_size": config["d_kv"],
+            "gated": mlp.startswith("gated-"),
+            "activation": "gelu_new" if mlp == "gated-gelu" else mlp.removeprefix("gated-"),
+            "epsilon": config.get("layer_norm_epsilon", 1e-6),
+            "buckets": config.get("relative_attention_num_buckets", 32),
+            "max_distance": config.get("relative_attention_max_distance", 128),
+            "scales_outputs": config.get("scale_decoder_outputs", original),
+        }
+
+    def layout(self) -> dict[str, Shape | Stack]:
+        inner, layout = self.heads * self.head_size, self._tables()
+        for side, layers, attentions in (
+            ("encoder", self.encoder_layers, [_SELF]),
+            ("decoder", self.layers, [_SELF, _CROSS]),
+        ):
+            shapes: dict[str, Shape] = {}
+            for number, name in enumerate(attentions):
+                shapes[f"layer.{number}.layer_norm.weight"] = (self.width,)
+                shapes |= {f"{name}.{part}.weight": (inner, self.width) for part in "qkv"}
+                shapes[f"{name}.o.weight"] = self.width, inner
+            norm, *inputs, output = self._mlp_names(len(attentions))
+            shapes |= {f"{name}.weight": (self.hidden_size, self.width) for name in inputs}
+            shapes[f"{norm}.weight"] = (self.width,)
+            shapes[f"{output}.weight"] = self.width, self.hidden_size
+            layout[f"{side}.block"] = Stack(layers, shapes)
+            layout[f"{side}.{_POSITIONS}"] = self.buckets, self.heads
+            layout[f"{side}.final_layer_norm.weight"] = (self.width,)
+        return layout
+
+    def encode(self, inputs: Source, seeds: Array | None) -> Encoded:
+        x, now = self._source_pass(inputs, seeds)
+        bias = self._position_bias("encoder", now.length) + padding_bias(inputs.mask)[:, None, None]
+
+        def block(x: Array, weights: Weights, layer: Array, _: None) -> tuple[Array, None]:
+            x, _ = self._self_attention(x, weights, layer, now, bias)
+            return self._add_mlp(x, weights, self._mlp_names(1), now, 3 * layer + 1), None
+
+        def keys_and_values(x: Array, weights: Weights, *_: Any) -> tuple[Array, list[Array]]:
+            return x, [
+                now.by_head(
+                    weights.activated_linear(f"{_CROSS}.{part}", lambda x: x, [x], now.live),
+                    self.head_size,
+                )
+                for part in "kv"
+            ]
+
+        x, _ = self._scan(block, "encoder.block", self.encoder_layers, x)
+        x = self._weights().norm("encoder.final_layer_norm", x)
+        _, (keys, values) = self._scan(keys_and_values, "decoder.block", self.layers, x)
+        return Encoded(keys, values, inputs.mask)
+
+    def decode(self, encoded: Encoded, tokens: Array, now: Pass) -> tuple[Array, PyTree]:
+        bias = now.causal(self._position_bias("decoder", now.length))
+
+        def block(x: Array, weights: Weights, layer: Array, source: tuple) -> tuple[Array, PyTree]:
+            x, new = self._self_attention(x, weights, layer, now, bias)
+            (queries,) = weights.normed_linears("layer.1.layer_norm", [f"{_CROSS}.q"], x, now.live)
+            prompt = Memory(source[0], source[1], padding_bias(encoded.mask))
+            read = now.attend(now.by_head(queries, self.head_size), None, prompt)
+            x = self._add_attention(x, weights, f"{_CROSS}.o", read, now, 3 * layer + 1)
+            return self._add_mlp(x, weights, self._mlp_names(2), now, 3 * layer + 2), new
+
+        x, new = self._scan(block, "decoder.block", self.layers, self._embed(tokens), encoded[:2])
+        x = self._weights().norm("decoder.final_layer_norm", x)
+        return x * self.width**-0.5 if self.scales_outputs else x, new
+
+    def _self_attention(
+        self, x: Array, weights: Weights, layer: Array, now: Pass, bias: Array
+    ) -> tuple[Array, PyTree]:
+        names = [f"{_SELF}.{part}" for part in "qkv"]
+        projected = weights.normed_linears("layer.0.layer_norm", names, x, now.live)
+        queries, keys, values = (now.by_head(one, self.head_size) for one in projected)
+        read = now.attend(queries, now.memory(layer, keys, values, bias), None)
+        return self._add_attention(x, weights, f"{_SELF}.o", read, now, 3 * layer), (keys, values)
+
+    def _mlp_names(self, number: int) -> list[str]:
+        parts = ["wi_0", "wi_1", "wo"] if self.gated else ["wi", "wo"]
+        return [
+            f"layer.{number}.layer_norm",
+            *(f"layer.{number}.DenseReluDense.{x}" for x in parts),
+        ]
+
+    def _position_bias(self, side: str, length: int) -> Array:
+        """`[heads, queries, keys]`. Near keys have a bucket each, and far ones share wider ones."""
+        behind = np.arange(length)[:, None] - np.arange(length)
+        buckets = self.buckets // 2 if side == "encoder" else self.buckets
+        distance, near = np.abs(behind), buckets // 2
+        octaves = np.log(np.maximum(distance, near).astype(np.float32) / near)
+        far = near + (octaves / math.log(self.max_distance / near) * (buckets - near)).astype(int)
+        bucket = np.where(distance < near, distance, np.minimum(far, buckets - 1))
+        bucket += buckets * (behind < 0) * (side == "encoder")
+        table = jnp.asarray(self._weights()[f"{side}.{_POSITIONS}"], jnp.float32)
+        return table.T[:, bucket]

@@ -1,0 +1,111 @@
+"""A run's pretrained model: which of its weights train, and which stay frozen on the devices."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import jax.numpy as jnp
+import numpy as np
+
+from nwsil.arrays import PyTree
+from nwsil.data.pretrained.files import ModelFiles
+from nwsil.data.pretrained.origin import Origin
+from nwsil.data.pretrained.prompts import check_template
+from nwsil.errors import InputError
+from nwsil.models.pretrained import parameters
+from nwsil.models.pretrained.base import HEAD
+from nwsil.models.pretrained.families import model_of
+from nwsil.schema import added
+from nwsil.training import devices
+
+
+@dataclass(frozen=True)
+class PretrainedSettings:
+    """The fields of the section `model` that a pretrained model has."""
+
+    pretrained: str = added("")
+    prompt: str = added("")
+    lora_rank: int = added(0, at_least=0)
+    lora_alpha: float = added(32.0, above=0)
+    base_dtype: Literal["float32", "bfloat16"] = added("float32")
+    rematerialise: bool = added(False)
+
+    def __post_init__(self) -> None:
+        check_template(self.prompt)
+        for name in ("prompt", "lora_rank", "rematerialise"):
+            if getattr(self, name) and not self.pretrained:
+                raise InputError(
+                    f"{{}}{name} is for a pretrained model. Name one in {{}}pretrained."
+                )
+        if self.base_dtype != "float32" and not self.lora_rank:
+            raise InputError(
+                "Only frozen weights can be bfloat16. Set {}lora_rank, or {}base_dtype=float32."
+            )
+
+
+def find_origin(settings: PretrainedSettings) -> Origin:
+    """Checks the architecture before it downloads any weights."""
+    files = ModelFiles.find(settings.pretrained)
+    files.needed("config.json")
+    config, where = files.settings("config.json"), f"The config.json of {files.name}"
+    model = model_of(config, where)
+    tied = config.get("tie_word_embeddings", model.has_encoder)
+    if model.has_encoder and files.has(HEAD) and files.has(model.embedding):
+        # transformers 5 saves every T5 as tied, and goes by the weights.
+        tied = np.array_equal(files.read(HEAD), files.read(model.embedding))
+    files.check(parameters.tensor_shapes(model.clone(tied=tied)))
+    return Origin.of(files, settings.prompt, tied=tied, has_encoder=model.has_encoder)
+
+
+class FineTuning:
+    """A run's parameters are LoRA's adapters, or else all of the model's weights."""
+
+    def __init__(self, origin: Origin, settings: PretrainedSettings, dropout: float) -> None:
+        self.origin, self._rank, self._dtype = origin, settings.lora_rank, settings.base_dtype
+        self.model = model_of(
+            origin.config,
+            f"The config.json of {origin.files.name}",
+            tied=origin.tied,
+            lora_scale=settings.lora_alpha / max(self._rank, 1),
+            dropout=dropout,
+            rematerialise=settings.rematerialise,
+        )
+        if self._rank:
+            origin.unchanged_files()
+
+    @property
+    def shapes(self) -> PyTree:
+        if self._rank:
+            return parameters.adapter_shapes(self.model, self._rank)
+        return parameters.weight_shapes(self.model)
+
+    def initial_parameters(self, seed: int) -> PyTree:
+        return (
+            parameters.fresh_adapters(self.model, self._rank, seed) if self._rank else self._read()
+        )
+
+    @cached_property
+    def base(self) -> PyTree:
+        """The frozen weights, if any. Training and decoding share this one copy on each device."""
+        return devices.replicate(self._read()) if self._rank else None
+
+    def tensors(self, trained: PyTree) -> Iterator[tuple[str, np.ndarray]]:
+        """The whole model under Hugging Face's names, with LoRA merged."""
+        weights, adapters = (self._read(), trained) if self._rank else (trained, {})
+        return parameters.merged_tensors(self.model, weights, adapters)
+
+    def token_vectors(self) -> np.ndarray:
+        """Unit rows of the input table, and zeros for special tokens.
+
+        A language model's rows share a large mean, which would make all tokens look alike.
+        """
+        table = self.origin.unchanged_files().read(self.model.embedding).astype(np.float32)
+        is_word = ~np.isin(np.arange(len(table)), self.origin.target.vocabulary.special.ids)
+        table -= table.mean(0, where=is_word[:, None], dtype=np.float64)
+        table *= (is_word / np.maximum(np.linalg.norm(table, axis=1), 1e-12))[:, None]
+        return table
+
+    def _read(self) -> PyTree:
+        read = self.origin.unchanged_files().read
+        return parameters.read_weights(self.model, read, jnp.dtype(self._dtype))

@@ -1,0 +1,51 @@
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nwsil.arrays import Sequences
+from nwsil.data.batches import Ragged
+from nwsil.models.pretrained.base import PretrainedNetwork
+from nwsil.models.source import Source
+from nwsil.sampling.policy import Policy
+from nwsil.sampling.rollout import greedy_decode
+from nwsil.training import devices
+from nwsil.training.pretrained import FineTuning, PretrainedSettings, find_origin
+
+MODELS = Path(__file__).with_name("models")
+PROMPTS = [
+    "translate English to German: The hotel near the river has 12 rooms, and a small garden.",
+    "Holt",
+    "name: Elm Yard | town: Ashby",
+]
+STEPS = 20
+
+
+def load(name, **fields):
+    settings = PretrainedSettings(pretrained=str(name), **fields)
+    tuning = FineTuning(find_origin(settings), settings, 0.0)
+    special, base = tuning.origin.target.vocabulary.special, devices.unreplicate(tuning.base)
+    return tuning, PretrainedNetwork(tuning.model, tuning.initial_parameters(0), special, base)
+
+
+def prompts(tuning, texts):
+    ids = Ragged.of(tuning.origin.source.encode_all(texts))
+    return Source(*ids.padded(np.arange(len(texts)), ids.lengths.max())[::-1])
+
+
+def compiled(function, network, *arguments):
+    def run(parameters, base, *arguments):
+        return function(network._replace(parameters=parameters, base=base), *arguments)
+
+    return jax.jit(run)(network.parameters, network.base, *arguments)
+
+
+def greedy_and_logits(network, inputs):
+    """Tokens from the cached decoder, past any EOS, and their logits from teacher forcing."""
+    encoded, policy = network.encode(inputs), Policy(jnp.ones(network.model.vocabulary_size, bool))
+    bounds = {"max_length": STEPS, "start": network.special.start, "end": None}
+    found = greedy_decode(*network.decoder(encoded, STEPS), policy, **bounds)
+    sentences = Sequences(found.tokens[:, None], found.mask[:, None])
+    hidden, packing = network.teacher_force(encoded, sentences)
+    return found.tokens, packing.unpack(network.output_layer()(hidden))
