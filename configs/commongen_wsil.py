@@ -6,16 +6,28 @@ CommonGen's test references are not public, so its dev split is the test split h
 validation split is cut from training.
 """
 
+import runpy
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from nwsil.config import apply_variant, load_config
 
+_TEXT = str(Path(__file__).with_name("text_wsil.py"))
+
 
 def get_config(variant: str = "") -> ConfigDict:
-    config = load_config(str(Path(__file__).with_name("text_wsil.py")), {})
+    if variant == "pretrained":
+        model = {"model.pretrained": "google/flan-t5-small", "model.lora_rank": "32"}
+        return load_config(__file__, model)
+    config = load_config(_TEXT, {})
     config.data.update(name="commongen", test="dev", swap_names=0.0)
     config.score_lowercase = True
     quick = {"mle.steps": 800, "wsil.steps": 50, "data.max_eval_sentences": 100}
     return apply_variant(config, variant, quick=quick | {"model.hidden_size": 128})
+
+
+def pretrained_values(config: ConfigDict, variant: str) -> dict[str, Any]:
+    values = runpy.run_path(_TEXT)["pretrained_values"](config, variant)
+    return values

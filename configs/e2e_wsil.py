@@ -5,15 +5,22 @@ python -m nwsil.main --config=configs/e2e_wsil.py
 docs/results.md has its run time and scores.
 """
 
+import runpy
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from nwsil.config import apply_variant, load_config
 
+_TEXT = str(Path(__file__).with_name("text_wsil.py"))
+
 
 def get_config(variant: str = "") -> ConfigDict:
-    config = load_config(str(Path(__file__).with_name("text_wsil.py")), {})
+    if variant == "pretrained":
+        model = {"model.pretrained": "google/flan-t5-small", "model.lora_rank": "32"}
+        return load_config(__file__, model)
+    config = load_config(_TEXT, {})
     config.data.name = "e2e"
     config.score_lowercase = True  # As the challenge does.
     config.model.update(hidden_size=128, attention_size=48, dropout=0.1)
@@ -24,3 +31,8 @@ def get_config(variant: str = "") -> ConfigDict:
     config.wsil.imitation.weight = 2.5
     quick = {"mle.steps": 600, "wsil.steps": 50, "data.max_eval_sentences": 100}
     return apply_variant(config, variant, quick=quick)
+
+
+def pretrained_values(config: ConfigDict, variant: str) -> dict[str, Any]:
+    values = runpy.run_path(_TEXT)["pretrained_values"](config, variant)
+    return values

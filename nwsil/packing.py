@@ -229,7 +229,7 @@ def fold_chunks(
         block = partial(visit, done, size := -(-capacity // dense_blocks))
         turns = -(-capacity // size)
         return block(done, total) if turns == 1 else jax.lax.fori_loop(0, turns, block, total)
-    if large > small and capacity >= 2 * large:
+    if large > small and capacity >= large + small:
         chunks = (count + small - 1) // large
         total = jax.lax.fori_loop(0, chunks, partial(visit, done, large), total)
         done = chunks * large

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from nwsil.arrays import PyTree, Sequences
@@ -75,7 +74,8 @@ class Decoded(NamedTuple):
 def allowed_tokens(vocabulary_size: int, special: SpecialTokens, allow_unknown: bool) -> Array:
     """`[vocabulary]`, true on the words, on EOS, and if asked on UNK."""
     banned = set(special.ids) - {*special.eos, special.unk if allow_unknown else None}
-    return jnp.asarray(~np.isin(np.arange(vocabulary_size), list(banned)))
+    ids = jnp.array(sorted(banned), jnp.int32)
+    return jnp.ones(vocabulary_size, bool).at[ids].set(False, mode="drop")
 
 
 def end_ids(end: End) -> Array:

@@ -1,11 +1,13 @@
 """Attention over a sentence's own tokens, and over a prompt that an input's sentences share."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from nwsil.arrays import PyTree
 from nwsil.packing import Packing
 from nwsil.sampling.policy import BANNED
 
@@ -24,14 +26,12 @@ class Cache(NamedTuple):
     Attributes:
       source: `[rows]`, the input that each row writes for.
       time: `[rows]`, the number of tokens read. All rows have the same.
-      keys: `[rows, layers, heads, length, dim]`.
-      values: likewise.
+      layers: each one's keys and values, `[rows, heads, length, dim]`.
     """
 
     source: Array
     time: Array
-    keys: Array
-    values: Array
+    layers: list[tuple[Array, Array]]
 
 
 class Pass(NamedTuple):
@@ -43,6 +43,7 @@ class Pass(NamedTuple):
       cache: of a step. Else None.
       slots: of a step: each row's place in a grid that has equally many for each input.
       occupants: the row in each place of that grid.
+      layers: of a step: each layer's weights, and its keys and values of the prompts.
     """
 
     packing: Packing | None
@@ -50,15 +51,16 @@ class Pass(NamedTuple):
     cache: Cache | None = None
     slots: Array | None = None
     occupants: Array | None = None
+    layers: Sequence[PyTree] = ()
 
     @classmethod
-    def step(cls, cache: Cache, inputs: int, copies: int) -> "Pass":
+    def step(cls, cache: Cache, inputs: int, copies: int, layers: Sequence[PyTree]) -> "Pass":
         """Sampling drops some of each input's `copies` rows, and beam search multiplies them."""
         rows = len(cache.source)
         room = max(copies, rows // inputs)
         slots = cache.source * room + jnp.tril(cache.source[:, None] == cache.source, -1).sum(1)
         occupants = jnp.zeros(inputs * room, jnp.int32).at[slots].set(jnp.arange(rows))
-        return cls(None, None, cache, slots, occupants)
+        return cls(None, None, cache, slots, occupants, layers)
 
     @property
     def live(self) -> Array | None:
@@ -68,7 +70,7 @@ class Pass(NamedTuple):
     @property
     def length(self) -> int:
         """Of the keys."""
-        return self.cache.keys.shape[3] if self.cache else self._packing.live.size
+        return self.cache.layers[0][0].shape[2] if self.cache else self._packing.live.size
 
     @property
     def time(self) -> Array:
@@ -96,14 +98,13 @@ class Pass(NamedTuple):
         padded = jax.lax.collapse(x.swapaxes(1, 2), 2)
         return padded[:, 0] if self.cache else _pack(self._packing, padded)
 
-    def memory(self, layer: Array, keys: Array, values: Array, bias: Array) -> Memory:
-        """What the rows have read, with this pass's `keys` and `values`."""
-        if not (cache := self.cache):
-            return Memory(keys, values, bias)
-        keys, values = (
-            jax.lax.dynamic_update_slice_in_dim(old[:, layer], new, cache.time[0], 2)
-            for old, new in ((cache.keys, keys), (cache.values, values))
-        )
+    def memory(self, past: PyTree, keys: Array, values: Array, bias: Array) -> Memory:
+        """This pass's `keys` and `values`; in a step, written into the layer's `past` ones."""
+        if self.cache:
+            keys, values = (
+                jax.lax.dynamic_update_slice_in_dim(old, new, self.cache.time[0], 2)
+                for old, new in zip(past, (keys, values), strict=True)
+            )
         return Memory(keys, values, bias)
 
     def attend(self, queries: Array, own: Memory | None, prompt: Memory | None) -> Array:

@@ -1,5 +1,6 @@
 """What the pretrained families share: a stack of layers, its cache, and their `Network`."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, cast
@@ -8,13 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import PyTree, fold_seeds
+from nwsil.arrays import PyTree, fold_seeds, take_rows
 from nwsil.models.generator import Generator, Network
 from nwsil.models.layers import activation_type, dropout
 from nwsil.models.pretrained.attention import Cache, Pass
 from nwsil.models.pretrained.weights import Weights
 from nwsil.models.source import Source
-from nwsil.packing import Packing
+from nwsil.packing import Packing, is_dense
 from nwsil.sampling.policy import Step
 
 Shape = tuple[int, ...]
@@ -34,14 +35,24 @@ class Stack(NamedTuple):
     shapes: dict[str, Shape]
 
 
+class Layer(NamedTuple):
+    """With its keys and values of the prompts, and in a step those of the tokens so far."""
+
+    number: Any
+    weights: Weights
+    prompt: PyTree = None
+    past: PyTree = None
+
+
 class Pretrained(Generator, kw_only=True):
     """Its `params` are what trains. With LoRA, the collection `base` has the frozen weights.
 
-    Each prompt is encoded once, and stays so: `force` and `advance` take one row of `encoded` for
-    all of an input's sentences. Layers are scanned, so depth costs no time to compile.
+    Each prompt is encoded once, and stays so: `decode` takes one row of `encoded` for all of an
+    input's sentences. Teacher forcing scans the layers, so that its gradient compiles quickly.
     """
 
     embedding: ClassVar[str]  # The name of the input table.
+    decoder: ClassVar[str]  # The name of its stack.
     has_encoder: ClassVar[bool]
 
     width: int
@@ -67,22 +78,16 @@ class Pretrained(Generator, kw_only=True):
         raise NotImplementedError
 
     def decode(self, encoded: PyTree, tokens: Array, now: Pass) -> tuple[Array, PyTree]:
-        """The outputs of a pass's tokens, and each layer's keys and values of them."""
+        """The outputs of a pass's tokens, and each layer's keys and values of all so far."""
         raise NotImplementedError
 
     def force(self, encoded: PyTree, tokens: Array, packing: Packing, seeds: Array | None) -> Array:
         return self.decode(encoded, tokens, Pass(packing, seeds))[0]
 
-    def advance(
-        self, encoded: Any, copies: int, cache: Cache, tokens: Array
-    ) -> tuple[Cache, Array]:
-        """As `step`, for a cache that began with `copies` rows for each input."""
-        hidden, new = self.decode(encoded, tokens, Pass.step(cache, len(encoded.mask), copies))
-        keys, values = (
-            jax.lax.dynamic_update_slice_in_dim(old, one.swapaxes(0, 1), cache.time[0], 3)
-            for old, one in zip((cache.keys, cache.values), new, strict=True)
-        )
-        return Cache(cache.source, cache.time + 1, keys, values), hidden
+    def decoder_layers(self, encoded: Any) -> list[tuple[Weights, PyTree]]:
+        """Each one's weights, and its keys and values of the prompts, taken out of their stacks."""
+        stacked = self._weights().stack(self.decoder, self.layers), encoded[:2]
+        return [take_rows(stacked, number) for number in range(self.layers)]
 
     def output_layer(self) -> tuple[Array, Array]:
         kernel = self._weights()[self.embedding if self.tied else HEAD]
@@ -106,28 +111,38 @@ class Pretrained(Generator, kw_only=True):
         return self._embed(packing.pack(cast(Array, inputs.tokens))), Pass(packing, seeds)
 
     def _scan(
-        self, block: Callable, stack: str, layers: int, x: Array, more: PyTree = None
+        self, block: Callable, stack: str, layers: int, x: Array, now: Pass, prompts: PyTree = None
     ) -> tuple[Array, PyTree]:
-        """`block(x, weights, layer, more) -> (x, result)` for each layer and its `more`."""
+        """Runs `block(x, layer) -> (x, result)` on each `Layer` of a stack, and lists the results."""
+        if now.cache:
+            results, block = [], jax.jit(block)  # So that it is traced once.
+            for number, (weights, prompt) in enumerate(now.layers):
+                x, result = block(x, Layer(number, weights, prompt, now.cache.layers[number]))
+                results.append(result)
+            return x, results
         block = jax.checkpoint(block, prevent_cse=False) if self.rematerialise else block
-        each = self._weights().stack(stack, layers), jnp.arange(layers), more
-        return jax.lax.scan(lambda x, one: block(x, *one), x, each)
+        each = Layer(jnp.arange(layers), self._weights().stack(stack, layers), prompts)
+        return jax.lax.scan(block, x, each)
 
-    def _add_attention(
-        self, x: Array, weights: Weights, name: str, read: Array, now: Pass, site: Any
+    def _add(
+        self,
+        x: Array,
+        layer: Layer,
+        name: str,
+        inputs: Sequence[Array],
+        now: Pass,
+        activation: Callable = lambda x: x,
     ) -> Array:
-        """`read` is what attention gave, and `name` its output layer."""
-        y = weights.activated_linear(name, lambda read: read, [read], now.live)
-        return x + dropout(y, self.dropout, now.seeds, site)
+        """Ends a residual branch, with the linear layer `name`."""
+        y = layer.weights.activated_linear(name, activation, inputs, now.live)
+        seeds = None if now.seeds is None else fold_seeds(now.seeds, layer.number)
+        return x + dropout(y, self.dropout, seeds, zlib.crc32(name.encode()) >> 1)
 
-    def _add_mlp(
-        self, x: Array, weights: Weights, names: Sequence[str], now: Pass, site: Any
-    ) -> Array:
+    def _add_mlp(self, x: Array, layer: Layer, names: Sequence[str], now: Pass) -> Array:
         """`names` are those of its norm, its one or, if gated, two inputs, and its output."""
         (norm, *inputs, output), function = names, ACTIVATIONS[self.activation]
-        hidden = weights.normed_linears(norm, inputs, x, now.live)
-        y = weights.activated_linear(output, lambda x, up=1: function(x) * up, hidden, now.live)
-        return x + dropout(y, self.dropout, now.seeds, site)
+        hidden = layer.weights.normed_linears(norm, inputs, x, now.live)
+        return self._add(x, layer, output, hidden, now, lambda x, up=1: function(x) * up)
 
 
 class PretrainedNetwork(Network):
@@ -137,13 +152,20 @@ class PretrainedNetwork(Network):
         return encoded
 
     def decoder(self, encoded: PyTree, max_length: int, copies: int = 1) -> tuple[Step, Cache]:
-        model = cast(Pretrained, self.model)
+        model, inputs = cast(Pretrained, self.model), len(encoded.mask)
+
+        # A CPU copies a layer's weights to take them out of their stack. Doing that once, and not
+        # for every token, nearly halves a rollout's time, at the price of holding the copies.
+        layers = None
+        if not is_dense() and not model.rematerialise:
+            layers = jax.lax.optimization_barrier(self.call("decoder_layers", encoded))
 
         def step(cache: Cache, tokens: Array) -> tuple[Cache, Array]:
-            cache, hidden = self.call("advance", encoded, copies, cache, tokens)
-            return cache, self.output_layer()(hidden)
+            now = Pass.step(cache, inputs, copies, layers or self.call("decoder_layers", encoded))
+            hidden, written = self.call("decode", encoded, tokens, now)
+            return Cache(cache.source, cache.time + 1, written), self.output_layer()(hidden)
 
-        source = jnp.arange(len(encoded.mask) * copies) // copies
-        shape = len(source), model.layers, model.key_heads, max_length, model.head_size
+        source = jnp.arange(inputs * copies) // copies
+        shape = len(source), model.key_heads, max_length, model.head_size
         empty = jnp.zeros(shape, activation_type())
-        return step, Cache(source, jnp.zeros_like(source), empty, empty)
+        return step, Cache(source, jnp.zeros_like(source), [(empty, empty)] * model.layers)

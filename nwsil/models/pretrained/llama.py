@@ -8,7 +8,7 @@ from jax import Array
 
 from nwsil.arrays import PyTree
 from nwsil.models.pretrained.attention import Memory, Pass, padding_bias
-from nwsil.models.pretrained.base import Pretrained, Shape, Stack
+from nwsil.models.pretrained.base import Layer, Pretrained, Shape, Stack
 from nwsil.models.pretrained.weights import Weights
 from nwsil.models.source import Source
 
@@ -33,6 +33,7 @@ class Llama(Pretrained, kw_only=True):
     """`frequencies` are those of the rotary positions, and `biased` the layers with a bias."""
 
     embedding = "model.embed_tokens.weight"
+    decoder = "model.layers"
     has_encoder = False
 
     frequencies: tuple[float, ...]
@@ -72,7 +73,7 @@ class Llama(Pretrained, kw_only=True):
         shapes = {f"{name}.weight": shape for name, shape in weights.items()}
         shapes |= {f"{name}.bias": weights[name][:1] for name in self.biased}
         stack = Stack(self.layers, shapes)
-        return self._tables() | {"model.layers": stack, "model.norm.weight": (self.width,)}
+        return self._tables() | {self.decoder: stack, "model.norm.weight": (self.width,)}
 
     def encode(self, inputs: Source, seeds: Array | None) -> Encoded:
         tokens, lengths = jnp.asarray(cast(Array, inputs.tokens)), jnp.sum(inputs.mask, 1)
@@ -99,16 +100,19 @@ class Llama(Pretrained, kw_only=True):
             heads = jnp.concatenate([a * cos - b * sin, b * cos + a * sin], -1)
             return now.by_head(heads.reshape(x.shape).astype(x.dtype), size)
 
-        def block(x: Array, weights: Weights, layer: Array, prompt: Any) -> tuple[Array, PyTree]:
+        def block(x: Array, layer: Layer) -> tuple[Array, PyTree]:
+            weights = layer.weights
             queries, keys, values = weights.normed_linears("input_layernorm", _QKV, x, now.live)
             queries = rotated(queries, weights, "self_attn.q_norm") * size**-0.5
             keys, values = rotated(keys, weights, "self_attn.k_norm"), now.by_head(values, size)
-            prompt = encoded and Memory(prompt[0], prompt[1], padding_bias(encoded.mask))
-            read = now.attend(queries, now.memory(layer, keys, values, bias), prompt)
-            x = self._add_attention(x, weights, _OUTPUT, read, now, 2 * layer)
-            return self._add_mlp(x, weights, _MLP, now, 2 * layer + 1), (keys, values)
+            own = now.memory(layer.past, keys, values, bias)
+            prompt = encoded and Memory(
+                layer.prompt[0], layer.prompt[1], padding_bias(encoded.mask)
+            )
+            x = self._add(x, layer, _OUTPUT, [now.attend(queries, own, prompt)], now)
+            return self._add_mlp(x, layer, _MLP, now), own[:2]
 
-        return self._scan(block, "model.layers", self.layers, x, encoded and encoded[:2])
+        return self._scan(block, self.decoder, self.layers, x, now, encoded and encoded[:2])
 
 
 def rope_of(config: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """T5 (Raffel et al., 2020), Flan-T5 and mT5."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -9,8 +10,7 @@ from jax import Array
 
 from nwsil.arrays import PyTree
 from nwsil.models.pretrained.attention import Memory, Pass, padding_bias
-from nwsil.models.pretrained.base import Pretrained, Shape, Stack
-from nwsil.models.pretrained.weights import Weights
+from nwsil.models.pretrained.base import Layer, Pretrained, Shape, Stack
 from nwsil.models.source import Source
 
 _SELF, _CROSS = "layer.0.SelfAttention", "layer.1.EncDecAttention"
@@ -29,6 +29,7 @@ class T5(Pretrained, kw_only=True):
     """`layers` are the decoder's."""
 
     embedding = "shared.weight"
+    decoder = "decoder.block"
     has_encoder = True
 
     encoder_layers: int
@@ -82,47 +83,52 @@ class T5(Pretrained, kw_only=True):
         x, now = self._source_pass(inputs, seeds)
         bias = self._position_bias("encoder", now.length) + padding_bias(inputs.mask)[:, None, None]
 
-        def block(x: Array, weights: Weights, layer: Array, _: None) -> tuple[Array, None]:
-            x, _ = self._self_attention(x, weights, layer, now, bias)
-            return self._add_mlp(x, weights, self._mlp_names(1), now, 3 * layer + 1), None
+        def block(x: Array, layer: Layer) -> tuple[Array, None]:
+            x, _ = self._self_attention(x, layer, now, bias)
+            return self._add_mlp(x, layer, self._mlp_names(1), now), None
 
-        def keys_and_values(x: Array, weights: Weights, *_: Any) -> tuple[Array, list[Array]]:
-            return x, [
-                now.by_head(
-                    weights.activated_linear(f"{_CROSS}.{part}", lambda x: x, [x], now.live),
-                    self.head_size,
-                )
-                for part in "kv"
-            ]
+        def keys_and_values(x: Array, layer: Layer) -> tuple[Array, list[Array]]:
+            project = partial(
+                layer.weights.activated_linear, activation=lambda x: x, count=now.live
+            )
+            projected = (project(f"{_CROSS}.{part}", xs=[x]) for part in "kv")
+            return x, [now.by_head(one, self.head_size) for one in projected]
 
-        x, _ = self._scan(block, "encoder.block", self.encoder_layers, x)
+        x, _ = self._scan(block, "encoder.block", self.encoder_layers, x, now)
         x = self._weights().norm("encoder.final_layer_norm", x)
-        _, (keys, values) = self._scan(keys_and_values, "decoder.block", self.layers, x)
+        _, (keys, values) = self._scan(keys_and_values, self.decoder, self.layers, x, now)
         return Encoded(keys, values, inputs.mask)
 
     def decode(self, encoded: Encoded, tokens: Array, now: Pass) -> tuple[Array, PyTree]:
-        bias = now.causal(self._position_bias("decoder", now.length))
+        bias, padding = (
+            now.causal(self._position_bias("decoder", now.length)),
+            padding_bias(encoded.mask),
+        )
 
-        def block(x: Array, weights: Weights, layer: Array, source: tuple) -> tuple[Array, PyTree]:
-            x, new = self._self_attention(x, weights, layer, now, bias)
-            (queries,) = weights.normed_linears("layer.1.layer_norm", [f"{_CROSS}.q"], x, now.live)
-            prompt = Memory(source[0], source[1], padding_bias(encoded.mask))
-            read = now.attend(now.by_head(queries, self.head_size), None, prompt)
-            x = self._add_attention(x, weights, f"{_CROSS}.o", read, now, 3 * layer + 1)
-            return self._add_mlp(x, weights, self._mlp_names(2), now, 3 * layer + 2), new
+        def block(x: Array, layer: Layer) -> tuple[Array, PyTree]:
+            x, own = self._self_attention(x, layer, now, bias)
+            names, (keys, values) = [f"{_CROSS}.q"], layer.prompt
+            (queries,) = layer.weights.normed_linears("layer.1.layer_norm", names, x, now.live)
+            read = now.attend(
+                now.by_head(queries, self.head_size), None, Memory(keys, values, padding)
+            )
+            x = self._add(x, layer, f"{_CROSS}.o", [read], now)
+            return self._add_mlp(x, layer, self._mlp_names(2), now), own[:2]
 
-        x, new = self._scan(block, "decoder.block", self.layers, self._embed(tokens), encoded[:2])
+        x, written = self._scan(
+            block, self.decoder, self.layers, self._embed(tokens), now, encoded[:2]
+        )
         x = self._weights().norm("decoder.final_layer_norm", x)
-        return x * self.width**-0.5 if self.scales_outputs else x, new
+        return x * self.width**-0.5 if self.scales_outputs else x, written
 
     def _self_attention(
-        self, x: Array, weights: Weights, layer: Array, now: Pass, bias: Array
-    ) -> tuple[Array, PyTree]:
+        self, x: Array, layer: Layer, now: Pass, bias: Array
+    ) -> tuple[Array, Memory]:
         names = [f"{_SELF}.{part}" for part in "qkv"]
-        projected = weights.normed_linears("layer.0.layer_norm", names, x, now.live)
+        projected = layer.weights.normed_linears("layer.0.layer_norm", names, x, now.live)
         queries, keys, values = (now.by_head(one, self.head_size) for one in projected)
-        read = now.attend(queries, now.memory(layer, keys, values, bias), None)
-        return self._add_attention(x, weights, f"{_SELF}.o", read, now, 3 * layer), (keys, values)
+        own = now.memory(layer.past, keys, values, bias)
+        return self._add(x, layer, f"{_SELF}.o", [now.attend(queries, own, None)], now), own
 
     def _mlp_names(self, number: int) -> list[str]:
         parts = ["wi_0", "wi_1", "wo"] if self.gated else ["wi", "wo"]
