@@ -21,6 +21,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+_TURNS = {"TRL": 1, "nwsil": 5}  # Steps. Our trainer takes five in a call on a CPU.
 _SEPARATOR = "\n"
 _PROMPT_TOKENS = 40
 
@@ -45,7 +46,9 @@ def _ours(options: Any, prompts: list[str], rank: int, between: Callable[[], Non
     network, special = task.pipeline.network, task.pipeline.vocabulary.special
     endless = replace(special, eos=(), reserved=special.ids)  # As TRL's min_new_tokens.
     task.pipeline.network = lambda *weights: network(*weights)._replace(special=endless)
-    stepper = harness.Stepper(task, run, phases["wsil"], harness.fresh_parameters(task, run), 8, 1)
+    start = harness.fresh_parameters(task, run)
+    stepper = harness.Stepper(task, run, phases["wsil"], start, 4, _TURNS["nwsil"])
+    del start
     while True:
         release_memory()
         between()
@@ -105,7 +108,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--ranks", type=int, nargs="+", default=[0, 16], help="0 is no LoRA")
     parser.add_argument("--objective", default="scst", help="ours; wsil-d learns its buffer too")
-    for name, default in {"prompts": 4, "completions": 4, "length": 24, "rounds": 7}.items():
+    for name, default in {"prompts": 4, "completions": 4, "length": 24, "rounds": 5}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
 
@@ -134,13 +137,14 @@ def main() -> None:
             steps[name] = lambda n=name, p=pipe, peaks=peaks: peaks.update(
                 {n: (p.send(None), p.recv())[1]}
             )
-        first = harness.milliseconds(steps, 1)
-        times = harness.milliseconds(steps, options.rounds)
+        turns = harness.milliseconds(steps, 1 + options.rounds)
+        times = {name: values[1:] / _TURNS[name] for name, values in turns.items()}
         print(f"LoRA of rank {rank}" if rank else "Full fine-tuning")
         for name, values in times.items():
+            warm_up = (turns[name][0] - turns[name][1]) / 1000
             print(
                 f"  {name:6}{harness.spread(values / 1000, 2)} s a step, "
-                f"{first[name][0] / 1000:.0f} s for the first, peak {peaks[name] / 1e9:.2f} GB"
+                f"{warm_up:.0f} s to warm up, peak {peaks[name] / 1e9:.2f} GB"
             )
         floor = _operations(options, model, length, rank) / rate
         ratio = harness.spread(times["TRL"] / times["nwsil"], 2)

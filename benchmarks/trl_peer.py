@@ -13,7 +13,8 @@ def train(options: Any, prompts: list[str], rank: int, between: Callable[[], Non
     import trl
 
     class Turns(transformers.TrainerCallback):
-        def on_train_begin(self, *_: Any, **__: Any) -> None:
+        def on_train_begin(self, *_: Any, model: Any, **__: Any) -> None:
+            assert not model.is_gradient_checkpointing and model.dtype.itemsize == 4
             between()
 
         def on_step_end(self, *_: Any, **__: Any) -> None:

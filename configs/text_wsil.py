@@ -33,11 +33,11 @@ def get_config(variant: str = "") -> ConfigDict:
 
 def pretrained_values(config: ConfigDict, variant: str) -> dict[str, Any]:
     """What --config.model.pretrained changes above. Your other flags still have the last word."""
-    rate = 1e-3 if config.model.lora_rank else 2e-4
+    rate = 2e-3 if config.model.lora_rank else 2e-4
     likelihood = {"batch_size": 16, "learning_rate": rate, "warmup_steps": 10, "weight_decay": 0.0}
     values = {f"{phase}.{x}": likelihood[x] for phase in ("mle", "smooth") for x in likelihood}
-    values |= {"wsil.batch_size": 8, "wsil.samples": 4, "wsil.learning_rate": rate / 8}
-    values |= {"wsil.warmup_steps": 10, "model.dropout": 0.0}
-    values |= {"decode.beam_size": 4, "decode.batch_size": 32}
+    values |= {"wsil.batch_size": 8, "wsil.samples": 4, "wsil.learning_rate": rate / 5}
+    values |= {"wsil.warmup_steps": 5, "wsil.temperature": 0.7, "wsil.imitation.weight": 1.0}
+    values |= {"model.dropout": 0.0, "decode.beam_size": 4, "decode.batch_size": 32}
     quick = {"token_budget": 50_000, "data.max_eval_sentences": 32, "wsil.batch_size": 4}
     return values | quick if variant == "quick" else values

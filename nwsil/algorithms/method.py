@@ -36,6 +36,10 @@ class TrainingText:
         """`[vocabulary]` frequencies."""
         raise NotImplementedError
 
+    def target_tokens(self) -> np.ndarray | None:
+        """The ids that a reference may hold, if they are few of the vocabulary's."""
+        return None
+
     def corpus_table(self) -> CorpusTable | None:
         """All the text, if a pool is to be scored by F1-BLEU. Else the discriminator scores it."""
         return None

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import jax
@@ -20,7 +20,7 @@ from nwsil.models.generator import Network
 from nwsil.objectives.likelihood import Targets, weighted_nll
 from nwsil.objectives.sequence_smoothing import expected_targets, importance_weights
 from nwsil.objectives.token_smoothing import smooth_by_table, smooth_uniformly
-from nwsil.objectives.token_table import NEAR_WORDS, TokenTable, token_table
+from nwsil.objectives.token_table import NEAR_WORDS, TokenTable, sparse_table_of, token_table
 from nwsil.packing import Packing
 from nwsil.schema import bounded
 
@@ -121,7 +121,16 @@ def smoothing(settings: SmoothingSettings, context: Context) -> Algorithm:
     def table(top_k: int) -> TokenTable:
         vectors = jnp.asarray(context.text.word_vectors[:size])
         counts = jnp.asarray(context.text.word_counts())
-        return token_table(
+        words, any_word = (
+            context.text.target_tokens(),
+            parts.token == "tok" and parts.support == "all",
+        )
+        build = (
+            token_table
+            if words is None or any_word
+            else partial(sparse_table_of, jnp.asarray(words))
+        )
+        return build(
             vectors, tau=token.tau, counts=counts, rare_weight=token.rare_weight, top_k=top_k
         )
 

@@ -11,6 +11,7 @@ from nwsil.arrays import check_shapes, divide
 
 NEAR_WORDS = 64
 _BLOCK_CELLS = 2**21  # Rows are made a block at a time, so the sparse form never holds V x V.
+_FEWEST_ROWS = 32  # Each block reads all the vectors.
 
 
 class TokenTable(NamedTuple):
@@ -64,9 +65,25 @@ def token_table(
     return _build(vectors, counts, tau, rare_weight, min(top_k, len(vectors)))
 
 
+def sparse_table_of(
+    words: Array, vectors: Array, *, tau: float, counts: Array, rare_weight: float, top_k: int
+) -> TokenTable:
+    """The sparse `token_table` for `words`. The others keep one-hot targets, and cost no time."""
+    size, top_k = len(vectors), min(top_k, len(vectors))
+    one_hot = jnp.zeros((size, top_k)).at[:, 0].set(1), jnp.tile(jnp.arange(size)[:, None], top_k)
+    rest = TokenTable(*one_hot, jnp.zeros(size), jnp.ones(size), jnp.ones(size))
+    rows = _build(vectors, counts, tau, rare_weight, top_k, words)
+    return jax.tree.map(lambda whole, part: whole.at[words].set(part), rest, rows)
+
+
 @partial(jax.jit, static_argnums=4)
 def _build(
-    vectors: Array, counts: Array | None, tau: float, rare_weight: float, top_k: int
+    vectors: Array,
+    counts: Array | None,
+    tau: float,
+    rare_weight: float,
+    top_k: int,
+    words: Array | None = None,
 ) -> TokenTable:
     vectors = jax.lax.stop_gradient(vectors.astype(jnp.float32))
     ids = jnp.arange(len(vectors))
@@ -87,4 +104,6 @@ def _build(
         entropy = jax.scipy.special.entr(kept).sum()
         return TokenTable(kept, near if top_k else None, entropy, stays, share)
 
-    return jax.lax.map(row, ids, batch_size=max(_BLOCK_CELLS // ids.size, 1))
+    return jax.lax.map(
+        row, ids if words is None else words, batch_size=max(_BLOCK_CELLS // ids.size, _FEWEST_ROWS)
+    )

@@ -103,6 +103,9 @@ class TextToText(Task):
     def word_counts(self) -> np.ndarray:
         return self.pipeline.vocabulary.in_vocabulary_counts(self._data.target_counts)
 
+    def target_tokens(self) -> np.ndarray | None:
+        return np.flatnonzero(self.word_counts()) if self._settings.pretrained else None
+
     def split(self, name: str) -> Prepared:
         return self._splits[name]
 

@@ -17,6 +17,7 @@ from nwsil import (
     token_smoothing_loss,
     token_table,
 )
+from nwsil.objectives.token_table import sparse_table_of
 
 RNG = np.random.default_rng(0)
 WORDS = 8
@@ -150,3 +151,13 @@ def test_the_sparse_table_never_holds_a_square():
     program = build.lower(jax.ShapeDtypeStruct((50_000, 256), jnp.float32)).as_text()
     assert "50000x16xf32" in program
     assert "50000x50000" not in program
+
+
+def test_a_table_of_some_words_has_their_rows_and_leaves_the_rest_one_hot():
+    rng, words = np.random.default_rng(0), np.array([3, 8, 39])
+    vectors = rng.normal(size=(40, 6))
+    settings = {"tau": 0.2, "counts": rng.integers(0, 9, 40), "rare_weight": 1.0, "top_k": 5}
+    some, whole = sparse_table_of(words, vectors, **settings), token_table(vectors, **settings)
+    for ours, theirs in zip(some, whole, strict=True):
+        np.testing.assert_allclose(ours[words], theirs[words], rtol=1e-5)
+    assert (some.words[4, 0], some.mass[4].tolist(), some.entropy[4]) == (4, [1, 0, 0, 0, 0], 0)

@@ -4,8 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from nwsil.__main__ import main
 from nwsil.arrays import Sequences
 from nwsil.data.batches import Ragged
+from nwsil.data.pairs.demo_facts import demo_facts
 from nwsil.models.pretrained.base import PretrainedNetwork
 from nwsil.models.source import Source
 from nwsil.sampling.policy import Policy
@@ -20,6 +22,11 @@ PROMPTS = [
     "name: Elm Yard | town: Ashby",
 ]
 STEPS = 20
+SOURCES = [x.source for x in demo_facts().examples("test")][:3]
+SMALL = {"data.dir": "demo", "data.max_eval_sentences": 4, "decode.method": "greedy"}
+SMALL |= {"data.max_source_length": 40, "max_length": 40, "log_every": 5, "score_test": False}
+for _phase in ("mle", "smooth", "wsil"):
+    SMALL |= {f"{_phase}.steps": 10, f"{_phase}.batch_size": 2, f"{_phase}.learning_rate": 0.02}
 
 
 def load(name, **fields):
@@ -49,3 +56,8 @@ def greedy_and_logits(network, inputs):
     sentences = Sequences(found.tokens[:, None], found.mask[:, None])
     hidden, packing = network.teacher_force(encoded, sentences)
     return found.tokens, packing.unpack(network.output_layer()(hidden))
+
+
+def train(workdir, fields):
+    flags = [f"--config.{name}={value}" for name, value in (SMALL | fields).items()]
+    return main(["train", "--config=text_wsil", f"--workdir={workdir}", *flags])

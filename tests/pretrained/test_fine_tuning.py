@@ -13,26 +13,16 @@ from nwsil.algorithms.base import Groups
 from nwsil.algorithms.method import Context
 from nwsil.algorithms.registry import WITH_REFERENCES
 from nwsil.algorithms.rewards import RewardSettings, load_rewards, score
+from nwsil.algorithms.settings import TransportSettings
 from nwsil.arrays import Sequences
 from nwsil.config import check_config, load_config
 from nwsil.data.batches import Ragged
-from nwsil.data.pairs.demo_facts import demo_facts
 from nwsil.training import devices
 from nwsil.training.compilation import Mode
 from nwsil.training.phase import make_phase
 from tests.pretrained import ours
+from tests.pretrained.ours import SMALL, SOURCES, train
 from tests.training import tiny
-
-SOURCES = [x.source for x in demo_facts().examples("test")][:3]
-SMALL = {"data.dir": "demo", "data.max_eval_sentences": 4, "decode.method": "greedy"}
-SMALL |= {"data.max_source_length": 40, "max_length": 40, "log_every": 5, "score_test": False}
-for _phase in ("mle", "smooth", "wsil"):
-    SMALL |= {f"{_phase}.steps": 10, f"{_phase}.batch_size": 2, f"{_phase}.learning_rate": 0.02}
-
-
-def train(workdir, fields):
-    flags = [f"--config.{name}={value}" for name, value in (SMALL | fields).items()]
-    return main(["train", "--config=text_wsil", f"--workdir={workdir}", *flags])
 
 
 def loaded(name, fields):
@@ -70,8 +60,8 @@ def test_a_lora_run_resumes_generates_and_exports(tmp_path, monkeypatch, capsys)
     assert train(tmp_path / "straight", fields) == 0
     with monkeypatch.context() as patch:
         patch.setattr(tiny, "make_phase", once_compiled(phases))
-        tiny.signal_during(patch, 0 + 5)
-        assert train(run, fields | {"wsil.steps": 10}) == 143
+        tiny.signal_during(patch, 5)
+        assert train(run, fields) == 143
     assert train(run, fields) == 0
     tiny.assert_same_phase(run / "wsil", tmp_path / "straight" / "wsil")
     line = tiny.log(run / "wsil")[1]
@@ -83,7 +73,7 @@ def test_a_lora_run_resumes_generates_and_exports(tmp_path, monkeypatch, capsys)
     assert main(["export", str(run), f"--out={tmp_path}/out"]) == 0
     assert greedy_texts(tmp_path / "out", "chat") == nwsil.load(run).generate(SOURCES)
     assert greedy_texts(tmp_path / "out", "chat") != greedy_texts_of_base(base, tmp_path)
-    assert main(["report", str(run), "--split=val", f"--out={tmp_path}/report.html"]) == 0
+    assert main(["report", str(run), f"--out={tmp_path}/report.html"]) == 0
     assert main(["compare", str(run), str(tmp_path / "straight"), "--split=val"]) == 0
 
     capsys.readouterr()
@@ -144,7 +134,8 @@ def test_rewards_are_the_scorers_on_the_decoded_text(name):
     task, run, _ = loaded(name, {"max_length": 200})
     target, inputs = task._data.target, task._data.as_given
     outputs = ["Elm Yard is an inn in Holt, near the river.", "The couch cannot hold 1,200 guests"]
-    context = Context(target.vocabulary, task.pipeline.text, task, run.max_length, run.transport)
+    transport = TransportSettings(beta=0.5, iterations=150)  # The scorer's.
+    context = Context(target.vocabulary, task.pipeline.text, task, run.max_length, transport)
 
     def padded(texts):
         ids = Ragged.of(list(map(target.vocabulary.ended, target.encode_all(texts))))
@@ -153,10 +144,10 @@ def test_rewards_are_the_scorers_on_the_decoded_text(name):
     rewards = load_rewards(RewardSettings(cider=0.0, wasserstein=1.0), context)
     references = inputs[0].references
     found = jax.jit(score)(rewards, Groups(samples=padded(outputs)), padded(references))
-    scorer = nwsil.Scorer([x.references for x in inputs], metrics="Wasserstein-IDF")
-    for text, reward in zip(outputs, found.task.samples[0], strict=True):
-        items = scorer([text] * len(inputs)).items
-        assert 100 * reward == pytest.approx(items[0]["Wasserstein-IDF"], abs=0.5)
+    expected = nwsil.score(outputs, [references] * 2, metrics="Wasserstein").items
+    np.testing.assert_allclose(
+        100 * found.task.samples[0], [x["Wasserstein"] for x in expected], atol=0.01
+    )
 
 
 LOSSES = [
@@ -182,7 +173,9 @@ def test_every_objective_takes_a_pretrained_model(objective):
 def test_a_step_lowers_for_accelerators_with_its_base_as_an_argument(name, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     fields = {"model.lora_rank": 2, "model.base_dtype": "bfloat16", "precision": "bfloat16"}
-    task, run, phases = loaded(name, fields | {"phases": "wsil", "wsil.objective": "scst"})
+    task, run, phases = loaded(
+        name, fields | {"phases": "wsil", "reward_units": "tokens", "wsil.reward.coverage": 0}
+    )
     phase = make_phase("wsil", task, run, phases["wsil"])
     assert phase.mode == Mode("dense", "bfloat16")
     shapes = phase.state_shapes(task.pipeline.fine_tuning.shapes)

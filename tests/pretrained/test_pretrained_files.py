@@ -1,3 +1,4 @@
+import hashlib
 import http.server
 import json
 import shutil
@@ -172,7 +173,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
         self.send_response(200 if found else {"GatedRepo": 403}.get(code, 404))
         headers = {"Content-Length": len(content), "X-Repo-Commit": "a" * 40}
         for name, value in (
-            headers | ({"ETag": file} if found else {"X-Error-Code": code})
+            headers
+            | ({"ETag": hashlib.sha1(content).hexdigest()} if found else {"X-Error-Code": code})
         ).items():
             self.send_header(name, str(value))
         self.end_headers()

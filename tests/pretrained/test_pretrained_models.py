@@ -68,13 +68,13 @@ def test_rows_keep_their_prompt_when_they_are_dropped_or_reordered(name):
     np.testing.assert_allclose(cached, forced, atol=1e-4)
 
 
-@pytest.mark.parametrize(("name", "rank"), [("t5", 2), ("llama", 0)])
+@pytest.mark.parametrize(("name", "rank"), [("mt5", 2), ("llama", 0)])
 def test_the_gradient_is_the_slope_of_the_loss(name, rank):
     """With so many tokens that the packed layout works in chunks."""
     tuning, network = ours.load(ours.MODELS / name, lora_rank=rank, rematerialise=not rank)
     network, rng = trained_adapters(network) if rank else network, np.random.default_rng(1)
     lengths = rng.integers(0, 21, (3, 7, 1))
-    sentences = Sequences(rng.integers(6, 100, (3, 7, 20)), np.arange(20) < lengths)
+    sentences = Sequences(rng.integers(6, 50, (3, 7, 20)), np.arange(20) < lengths)
     inputs, weights = ours.prompts(tuning, ours.PROMPTS), rng.normal(size=(3, 7))
 
     @jax.jit

@@ -113,7 +113,7 @@ class Pretrained(Generator, kw_only=True):
     def _scan(
         self, block: Callable, stack: str, layers: int, x: Array, now: Pass, prompts: PyTree = None
     ) -> tuple[Array, PyTree]:
-        """Runs `block(x, layer) -> (x, result)` on each `Layer` of a stack, and lists the results."""
+        """The last `x` and all results, of `block(x, layer) -> (x, result)` on each `Layer`."""
         if now.cache:
             results, block = [], jax.jit(block)  # So that it is traced once.
             for number, (weights, prompt) in enumerate(now.layers):
