@@ -51,6 +51,7 @@ def train_phase(
     if start.progress.validated_step == phase.program.settings.steps:
         return start
     with contextlib.closing(_Loop(phase, run, task, validate, folder, start)) as loop:
+        del start
         loop.train(preemption)
     return loop.saved
 
@@ -87,7 +88,7 @@ class _Loop:
         if self.saved.progress.validated_step < self.step and self._is_due(validate_every):
             self._validate()
         state, tables = devices.replicate((self.saved.state, phase.program.algorithm.tables))
-        release_memory()
+        self._release()
         for call, (count, batches) in enumerate(self._prefetched()):
             # The first call compiles. A signal during it stops at once, and loses its few steps.
             preemption.unsaved = call > 0
@@ -106,7 +107,13 @@ class _Loop:
                 preemption.saved(stop)
                 if validate:
                     self._validate()
-                release_memory()
+                self._release()
+
+    def _release(self) -> None:
+        """The host's copy of the state may be gigabytes, and only the last one is needed again."""
+        if self.step < self.settings.steps:
+            self.saved = self.saved._replace(state=None)
+        release_memory()
 
     def _is_due(self, period: int) -> bool:
         return self.step % period == 0 or self.step == self.settings.steps

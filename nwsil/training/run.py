@@ -85,14 +85,15 @@ def run_phases(
         phase = phases.pop(0)  # A finished phase's compiled program is then freed.
         place, label = folder / phase.name, run.label(phase.program.settings)
         last = train_phase(phase, parameters, run, task, scores, place, preemption)
-        parameters = last.best
-        if hosts.of_first(results.keep(phase.name, last.progress)):
+        algorithm_state, parameters, progress = last.state.algorithm, last.best, last.progress
+        del last  # The optimiser's state is twice the model's size.
+        if hosts.of_first(results.keep(phase.name, progress)):
             continue
         decode = partial(evaluate, task, decoder(run.decode), run.seed, [parameters, *others])
         found = {split: decode(split) for split in run.splits}
         task.analyse(partial(scores, parameters), label, place)
-        stored = phase.program.algorithm.replay_sample(last.state.algorithm, phase.stream.example)
-        hosts.on_first(partial(results.add, phase.name, label, last.progress, found, stored))
+        stored = phase.program.algorithm.replay_sample(algorithm_state, phase.stream.example)
+        hosts.on_first(partial(results.add, phase.name, label, progress, found, stored))
     if hosts.is_first():
         task.finish(folder)
     return results

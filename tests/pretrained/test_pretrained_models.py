@@ -1,5 +1,7 @@
 """The tiny models and their expected logits come from transformers, by peer.py."""
 
+import pkgutil
+
 import jax
 import numpy as np
 import pytest
@@ -68,8 +70,8 @@ def test_rows_keep_their_prompt_when_they_are_dropped_or_reordered(name):
     np.testing.assert_allclose(cached, forced, atol=1e-4)
 
 
-@pytest.mark.parametrize(("name", "rank"), [("mt5", 2), ("llama", 0)])
-def test_the_gradient_is_the_slope_of_the_loss(name, rank):
+@pytest.mark.parametrize(("name", "rank"), [("t5", 2), ("llama", 0)])
+def test_the_gradient_is_that_of_plain_autodiff(name, rank, monkeypatch):
     """With so many tokens that the packed layout works in chunks."""
     tuning, network = ours.load(ours.MODELS / name, lora_rank=rank, rematerialise=not rank)
     network, rng = trained_adapters(network) if rank else network, np.random.default_rng(1)
@@ -77,22 +79,27 @@ def test_the_gradient_is_the_slope_of_the_loss(name, rank):
     sentences = Sequences(rng.integers(6, 50, (3, 7, 20)), np.arange(20) < lengths)
     inputs, weights = ours.prompts(tuning, ours.PROMPTS), rng.normal(size=(3, 7))
 
-    @jax.jit
-    @jax.value_and_grad
     def loss(trained):
         one = network._replace(parameters=trained)
         return one.weighted_nll(one.encode(inputs), sentences, weights, one.policy())
 
-    leaves, tree = jax.tree.flatten(network.parameters)
-    for number, gradient in enumerate(jax.tree.leaves(loss(network.parameters)[1])):
-        size = np.linalg.norm(gradient)
-        step = 2e-3 * gradient / size
-        moved = (
-            [x + sign * step if n == number else x for n, x in enumerate(leaves)]
-            for sign in (1, -1)
+    def plain_loss(trained):
+        one = network._replace(parameters=trained, model=network.model.clone(rematerialise=False))
+        hidden, packing = one.teacher_force(one.encode(inputs), sentences)
+        log_probs = jax.nn.log_softmax(
+            one.policy().logits(packing.unpack(one.output_layer()(hidden)))
         )
-        up, down = (float(loss(jax.tree.unflatten(tree, x))[0]) for x in moved)
-        assert (up - down) / 4e-3 == pytest.approx(size, rel=0.02, abs=0.05)
+        chosen = jax.numpy.take_along_axis(log_probs, sentences.tokens.reshape(21, 20, 1), 2)
+        return -(chosen.reshape(3, 7, 20) * sentences.mask * weights[..., None]).sum()
+
+    found = jax.jit(jax.grad(loss))(network.parameters)
+    for rule in ("weights._product", "attention._pack", "attention._unpack"):
+        path = f"nwsil.models.pretrained.{rule}"
+        monkeypatch.setattr(path, pkgutil.resolve_name(path).fun)
+    with use_layout("dense"):
+        plain = jax.jit(jax.grad(plain_loss))(network.parameters)
+    for one, other in zip(*map(jax.tree.leaves, (found, plain)), strict=True):
+        assert np.linalg.norm(one - other) < 1e-3 * np.linalg.norm(other)
 
 
 def test_merged_weights_give_the_logits_of_the_adapters():
