@@ -15,7 +15,7 @@ import ot
 
 from nwsil.data.captions.load import load_caption_data
 from nwsil.data.images.features import image_features
-from nwsil.data.tokenizers.treebank import tokenize
+from nwsil.data.tokenizers.languages import tokenize
 from nwsil.data.vectors import load_vectors
 
 _NEIGHBOURS, _REFERENCES = 4, 4

@@ -1,7 +1,9 @@
 """What the compiled step and an algorithm say to each other."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +13,10 @@ from jax.typing import ArrayLike
 
 from nwsil.algorithms.settings import DiscriminatorTraining
 from nwsil.arrays import Metrics, PyTree, Sequences, take_rows
-from nwsil.models.generator import Network
 from nwsil.sampling.policy import Decoded, Policy
+
+if TYPE_CHECKING:  # `wsil_step` is part of the library, which loads no Flax.
+    from nwsil.models.generator import Network
 
 DEVICE_AXIS = "devices"
 
@@ -142,7 +146,7 @@ class Groups(NamedTuple):
         present = (group for group in self if group is not None)
         return jax.tree.map(lambda *leaves: jnp.concatenate(leaves, 1), *present)
 
-    def split(self, joined: PyTree) -> "Groups":
+    def split(self, joined: PyTree) -> Groups:
         """Any `[batch, count, ...]` result about `self.joined()`, back in its groups."""
         parts, first = {}, 0
         for name, group in self._asdict().items():

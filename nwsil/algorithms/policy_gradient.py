@@ -4,8 +4,11 @@ An update has four: `roll_out`, `rewards.score`, some weights, and `surrogate_lo
 off throughout, as it would sample one policy and train another.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -17,12 +20,14 @@ from nwsil.algorithms.rewards import Rewards, RewardSettings, load_rewards, scor
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import Metrics, PyTree, Sequences, mean, ratio, repeat_rows, split_keys, take_rows
 from nwsil.errors import InputError
-from nwsil.models.generator import Network
 from nwsil.objectives.policy_gradient import Baseline, advantages, merge_copies
 from nwsil.sampling.beam import beam_search
 from nwsil.sampling.policy import Decoded, Policy
 from nwsil.sampling.rollout import sample
 from nwsil.schema import bounded
+
+if TYPE_CHECKING:  # `wsil_step` is part of the library, which loads no Flax.
+    from nwsil.models.generator import Network
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """Replay buffers outside the step: making one that fits in memory, and showing what it holds."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +13,11 @@ from nwsil.algorithms.base import Example
 from nwsil.arrays import Sequences, is_any, join, take_rows, true_first
 from nwsil.data.batches import evenly_spaced
 from nwsil.errors import InputError
-from nwsil.models.generator import Network
 from nwsil.replay.per_input import ReplayBuffer
 from nwsil.replay.pool import ReplayPool
+
+if TYPE_CHECKING:  # `wsil_step` is part of the library, which loads no Flax.
+    from nwsil.models.generator import Network
 
 _LARGEST_BYTES = 4e9  # Every device holds a copy.
 _SHOWN = 24

@@ -1,9 +1,11 @@
 """The rewards that algorithms share, for a batch of sentences against their inputs' references."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,12 +19,14 @@ from nwsil.arrays import LONG_SENTENCE, Metrics, Sequences, divide, is_any, mean
 from nwsil.data.reward_words import RewardWords, room
 from nwsil.errors import InputError
 from nwsil.host_call import on_host
-from nwsil.models.source import Source
 from nwsil.plugins import load_plugin, users_code
 from nwsil.rewards.ngrams import NgramTable, bleu_reward, cider_reward, ragged_ngram_table
 from nwsil.rewards.wasserstein import Lexicon, coverage_rewards, match_sets, pairwise_rewards
 from nwsil.schema import added, bounded
 from nwsil.transport.solvers import Solver
+
+if TYPE_CHECKING:  # `wsil_step` is part of the library, which loads no Flax.
+    from nwsil.models.source import Source
 
 _USUAL_LENGTH = 48
 

@@ -4,10 +4,12 @@
 `pooled_wsil` use it too. `wsil` is the whole method, with a buffer for each input.
 """
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,11 +22,17 @@ from nwsil.algorithms.replay_buffers import buffer_sample, empty_buffer, seeded
 from nwsil.algorithms.rewards import Rewards, RewardSettings, load_rewards, match, score
 from nwsil.arrays import Metrics, PyTree, Sequences, divide, join, mean, take_rows, true_first
 from nwsil.errors import InputError
-from nwsil.models.generator import Network
-from nwsil.objectives.policy_gradient import direct_imitation_weights, indirect_imitation_bonus
+from nwsil.objectives.policy_gradient import (
+    Baseline,
+    direct_imitation_weights,
+    indirect_imitation_bonus,
+)
 from nwsil.replay.per_input import ReplayBuffer, add_in_rounds
 from nwsil.replay.schedule import ImitationSchedule
 from nwsil.schema import bounded
+
+if TYPE_CHECKING:  # `wsil_step` is part of the library, which loads no Flax.
+    from nwsil.models.generator import Network
 
 
 class Variant(NamedTuple):
@@ -86,6 +94,7 @@ class Imitation(NamedTuple):
     variant: Variant
     settings: ImitationSettings
     by_greedy: bool = False
+    stores_greedy: bool = False
 
     @property
     def exclusive(self) -> bool:
@@ -198,10 +207,52 @@ def imitate(
     }
 
 
+class Offered(NamedTuple):
+    """What a batch offers the buffer: `[batch, count]` sentences, with their scores."""
+
+    ids: Array
+    sentences: Sequences
+    scores: Array
+
+
+def wsil_weights(
+    how: Imitation,
+    baseline: Baseline,
+    schedule: ImitationSchedule,
+    rewards: Rewards,
+    sentences: Groups,
+    batch: Batch,
+    sample_rewards: Array | None = None,
+) -> tuple[Weighted, Offered, Metrics]:
+    """From a batch's rollouts and stored sentences to the weights on their log-probabilities.
+
+    `sample_rewards` are `[batch, samples]`, in place of the task's.
+    """
+    nests, ids, stored = how.variant.nested, jnp.asarray(batch.ids), sentences.stored
+    skip = nests and not how.settings.gated
+    task, nested, metrics = score(
+        rewards, sentences, batch.references, batch.inputs, ids, nested=nests, skip_stored=skip
+    )
+    task = task if sample_rewards is None else task._replace(samples=sample_rewards)
+    scores = nested if nests else task
+    advantages, rl_metrics = advantages_of(task, baseline)
+    weighted, imitation_metrics = imitate(
+        how, schedule, rewards, sentences, advantages, scores=scores, quality=task
+    )
+    metrics |= rl_metrics | imitation_metrics
+    metrics["buffer_fill"] = mean(stored.present)
+    metrics["buffer_score"] = mean(scores.stored, stored.present)
+    # Nested scores go stale, so the stored sentences are offered again with their new ones.
+    if not how.stores_greedy:
+        sentences, scores = sentences._replace(greedy=None), scores._replace(greedy=None)
+    return weighted, Offered(ids, sentences.joined(), scores.joined()), metrics
+
+
 def wsil(variant: Variant, settings: WsilSettings, context: Context) -> Algorithm:
     """Self-imitation from each input's buffer, which is read before the samples enter it."""
     imitation, shape = settings.imitation, (settings.samples, context.max_length)
-    how = Imitation(variant, imitation, variant.direct and imitation.baseline == "greedy")
+    by_greedy = variant.direct and imitation.baseline == "greedy"
+    how = Imitation(variant, imitation, by_greedy, imitation.store_greedy)
     greedy = settings.baseline == "greedy" or how.by_greedy or imitation.store_greedy
 
     def init(parameters: PyTree, inputs: int) -> WsilState:
@@ -218,39 +269,21 @@ def wsil(variant: Variant, settings: WsilSettings, context: Context) -> Algorith
         stored = state.buffer.read(jnp.asarray(batch.ids))
         if imitation.store_references:
             stored = seeded(network, stored, batch.references, imitation.store_references)
-        sentences = sentences._replace(stored=stored)
-
-        skip = variant.nested and not imitation.gated
-        task, nested, metrics = score(
+        weighted, offered, metrics = wsil_weights(
+            how,
+            settings.baseline,
+            state.schedule,
             rewards,
-            sentences,
-            batch.references,
-            batch.inputs,
-            batch.ids,
-            nested=variant.nested,
-            skip_stored=skip,
+            sentences._replace(stored=stored),
+            batch,
         )
-        scores = nested if variant.nested else task
-        advantages, rl_metrics = advantages_of(task, settings.baseline)
-        weighted, imitation_metrics = imitate(
-            how, state.schedule, rewards, sentences, advantages, scores=scores, quality=task
-        )
-
-        metrics |= rl_metrics | imitation_metrics
-        metrics["buffer_fill"] = mean(stored.present)
-        metrics["buffer_score"] = mean(scores.stored, stored.present)
-        # Nested scores go stale, so the stored sentences are offered again with their new ones.
-        if not imitation.store_greedy:
-            sentences, scores = sentences._replace(greedy=None), scores._replace(greedy=None)
-        rollout, offered = Rollout(batch.inputs, policy, samples), (batch.ids, sentences, scores)
+        rollout = Rollout(batch.inputs, policy, samples)
         return surrogate_loss(network, encoded, rollout, weighted, metrics, offered)
 
-    def update(state: WsilState, experience: PyTree, parameters: PyTree) -> WsilState:
-        ids, sentences, scores = experience
+    def update(state: WsilState, offered: Offered, parameters: PyTree) -> WsilState:
         # A batch is a stretch of shuffled passes, and an input comes once in each that it touches.
-        passes = 1 + math.ceil((len(ids) - 1) / len(state.buffer.scores))
-        offered = sentences.joined(), scores.joined()
-        buffer = add_in_rounds(state.buffer, ids, *offered, repeats=passes)
+        passes = 1 + math.ceil((len(offered.ids) - 1) / len(state.buffer.scores))
+        buffer = add_in_rounds(state.buffer, *offered, repeats=passes)
         return WsilState(buffer, state.schedule.advance())
 
     def replay_sample(state: WsilState, example: Example) -> dict:

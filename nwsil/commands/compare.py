@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from functools import partial
+from pathlib import Path
 
 from nwsil.commands import options as shared
 from nwsil.commands.terminal import show
@@ -17,23 +17,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from nwsil.data.outputs.texts import REFERENCE_FIELDS, read_texts
+    from nwsil.commands import scored_files
     from nwsil.errors import InputError
-    from nwsil.evaluation.caption_metrics import metric_names
-    from nwsil.evaluation.scoring import Scoring
+    from nwsil.evaluation.metric_names import PYTHON_METRICS, meanings, metric_names
     from nwsil.reports import comparison
-    from nwsil.reports.systems import read_systems
+    from nwsil.reports.systems import Outputs, outputs_of, read_systems
     from nwsil.tables import FORMATS
 
     wanted = [name.strip() for name in options.metrics.split(",") if name.strip()]
-    references = [read_texts(path, REFERENCE_FIELDS) for path in options.references]
+    references = scored_files.references(options)
     names = ["default" if name == "all" else name for name in wanted] or comparison.HEADLINES[:4]
-    names = metric_names(names) if references else []
-    scoring = Scoring(names, options.idf, options.vectors, not options.no_tokenize)
-    read = partial(
-        comparison.scored_file, references=references, scoring=scoring, subset=options.subset
-    )
+    scoring = scored_files.scoring(options, metric_names(names) if references else [])
+
+    def read(path: Path) -> Outputs:
+        if not references:
+            raise InputError(f"{path} is a file of outputs, so it needs --references.")
+        aligned = scored_files.aligned(options, [path], references)
+        return outputs_of(path, aligned, scoring.sample(aligned), scoring.signature(aligned))
+
     systems = read_systems(options.systems, options.split or "", read)
+    # A run stores the scores of its task. Any others are found from its outputs.
+    stored = systems[0].seeds[0].sample.scores
+    if more := [
+        x
+        for name in wanted
+        if not comparison.chosen(name, list(stored))
+        for x in meanings(name, PYTHON_METRICS)
+    ]:
+        systems = comparison.with_scores(systems, scored_files.scoring(options, more))
     if references and not systems[0].seeds[0].basis.startswith("nwsil:"):
         raise InputError(
             "A run has its own references. To use others, name its PHASE/test_outputs.json."

@@ -18,6 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from nwsil.reports.explanation import explain
 
-    found = explain(options.hypothesis, options.reference, idf=options.idf, vectors=options.vectors)
+    found = explain(
+        options.hypothesis,
+        options.reference,
+        idf=options.idf,
+        vectors=options.vectors,
+        language=options.language,
+    )
     found.save(options.out)
     show(f"{found}\n{options.out}")

@@ -18,12 +18,19 @@ def positive(text: str) -> int:
 
 
 def add_meaning(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--idf", metavar="TABLE", help="IDF from nwsil score --save-idf")
-    parser.add_argument("--vectors", metavar="FILE", help="fastText or GloVe word vectors, as text")
+    add = parser.add_argument
+    add("--idf", metavar="TABLE", help="IDF from nwsil score --save-idf")
+    add(
+        "--vectors",
+        metavar="FILE",
+        help="fastText or GloVe vectors as text, or a Hugging Face model",
+    )
+    add("--language", default="", metavar="CODE", help="such as zh (default: from the text)")
 
 
 def add_scoring(parser: argparse.ArgumentParser, *, required: bool) -> None:
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "--references",
         nargs="+",
         action="extend",
@@ -31,10 +38,15 @@ def add_scoring(parser: argparse.ArgumentParser, *, required: bool) -> None:
         type=source,
         required=required,
         metavar="FILE",
-        help="COCO annotations, JSON lines, or text files with a reference on each line",
+        help="JSON, a table, or text files with a reference on each line",
     )
-    parser.add_argument("--subset", action="store_true", help="allow items without an output")
-    parser.add_argument("--no-tokenize", action="store_true", help="split at spaces alone")
+    add("--subset", action="store_true", help="allow items without an output")
+    add("--no-tokenize", action="store_true", help="split at spaces alone")
+    add("--lowercase", action="store_true", help="sacreBLEU and chrF ignore case")
+    add("--hypothesis-column", default="", metavar="NAME", help="the field of the outputs")
+    add("--reference-column", default="", metavar="NAMES", help="those of the references")
+    add("--id-column", default="", metavar="NAME[,NAME]", help="of both, or of each in turn")
+    add("--by-position", action="store_true", help="pair the items by their order, not by any id")
     add_meaning(parser)
 
 

@@ -1,4 +1,4 @@
-"""Scores outputs against references: BLEU, ROUGE-L, CIDEr-D and Wasserstein."""
+"""Scores outputs against references: BLEU, ROUGE, CIDEr-D, sacreBLEU, Wasserstein and more."""
 
 import argparse
 import json
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         type=shared.source,
         metavar="FILE",
-        help="COCO results, JSON lines or text, or - for standard input. Each further file "
+        help="JSON, a table or text, or - for standard input. Each further file "
         "gives every item one more output",
     )
     shared.add_scoring(parser, required=True)
@@ -24,7 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--metrics",
         default="default",
         metavar="NAMES",
-        help="such as BLEU,CIDEr or default,METEOR (default: all but METEOR and SPICE)",
+        help="such as BLEU,CIDEr or default,sacreBLEU,chrF,ROUGE-1,ROUGE-2,Distinct,Self-BLEU "
+        "(default: BLEU, ROUGE-L, CIDEr and the Wasserstein ones)",
     )
     parser.add_argument("--per-item", metavar="FILE", help="write each item's scores as JSON lines")
     parser.add_argument("--save-idf", metavar="TABLE", help="store the references' IDF")
@@ -32,24 +33,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from nwsil.commands import scored_files
     from nwsil.data.io.storage import write_atomically
-    from nwsil.data.outputs.alignment import align, reference_groups
-    from nwsil.data.outputs.texts import OUTPUT_FIELDS, REFERENCE_FIELDS, read_texts
-    from nwsil.evaluation.caption_metrics import metric_names
-    from nwsil.evaluation.scoring import Scoring
+    from nwsil.data.outputs.alignment import reference_groups
+    from nwsil.data.outputs.pairing import with_item_ids
+    from nwsil.evaluation.metric_names import metric_names
 
     if not options.hypotheses and not options.save_idf:
         raise InputError("Name the outputs to score with --hypotheses FILE.")
     check_spared([*options.hypotheses, *options.references], options.per_item, options.save_idf)
     names = metric_names(options.metrics)
-    scoring = Scoring(names, options.idf, options.vectors, not options.no_tokenize)
-    references = [read_texts(path, REFERENCE_FIELDS) for path in options.references]
+    scoring, references = scored_files.scoring(options, names), scored_files.references(options)
     if options.save_idf:
-        scoring.idf_table(list(reference_groups(references).values())).save(options.save_idf)
+        groups = reference_groups(list(map(with_item_ids, references)))
+        scoring.idf_table(list(groups.values())).save(options.save_idf)
     if not options.hypotheses:
         return show(options.save_idf)
-    outputs = [read_texts(path, OUTPUT_FIELDS) for path in options.hypotheses]
-    scores = scoring.scores(align(outputs, references, options.subset))
+    scores = scoring.scores(scored_files.aligned(options, options.hypotheses, references))
     if options.per_item:
         write_atomically(options.per_item, "".join(json.dumps(x) + "\n" for x in scores.items))
     if options.json:

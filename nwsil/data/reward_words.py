@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nwsil.data.batches import Ragged, evenly_spaced
-from nwsil.data.tokenizers.treebank import tokenize
+from nwsil.data.tokenizers.languages import Tokenisation
 from nwsil.data.tokenizers.vocabulary import Vocabulary
-from nwsil.data.vectors import load_vectors
+from nwsil.data.vectors import is_file, load_vectors
 
 _COUNTED_SOURCES = 20_000
 # A source's field names, such as birthPlace or birth_place, are several words in a sentence.
@@ -48,9 +48,11 @@ class RewardWords:
         source: Side,
         target: Side,
         vectors_path: str,
+        tokenisation: Tokenisation,
     ) -> None:
         """`inputs` has each one's source and references, as `int32` token ids."""
         self._sides, self._path = (target, source), vectors_path
+        self._how, self._has_any_word = tokenisation, not is_file(vectors_path)
         self._cut: dict[tuple[bytes, bool], list[str]] = {}
         groups = [[self._remember(ids, False) for ids in references] for _, references in inputs]
         some = evenly_spaced(range(len(inputs)), _COUNTED_SOURCES)
@@ -119,15 +121,15 @@ class RewardWords:
             return groups, np.zeros((0, 0), np.float32)
         vectors = np.zeros((inputs, slots, self.vectors.shape[1]), np.float32)
         for row, words in enumerate(new):
-            if words and not self._path:
-                vectors[row, : len(words)] = load_vectors(list(words)[:slots]).table
+            if words and self._has_any_word:
+                vectors[row, : len(words)] = load_vectors(list(words)[:slots], self._path).table
         return groups, vectors.reshape(-1, vectors.shape[-1])
 
     def _words(self, ids: np.ndarray, is_source: bool) -> list[str]:
         if known := self._cut.get((ids.tobytes(), is_source)):
             return known
         text = self._sides[is_source].decode(ids.tolist())
-        return tokenize(_IDENTIFIER.sub(_spaced, text) if is_source else text)
+        return self._how.words(_IDENTIFIER.sub(_spaced, text) if is_source else text)
 
     def _remember(self, ids: np.ndarray, is_source: bool) -> list[str]:
         words = list(map(sys.intern, self._words(ids, is_source)))

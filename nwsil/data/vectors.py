@@ -1,22 +1,26 @@
-"""Fixed word vectors: wordllama's, or those of a fastText or GloVe text file."""
+"""Fixed word vectors: wordllama's, or those of a fastText or GloVe text file, or of a model."""
 
 import functools
 import importlib.util
 import itertools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nwsil.data.io.files import read_lines
-from nwsil.data.io.storage import PathLike
+from nwsil.data.io.storage import PathLike, expand_home
+from nwsil.data.tokenizers.treebank import UNKNOWN
 from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS
 from nwsil.errors import InputError, logger
 
 _LOW_COVERAGE = 0.8
+_COMMON_WORDS = 100_000
+_BYTES = range(3, 259)  # The ids of wordllama's tokens for single bytes.
+_MODEL_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.vec)(?<!\.txt)(?<!\.gz)(?<!\.bin)(?:@[\w.-]+)?")
 _DECIMAL = re.compile(r"[-+]?(?:\d*\.\d+|\d+\.|\d+(?=[eE]))(?:[eE][-+]?\d+)?")
 _FORMAT = "vectors.path must be a fastText (.vec) or GloVe text file: a word, then its numbers."
 
@@ -27,9 +31,10 @@ class WordVectors(NamedTuple):
 
 
 def word_vectors(words: Sequence[str], path: PathLike = "") -> np.ndarray:
-    """`[words, dim]` unit vectors: the default ones, or those of a fastText or GloVe text file.
+    """`[words, dim]` unit vectors: the default ones, which are English, or those of `path`.
 
-    A word that the file lacks gets zeros.
+    `path` is a fastText or GloVe text file, or a Hugging Face model's name or folder. A word
+    without a vector gets zeros.
 
     >>> sofa, couch, zebra = word_vectors(["sofa", "couch", "zebra"])
     >>> bool(sofa @ couch > zebra @ couch)
@@ -41,20 +46,28 @@ def word_vectors(words: Sequence[str], path: PathLike = "") -> np.ndarray:
 
 
 def load_vectors(words: Sequence[str], path: str = "") -> WordVectors:
-    """A unit vector for each word, from the file at `path`, or from wordllama if it is empty.
+    """A unit vector for each word, from the file or model `path`, or from wordllama if it is empty.
 
     If `words` begins with the special tokens, as a vocabulary's do, those get no vector.
     """
     special_count = len(SPECIAL_WORDS) if tuple(words[: len(SPECIAL_WORDS)]) == SPECIAL_WORDS else 0
     wanted = list(words[special_count:])
-    rows = _read_text_vectors(wanted, path) if path else _read_wordllama(wanted)
+    if is_file(path):
+        rows = _read_text_vectors(wanted, path)
+    elif path:
+        from nwsil.data.pretrained.encoder import text_encoder
+
+        rows = text_encoder(path)(wanted)
+    else:
+        rows = _read_wordllama(wanted)
+    rows[[word.startswith(UNKNOWN) for word in wanted]] = 0
     rows = np.pad(rows, ((special_count, 0), (0, 0)))
     norms = np.linalg.norm(rows, axis=1)
     found = norms > 0
-    if found.sum() < _LOW_COVERAGE * len(wanted):
+    if is_file(path) and found.sum() < _LOW_COVERAGE * len(wanted):
         logger.warning(
             "%s has vectors for only %d of %d words (%.0f%%). The others match only themselves.",
-            path or "wordllama",
+            path,
             found.sum(),
             len(wanted),
             100 * found.sum() / len(wanted),
@@ -62,16 +75,42 @@ def load_vectors(words: Sequence[str], path: str = "") -> WordVectors:
     return WordVectors((rows / np.where(found, norms, 1)[:, None]).astype(np.float32), found)
 
 
-def whole_word_share(words: Sequence[str]) -> float:
-    """The share of `words` that the default vectors hold whole, not as a mean of fragments."""
-    return float(np.mean([len(ids) == 1 for ids in _wordllama_subwords(words)]))
+def is_file(path: str) -> bool:
+    """Whether `path` names a file of vectors, which need not exist, and not a model."""
+    place = expand_home(path)
+    is_name = _MODEL_NAME.fullmatch(path) and not place.parent.is_dir()
+    return bool(path) and not (place.is_dir() or is_name)
+
+
+class VectorCache:
+    """The vectors of any words, for a caller that asks again and again.
+
+    A file is read once, for the `expected` words and for its first ones, which are the commonest.
+    """
+
+    def __init__(self, path: str = "", expected: Collection[str] = ()) -> None:
+        self._path, self._fixed, words = path, is_file(path), {"a", *expected}
+        if self._fixed:
+            lines = itertools.islice(read_lines(path), 1, _COMMON_WORDS)
+            words.update(_fold(line.replace("\t", " ").partition(" ")[0]) for line in lines)
+        ordered = sorted(words) if self._fixed else ["a"]
+        self._rows = dict(zip(ordered, load_vectors(ordered, path).table, strict=True))
+
+    def __call__(self, words: Sequence[str]) -> np.ndarray:
+        rows, nothing = self._rows, np.zeros_like(self._rows["a"])
+        if not self._fixed and (new := [word for word in words if word not in rows]):
+            # A policy invents words without end, so not all are kept.
+            rows = rows if len(rows) < _COMMON_WORDS else dict(rows)
+            rows.update(zip(new, load_vectors(new, self._path).table, strict=True))
+        return np.array([rows.get(word, nothing) for word in words]).reshape(-1, len(nothing))
 
 
 def _read_wordllama(words: list[str]) -> np.ndarray:
     table = _wordllama()[0]
     rows = np.zeros((len(words), table.shape[1]))
-    for row, ids in zip(rows, _wordllama_subwords(words), strict=True):
-        if ids:
+    for row, word, ids in zip(rows, words, _wordllama_subwords(words), strict=True):
+        # A mean of bytes is much the same for all the letters of a script.
+        if ids and not (word.isalpha() and any(token in _BYTES for token in ids)):
             row[:] = table[ids].mean(axis=0, dtype=np.float64)
     return rows
 
@@ -141,7 +180,7 @@ def _read_shape(first_line: str, where: str) -> tuple[int | None, int]:
         if promised and dim:
             return promised, dim
     else:
-        dim = len(list(itertools.takewhile(_is_number, reversed(fields[1:]))))
+        dim = len(list(itertools.takewhile(_is_number, reversed(fields[first_line[:2] != "  " :]))))
         if dim > 1:
             return None, dim
     raise InputError(f"{where}: found {first_line[:40]!r}, not a word vector. {_FORMAT}")
@@ -149,7 +188,7 @@ def _read_shape(first_line: str, where: str) -> tuple[int | None, int]:
 
 def _parse_entry(line: str, dim: int, where: str) -> tuple[str, np.ndarray]:
     fields = _fields(line)
-    key, numbers = fields[:-dim], fields[-dim:]
+    key, numbers = fields[:-dim] or [" "] * (line[0] == " " and len(fields) == dim), fields[-dim:]
     # Some GloVe keys hold spaces, so surplus fields are an error only if they are decimals.
     if not key or (len(key) > 1 and _DECIMAL.fullmatch(key[-1])):
         raise InputError(

@@ -1,11 +1,10 @@
 """The metrics of captions, by name, on tokenised text."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nwsil.errors import InputError
+from nwsil.data.tokenizers.treebank import UNKNOWN
 from nwsil.evaluation.idf import IdfTable
 from nwsil.evaluation.ngram_metrics import Ngrams, References, rouge_l
 from nwsil.evaluation.wasserstein import wasserstein_scores
@@ -16,26 +15,6 @@ TRANSPORT_METRICS = ("Wasserstein", "Wasserstein-IDF", "Wasserstein-Pooled", "Ne
 JAVA_METRICS = ("METEOR", "SPICE")
 IDF_METRICS = ("CIDEr", "Wasserstein-IDF", "Wasserstein-Pooled")
 DEFAULT_METRICS = (*NGRAM_METRICS, *TRANSPORT_METRICS)
-_ALIASES = {"bleu": BLEUS, "rouge": ["ROUGE-L"], "ciderd": ["CIDEr"], "default": DEFAULT_METRICS}
-
-
-def metric_names(wanted: str | Iterable[str]) -> list[str]:
-    """
-    >>> metric_names("cider, Bleu_4")
-    ['CIDEr', 'BLEU-4']
-    """
-    known = (*DEFAULT_METRICS, *JAVA_METRICS)
-    meanings = _ALIASES | {folded(name): [name] for name in known}
-    names: list[str] = []
-    for name in (wanted.split(",") if isinstance(wanted, str) else list(wanted)) or [""]:
-        if folded(name) not in meanings:
-            raise InputError(f"There is no metric {name!r}. Choose from: BLEU, {', '.join(known)}.")
-        names += meanings[folded(name)]
-    return list(dict.fromkeys(names))
-
-
-def folded(name: str) -> str:
-    return re.sub(r"[-_ ]", "", name.lower())
 
 
 def caption_statistics(
@@ -46,6 +25,7 @@ def caption_statistics(
     table: IdfTable | None = None,
 ) -> dict[str, np.ndarray]:
     """`Statistics` for all but the Java metrics. Items may have several outputs, equally many."""
+    outputs = [list(map(_unmatchable, group)) for group in outputs]
     columns = list(zip(*outputs, strict=True))
     counted = [Ngrams(column, references) for column in columns]
     statistics = {}
@@ -60,3 +40,8 @@ def caption_statistics(
         scores = wasserstein_scores(transport, outputs, references, vectors_of, table)
         statistics |= {name: 100 * values for name, values in scores.items()}
     return statistics
+
+
+def _unmatchable(words: Sequence[str]) -> Sequence[str]:
+    """An unknown word is not the one that a reference's `<unk>` stands for."""
+    return [f"{x} " if x == UNKNOWN else x for x in words] if UNKNOWN in words else words

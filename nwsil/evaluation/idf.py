@@ -6,18 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nwsil.data.io.files import read_versioned
+from nwsil.data.io.files import check_version, read_json
 from nwsil.data.io.storage import PathLike, write_atomically
+from nwsil.data.tokenizers.languages import Tokenisation
 from nwsil.errors import InputError
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2  # It adds "tokenisation".
 
 
 class IdfTable(NamedTuple):
-    """For each n-gram, its words joined by spaces, how many of `items` have it in a reference."""
+    """For each n-gram, its words joined by spaces, how many of `items` have it in a reference.
+
+    `tokenisation` is how its words were cut, or empty if a table of version 1 does not say.
+    """
 
     items: int
     frequencies: Mapping[str, int]
+    tokenisation: str = ""
 
     def weights(self, grams: Iterable[str]) -> np.ndarray:
         """As in CIDEr, an unseen n-gram counts as seen once.
@@ -29,17 +34,24 @@ class IdfTable(NamedTuple):
 
     def dumps(self) -> str:
         content = {"format_version": _FORMAT_VERSION, **self._asdict()}
+        if not self.tokenisation:  # Signatures hold a digest of this text.
+            content = {"format_version": 1, "items": self.items, "frequencies": self.frequencies}
         return json.dumps(content, indent=0, sort_keys=True) + "\n"
 
     def save(self, path: PathLike) -> None:
         write_atomically(path, self.dumps())
 
     @classmethod
-    def load(cls, path: PathLike) -> "IdfTable":
-        fields = read_versioned(path, _FORMAT_VERSION)
+    def load(cls, path: "PathLike | IdfTable") -> "IdfTable":
+        if isinstance(path, IdfTable):
+            return path
+        fields = content if isinstance(content := read_json(path), dict) else {}
+        check_version(path, version := fields.get("format_version"), _FORMAT_VERSION)
+        how = fields.get("tokenisation", "")
         items, frequencies = fields.get("items"), fields.get("frequencies")
         if not (
-            type(items) is int
+            (how in list(Tokenisation) if version == _FORMAT_VERSION else version == 1)
+            and type(items) is int
             and 0 < items < 2**53
             and isinstance(frequencies, dict)
             and all(type(count) is int and 0 < count <= items for count in frequencies.values())
@@ -48,4 +60,4 @@ class IdfTable(NamedTuple):
                 f"{path} is not an IDF table. Make one with "
                 "nwsil score --references FILE --save-idf TABLE."
             )
-        return cls(items, frequencies)
+        return cls(items, frequencies, how)

@@ -3,8 +3,11 @@
 import io
 import itertools
 import math
+import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from nwsil.evaluation.fonts import fonts_for
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255")
@@ -43,7 +46,12 @@ def chart(title: str, panels: Sequence[Panel], kind: str = "png") -> bytes:
         for (label, line), marker in zip(lines.items(), itertools.cycle(_MARKERS), strict=False)
     }
     handles = {}
-    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
+    settings: Any = {
+        "text.parse_math": False,
+        "font.size": 9,
+        "font.family": fonts_for([title, *lines]),
+    }
+    with matplotlib.rc_context(settings), warnings.catch_warnings(action="ignore"):
         figure = Figure((width * columns + 2, height * rows + 0.4), layout="constrained")
         for number, panel in enumerate(panels, 1):
             axes = figure.add_subplot(rows, columns, number)

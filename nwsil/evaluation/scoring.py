@@ -1,8 +1,10 @@
 """Scoring raw text: `nwsil score`, `nwsil.score` and `nwsil.Scorer`."""
 
 import hashlib
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,9 +12,10 @@ import numpy as np
 
 from nwsil import __version__
 from nwsil.data.io.storage import PathLike
-from nwsil.data.outputs.alignment import Aligned, align
+from nwsil.data.outputs.alignment import Aligned, align, reference_groups
+from nwsil.data.outputs.pairing import with_item_ids
 from nwsil.data.outputs.texts import given_texts
-from nwsil.data.tokenizers import treebank
+from nwsil.data.tokenizers.languages import Tokenisation, english_vectors_note, language_code
 from nwsil.data.vectors import word_vectors
 from nwsil.errors import InputError, logger
 from nwsil.evaluation import java_metrics
@@ -22,11 +25,14 @@ from nwsil.evaluation.caption_metrics import (
     JAVA_METRICS,
     TRANSPORT_METRICS,
     caption_statistics,
-    metric_names,
 )
 from nwsil.evaluation.idf import IdfTable
+from nwsil.evaluation.metric_names import metric_names
 from nwsil.evaluation.ngram_metrics import Ngrams, References
+from nwsil.evaluation.sacre import SACRE_METRICS, bleu_tokenizer, sacre_statistics
+from nwsil.evaluation.significance import Sample
 from nwsil.evaluation.statistics import by_item, corpus_scores, scores_of_sums
+from nwsil.evaluation.text_metrics import ROUGES, rouge_n, set_scores
 
 _FEW_ITEMS = 50
 
@@ -36,7 +42,8 @@ class Scores(NamedTuple):
 
     Attributes:
       metrics: the corpus's scores, by name.
-      items: for each item its `id` and its scores, in the references' order.
+      items: for each item its `id` and its scores, in the references' order. Distinct and
+        Self-BLEU belong to the whole set, and are not among them.
       signature: the settings. Scores are comparable when their signatures are equal.
       notes: cautions about these scores.
     """
@@ -52,9 +59,11 @@ def score(
     references: str | Sequence | Mapping,
     *,
     metrics: str | Iterable[str] = DEFAULT_METRICS,
-    idf: PathLike | None = None,
+    idf: PathLike | IdfTable | None = None,
     vectors: PathLike | None = None,
     tokenize: bool = True,
+    language: str = "",
+    lowercase: bool = False,
 ) -> Scores:
     """Scores raw captions against their references.
 
@@ -62,10 +71,13 @@ def score(
       hypotheses: a string, or a list or a dict by id with one for each item. An item may have a
         list of them, if all have equally many.
       references: in the same way, a string or a list of strings for each item.
-      metrics: names such as "BLEU", "CIDEr" and "Wasserstein-IDF".
-      idf: a table from `nwsil score --save-idf`. By default IDF comes from `references`.
-      vectors: a fastText or GloVe text file, in place of the default word vectors.
+      metrics: names such as "BLEU", "CIDEr", "sacreBLEU" and "Wasserstein-IDF".
+      idf: a table from `idf_table`, or its file. By default IDF comes from `references`.
+      vectors: a fastText or GloVe text file, or a Hugging Face model, in place of the default
+        word vectors, which are English.
       tokenize: false splits at spaces, for text that is tokenised already.
+      language: a code such as "zh". By default the references decide how text is cut.
+      lowercase: sacreBLEU and chrF ignore case, as the other metrics do anyway.
 
     >>> round(score(["A dog runs."], [["a dog sleeps"]], metrics="BLEU-1").metrics["BLEU-1"], 1)
     66.7
@@ -73,7 +85,22 @@ def score(
     if isinstance(hypotheses, str):
         hypotheses, references = [hypotheses], [references]
     texts = align([given_texts(hypotheses, "hypotheses")], [given_texts(references, "references")])
-    return Scoring(metric_names(metrics), idf, vectors, tokenize).scores(texts)
+    return Scoring(metric_names(metrics), idf, vectors, tokenize, language, lowercase).scores(texts)
+
+
+def idf_table(
+    references: Sequence | Mapping, *, tokenize: bool = True, language: str = ""
+) -> IdfTable:
+    """The IDF of a large set, with which a few items can be scored. Its `save(path)` stores it.
+
+    The arguments are those of `score`. The table records how its words were cut.
+
+    >>> table = idf_table([["A dog."], ["A cat."], ["A red kite."]])
+    >>> table.items, table.frequencies, table.tokenisation
+    (3, {'a': 3}, 'coco')
+    """
+    groups = reference_groups([with_item_ids(given_texts(references, "references"))])
+    return Scoring([], None, None, tokenize, language).idf_table(list(groups.values()))
 
 
 class Scorer:
@@ -89,7 +116,7 @@ class Scorer:
         self,
         metric: str = "Wasserstein",
         *,
-        idf: PathLike | None = None,
+        idf: PathLike | IdfTable | None = None,
         vectors: PathLike | None = None,
         tokenize: bool = False,
     ) -> None:
@@ -99,7 +126,9 @@ class Scorer:
         """The corpus's score and an array of the items', in the order of `gts`."""
         found = self._scoring.scores(align([given_texts(res, "res")], [given_texts(gts, "gts")]))
         corpus = [value / 100 for value in found.metrics.values()]
-        items = [np.array([item[name] for item in found.items]) / 100 for name in found.metrics]
+        items = [
+            np.array([x.get(name, np.nan) for x in found.items]) / 100 for name in found.metrics
+        ]
         return (corpus[0], items[0]) if len(corpus) == 1 else (corpus, items)
 
     def method(self) -> str:
@@ -107,12 +136,19 @@ class Scorer:
 
 
 class Scoring:
-    """Checked settings, for any number of corpora."""
+    """Checked settings, for any number of corpora. The arguments are those of `score`."""
 
     def __init__(
-        self, names: Sequence[str], idf: PathLike | None, vectors: PathLike | None, tokenize: bool
+        self,
+        names: Sequence[str],
+        idf: PathLike | IdfTable | None,
+        vectors: PathLike | None,
+        tokenize: bool,
+        language: str = "",
+        lowercase: bool = False,
     ) -> None:
         self.names, self._vectors, self._tokenize = names, str(vectors or ""), tokenize
+        self._language, self._lowercase = language and language_code(language), lowercase
         self._table = IdfTable.load(idf) if idf else None
         digest = self._table and hashlib.sha256(self._table.dumps().encode()).hexdigest()[:8]
         self._idf_name = f"table-{digest}" if digest else "references"
@@ -120,34 +156,36 @@ class Scoring:
             java_metrics.check_installed(name)
 
     def scores(self, texts: Aligned) -> Scores:
-        outputs, references = self._words(texts.outputs), self._words(texts.references)
-        statistics = self._statistics(outputs, references)
-        corpus, items = corpus_scores(statistics), scores_of_sums(statistics, 1)
+        outputs, references = words = self._words(texts)
+        (corpus, statistics), notes = self._sample(texts, *words), self._notes(texts, *words)
+        corpus, items = dict(corpus), scores_of_sums(statistics, 1)
         for name in set(self.names) & set(JAVA_METRICS):
             columns = zip(*outputs, strict=True)
             found = [java_metrics.java_score(name, column, references) for column in columns]
             corpus[name] = 100 * float(np.mean([whole for whole, _ in found]))
             items[name] = 100 * np.mean([each for _, each in found], 0)
-        notes = self._notes(outputs)
-        for note in notes:
-            logger.warning(note)
-        columns_by_name = {"id": np.array(texts.ids, object)} | {n: items[n] for n in self.names}
+        columns_by_name = {"id": np.array(texts.ids, object)}
+        columns_by_name |= {name: items[name] for name in self.names if name in items}
         metrics = {name: corpus[name] for name in self.names}
         return Scores(metrics, by_item(columns_by_name), self.signature(texts), notes)
 
-    def statistics(self, texts: Aligned) -> dict[str, np.ndarray]:
+    def sample(self, texts: Aligned) -> Sample:
+        """The scores with each item's share of them, for a comparison."""
         if java := set(self.names) & set(JAVA_METRICS):
             raise InputError(f"{min(java)} cannot be resampled. Get it from nwsil score.")
-        return self._statistics(self._words(texts.outputs), self._words(texts.references))
+        self._notes(texts, *(words := self._words(texts)))
+        return self._sample(texts, *words)
 
     def idf_table(self, references: Sequence[Sequence[str]]) -> IdfTable:
-        return Ngrams([[]] * len(references), self._words(references)).idf_table()
+        how = self._tokenisation(references)
+        words = [list(map(how.words, group)) for group in references]
+        return Ngrams([[]] * len(words), words).idf_table()._replace(tokenisation=str(how))
 
     def signature(self, texts: Aligned) -> str:
         fewest, most = (extreme(map(len, texts.references)) for extreme in (min, max))
         parts = {
             "nwsil": __version__,
-            "tok": "coco" if self._tokenize else "none",
+            "tok": self._tokenisation(texts.references),
             "items": len(texts.ids),
             "outputs": len(texts.outputs[0]),
             "refs": most if fewest == most else f"{fewest}-{most}",
@@ -156,24 +194,71 @@ class Scoring:
             parts["idf"] = self._idf_name
         if set(self.names) & set(TRANSPORT_METRICS):
             parts["vectors"] = Path(self._vectors).name or "wordllama-256"
+        if set(self.names) & set(SACRE_METRICS):
+            case = "lc" if self._lowercase else "mixed"
+            parts["sacrebleu"] = f"{version('sacrebleu')},{self._bleu_tokenizer(texts)},{case}"
         return "|".join(f"{name}:{value}" for name, value in parts.items())
 
-    def _statistics(self, outputs: References, references: References) -> dict[str, np.ndarray]:
-        vectors_of = partial(word_vectors, path=self._vectors)
-        return caption_statistics(self.names, outputs, references, vectors_of, self._table)
+    def _sample(self, texts: Aligned, outputs: References, references: References) -> Sample:
+        names, vectors_of = self.names, partial(word_vectors, path=self._vectors)
+        statistics = caption_statistics(names, outputs, references, vectors_of, self._table)
+        columns = list(map(list, zip(*texts.outputs, strict=True)))
+        for name in set(names) & set(ROUGES):
+            how = self._tokenisation(texts.references)
+            each = [rouge_n(name, column, texts.references, how) for column in columns]
+            statistics[name] = 100 * np.mean(each, 0)
+        if set(names) & set(SACRE_METRICS):
+            options: Any = {"tokenizer": self._bleu_tokenizer(texts), "lowercase": self._lowercase}
+            counts = [sacre_statistics(one, texts.references, **options)[0] for one in columns]
+            statistics |= {
+                x: np.sum([one[x] for one in counts], 0) for x in SACRE_METRICS if x in names
+            }
+        scores = corpus_scores(statistics) | set_scores(names, list(itertools.chain(*outputs)))
+        return Sample(scores, statistics)
 
-    def _words(self, groups: Sequence[Sequence[str]]) -> References:
-        cut = treebank.tokenize if self._tokenize else str.split
-        return [list(map(cut, group)) for group in groups]
+    def _tokenisation(self, references: Sequence[Sequence[str]]) -> Tokenisation:
+        if not self._tokenize:
+            return Tokenisation.NONE
+        return Tokenisation.of(itertools.chain(*references), self._language)
 
-    def _notes(self, outputs: References) -> list[str]:
-        notes, items = [], len(outputs)
+    def _bleu_tokenizer(self, texts: Aligned) -> str:
+        references = list(itertools.chain(*texts.references))
+        return bleu_tokenizer([] if self._language else references, self._language)
+
+    def _words(self, texts: Aligned) -> tuple[References, References]:
+        cut = self._tokenisation(texts.references).words
+        outputs, references = ([list(map(cut, x)) for x in side] for side in texts[1:])
+        return outputs, references
+
+    def _notes(self, texts: Aligned, outputs: References, references: References) -> list[str]:
+        """They are logged too."""
+        notes, names, how = [], set(self.names), self._tokenisation(texts.references)
         if empty := sum(not words for group in outputs for words in group):
             notes.append(f"{empty} output(s) are empty. They score 0, and stay in the mean.")
-        if set(self.names) & set(IDF_METRICS) and not self._table and items < _FEW_ITEMS:
+        items = len(set(map(frozenset, texts.references)))
+        if names & set(IDF_METRICS) and not self._table and items < _FEW_ITEMS:
             effect = "CIDEr is 0 and IDF masses are uniform" if items == 1 else "it is unreliable"
             notes.append(
-                f"IDF comes from these {items} item(s) alone, so {effect}. Store a larger set's "
-                "table with `nwsil score --references FILE --save-idf TABLE`, and add --idf TABLE."
+                f"IDF comes from these {items} item(s) alone, counting equal references once, so "
+                f"{effect}. Store a larger set's table with `nwsil score --references FILE "
+                "--save-idf TABLE`, and add --idf TABLE."
             )
+        if self._table and self._table.tokenisation not in ("", how):
+            notes.append(
+                f"The IDF table has tok:{self._table.tokenisation}, and these scores tok:{how}. "
+                "Unless the two give the same words, make the table again with these settings."
+            )
+        suited = Tokenisation.of(itertools.chain(*texts.references))
+        if suited is Tokenisation.CHARACTERS and how is not suited:
+            notes.append(
+                f"These references have few spaces, so tok:{how} takes a clause for a word. "
+                "Without --no-tokenize and --language they are cut into characters."
+            )
+        if names & set(TRANSPORT_METRICS) and not self._vectors:
+            sentences = list(itertools.chain(*references))
+            notes += filter(
+                None, [english_vectors_note(sentences, "Give --vectors", self._language)]
+            )
+        for note in notes:
+            logger.warning(note)
         return notes

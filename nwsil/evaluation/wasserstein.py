@@ -5,17 +5,19 @@ saves. Its settings are fixed, and more exact than training's, so scores do not 
 """
 
 import itertools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
 from nwsil.data.batches import Ragged
 from nwsil.evaluation.idf import IdfTable
 from nwsil.evaluation.ngram_metrics import References
-from nwsil.transport.numpy_ipot import numpy_ipot
+from nwsil.transport.numpy_ipot import numpy_ipot, reduced_cost
 
 _BETA, _ITERATIONS = 0.5, 150
+_SET_BETA, _SET_ITERATIONS = 0.25, 200  # This beta is a share of the costs' spread.
 _CELLS_AT_ONCE = 1 << 16
+_FEW_PAIRS = 2000  # With fewer, NumPy's overhead for each size outweighs some padding.
 
 
 def wasserstein_scores(
@@ -42,13 +44,34 @@ def wasserstein_scores(
         rewards = _rewards(vectors, uniform, xs, ys)
         scores["Wasserstein"] = scores["Nested-Wasserstein"] = mean(rewards)
         if "Nested-Wasserstein" in names and rewards.shape[1] > 1:
-            scores["Nested-Wasserstein"] = _nested(rewards, ys.groups.lengths)
+            sizes = xs.groups.lengths, ys.groups.lengths
+            scores["Nested-Wasserstein"] = _nested(rewards, *sizes).mean(1)
     if "Wasserstein-IDF" in names:
         scores["Wasserstein-IDF"] = mean(_rewards(vectors, idf, xs, ys))
     if "Wasserstein-Pooled" in names:
         pooled = _Bags([[list(itertools.chain(*group))] for group in references], ids)
         scores["Wasserstein-Pooled"] = _rewards(vectors, idf, xs, pooled).mean(1)[:, 0]
     return {name: scores[name] for name in names}
+
+
+def nested_rewards(
+    outputs: Sequence[Sequence[str]],
+    references: References,
+    groups: Sequence[Sequence[int]],
+    vectors_of: Callable[[list[str]], np.ndarray],
+) -> np.ndarray:
+    """Each output's nested reward among those of its group, whose references are the same."""
+    words = sorted(set().union(*outputs, *itertools.chain(*references)))
+    ids = {word: index for index, word in enumerate(words)}
+    xs, ys = _Bags([[one] for one in outputs], ids), _Bags(references, ids)
+    rewards = _rewards(vectors_of(words), np.ones(len(words)), xs, ys)[:, 0]
+    members = Ragged.of(groups)
+    rows, present = members.padded(np.arange(len(groups)), members.lengths.max())
+    found = np.zeros(len(outputs))
+    found[rows[present]] = _nested(rewards[rows], members.lengths, ys.groups.lengths[rows[:, 0]])[
+        present
+    ]
+    return found
 
 
 class _Bags:
@@ -79,7 +102,8 @@ def _rewards(vectors: np.ndarray, mass: np.ndarray, xs: _Bags, ys: _Bags) -> np.
     others, present = ys.groups.padded(items, ys.groups.lengths.max())
     ours, others = np.broadcast_arrays(ours[:, :, None], others[:, None])
     n, m = xs.sizes[ours].ravel(), (ys.sizes[others] * present[:, None]).ravel()
-    rewards, shapes = np.zeros(ours.shape), (n + n % 2) * (m.max() + 2) + m + m % 2
+    step = 2 if n.size > _FEW_PAIRS else 6
+    rewards, shapes = np.zeros(ours.shape), -(-n // step) * (m.max() + 1) - (-m // step)
     real = n * m > 0
     for shape in np.unique(shapes[real]):
         pairs = np.flatnonzero((shapes == shape) & real)
@@ -94,13 +118,17 @@ def _rewards(vectors: np.ndarray, mass: np.ndarray, xs: _Bags, ys: _Bags) -> np.
     return rewards
 
 
-def _nested(rewards: np.ndarray, references: np.ndarray) -> np.ndarray:
-    """An empty output takes its share of the references, at no reward."""
-    import jax
+def _nested(rewards: np.ndarray, outputs: np.ndarray, references: np.ndarray) -> np.ndarray:
+    """`[items, outputs]` nested rewards, as `match_sets` gives them, for so many of each side.
 
-    from nwsil.rewards.wasserstein import match_sets
-
-    present = np.arange(rewards.shape[2]) < references[:, None]
-    sets = rewards, np.ones(rewards.shape[:2], bool), present
-    shares, _ = jax.vmap(match_sets)(*map(jax.numpy.asarray, sets))
-    return (np.asarray(shares) * rewards).sum(2).mean(1)
+    An empty output takes its share of the references, at no reward.
+    """
+    cost = np.moveaxis(1 - rewards, 0, -1)
+    a, b = (
+        (np.arange(size)[:, None] < n) / n
+        for size, n in zip(cost.shape, (outputs, references), strict=False)
+    )
+    cost = reduced_cost(cost, a, b)
+    spread = np.maximum(cost.max((0, 1)), 1e-9)
+    plan = numpy_ipot(cost / spread, a, b, beta=_SET_BETA, iterations=_SET_ITERATIONS)
+    return (np.einsum("nmp,pnm->np", plan, rewards) / np.maximum(plan.sum(1), 1e-30)).T

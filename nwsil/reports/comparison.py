@@ -1,19 +1,16 @@
 """Systems side by side, with intervals, and with tests against the first."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from nwsil.data.batches import evenly_spaced
-from nwsil.data.outputs.alignment import align
-from nwsil.data.outputs.texts import OUTPUT_FIELDS, Texts, read_texts
+from nwsil.data.outputs.alignment import Aligned
 from nwsil.errors import InputError
-from nwsil.evaluation.caption_metrics import folded
+from nwsil.evaluation.metric_names import folded, meanings
 from nwsil.evaluation.scales import shown
 from nwsil.evaluation.scoring import Scoring
 from nwsil.evaluation.significance import RESAMPLES, Sample, estimates
-from nwsil.evaluation.statistics import corpus_scores
-from nwsil.reports.systems import Outputs, System, outputs_of
+from nwsil.reports.systems import Outputs, System
 from nwsil.tables import Table
 
 HEADLINES = (
@@ -22,13 +19,21 @@ HEADLINES = (
 )
 
 
-def scored_file(path: Path, references: Sequence[Texts], scoring: Scoring, subset: bool) -> Outputs:
-    if not references:
-        raise InputError(f"{path} is a file of outputs, so it needs --references.")
-    aligned = align([read_texts(path, OUTPUT_FIELDS)], references, subset)
-    statistics = scoring.statistics(aligned)
-    sample = Sample(corpus_scores(statistics), statistics)
-    return outputs_of(path, aligned, sample, scoring.signature(aligned))
+def with_scores(systems: Sequence[System], scoring: Scoring) -> list[System]:
+    """Runs with further metrics, of their stored outputs and references."""
+
+    def scored(outputs: Outputs) -> Outputs:
+        if not (outputs.references and all(outputs.references)):
+            raise InputError(
+                f"{outputs.source} stores no references, so it has only its own metrics."
+            )
+        more = scoring.sample(
+            Aligned(outputs.ids, [[x] for x in outputs.texts], outputs.references)
+        )
+        both: Any = ({**new, **old} for new, old in zip(more, outputs.sample, strict=True))
+        return outputs._replace(sample=Sample(*both))
+
+    return [system._replace(seeds=list(map(scored, system.seeds))) for system in systems]
 
 
 def compare(systems: Sequence[System], wanted: Sequence[str]) -> dict[str, Any]:
@@ -99,9 +104,13 @@ def cell(metric: str, entry: Mapping[str, Any]) -> str:
 
 
 def chosen_metrics(wanted: Sequence[str], known: Sequence[str]) -> list[str]:
-    meanings = {folded(name): [name] for name in known} | {"all": list(known)}
-    meanings["bleu"] = [name for name in known if name.startswith(("BLEU-", "sacreBLEU"))]
     for name in wanted:
-        if not meanings.get(folded(name)):
+        if not chosen(name, known):
             raise InputError(f"These systems have no {name}. Choose from: all, {', '.join(known)}.")
-    return list(dict.fromkeys(metric for name in wanted for metric in meanings[folded(name)]))
+    return list(dict.fromkeys(metric for name in wanted for metric in chosen(name, known)))
+
+
+def chosen(name: str, known: Sequence[str]) -> list[str]:
+    if folded(name) == "bleu":
+        return [metric for metric in known if metric.startswith(("BLEU-", "sacreBLEU"))]
+    return list(known) if folded(name) == "all" else meanings(name, known)

@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from nwsil.data.io.storage import PathLike, write_atomically
-from nwsil.data.tokenizers.treebank import tokenize
+from nwsil.data.tokenizers.languages import Tokenisation, english_vectors_note
+from nwsil.data.tokenizers.treebank import UNKNOWN
 from nwsil.data.vectors import word_vectors
-from nwsil.errors import InputError
+from nwsil.errors import InputError, logger
+from nwsil.evaluation.fonts import fonts_for
 from nwsil.evaluation.idf import IdfTable
 from nwsil.rewards.wasserstein import word_masses
 from nwsil.tables import Table, as_text
@@ -82,6 +84,7 @@ class Explanation:
         heights = np.linspace(0, 1, 40)
         eased = heights**2 * (3 - 2 * heights)
         settings = {"text.parse_math": False, "font.size": 11, "svg.hashsalt": "nwsil"}
+        settings["font.family"] = fonts_for(self.hypothesis + self.reference)
         with matplotlib.rc_context(settings), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
             figure = Figure((inches + 1, 2.9), layout="constrained")
             axes = figure.add_subplot(xlim=(0, 1), ylim=(-0.2, 1.2))
@@ -100,27 +103,37 @@ class Explanation:
 
 
 def explain(
-    hypothesis: str, reference: str, *, idf: PathLike | None = None, vectors: PathLike | None = None
+    hypothesis: str,
+    reference: str,
+    *,
+    idf: PathLike | IdfTable | None = None,
+    vectors: PathLike | None = None,
+    language: str = "",
 ) -> Explanation:
     """Which words of `hypothesis` answer which of `reference`, and how well.
 
     Args:
       hypothesis: raw text.
       reference: raw text.
-      idf: a table from `nwsil score --save-idf`, for IDF masses in place of uniform ones.
-      vectors: a fastText or GloVe text file, in place of the default word vectors.
+      idf: a table from `idf_table`, or its file, for IDF masses in place of uniform ones.
+      vectors: as in `score`.
+      language: as in `score`.
 
     >>> explain("a sofa", "a couch").score > explain("a zebra", "a couch").score
     True
     """
-    xs, ys = sides = tokenize(hypothesis), tokenize(reference)
+    how = Tokenisation.of([hypothesis, reference], language)
+    xs, ys = sides = how.words(hypothesis), how.words(reference)
     for name, words in zip(("hypothesis", "reference"), sides, strict=True):
         if not 0 < len(words) <= _LONGEST:
             raise InputError(f"The {name} has {len(words)} words. Give it from 1 to {_LONGEST}.")
+    if not vectors and (note := english_vectors_note(sides, "Give --vectors", language)):
+        logger.warning(note)
     table = IdfTable.load(idf) if idf else None
     a, b = (word_masses(np.ones(len(w), bool), table and table.weights(w)) for w in sides)  # type: ignore[arg-type]
     rows = word_vectors(xs + ys, vectors or "")
-    cosine = np.where(np.array(xs)[:, None] == ys, 1, rows[: len(xs)] @ rows[len(xs) :].T)
+    same = (np.array(xs)[:, None] == ys) & (np.array(ys) != UNKNOWN)
+    cosine = np.where(same, 1, rows[: len(xs)] @ rows[len(xs) :].T)
     plan = np.array(stacked_ipot(1 - cosine, a, b).plan)
     return Explanation(xs, ys, _uncrossed(_uncrossed(plan, xs).T, ys).T, cosine)
 

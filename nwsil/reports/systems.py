@@ -12,6 +12,7 @@ import numpy as np
 
 from nwsil.data.io.storage import expand_home
 from nwsil.data.outputs.alignment import Aligned, align, examples
+from nwsil.data.outputs.pairing import with_item_ids
 from nwsil.data.outputs.texts import OUTPUT_FIELDS, read_texts
 from nwsil.errors import InputError, intact, logger
 from nwsil.evaluation.significance import Sample
@@ -28,6 +29,7 @@ class Outputs(NamedTuple):
     texts: list[str]
     sample: Sample
     basis: str
+    references: list[list[str]] | None = None  # A run's.
 
 
 class System(NamedTuple):
@@ -83,16 +85,17 @@ def phase_outputs(run: FinishedRun, phase: str, split: str) -> Outputs:
     }
     scores = {name: float(x) for name, x in results["phases"][phase][split].items()}
     sample, source = Sample(scores, statistics), str(run.folder / phase)
-    return Outputs(source, ids, inputs, texts, sample, ", ".join(filter(None, basis)))
+    references = [one.get("references") or [] for one in records]
+    return Outputs(source, ids, inputs, texts, sample, ", ".join(filter(None, basis)), references)
 
 
 def plain_outputs(path: Path) -> Outputs:
     """A file's outputs, unscored."""
-    texts = read_texts(path, OUTPUT_FIELDS)
+    texts = with_item_ids(read_texts(path, OUTPUT_FIELDS))
     while texts.lined and texts.entries and not "".join(texts.entries[-1].texts).strip():
         texts.entries.pop()
     stand_ins = texts._replace(
-        entries=[x._replace(texts=["x"], whole=False) for x in texts.entries]
+        entries=[x._replace(texts=["x"], whole=False, record={}) for x in texts.entries]
     )
     if not texts.entries:
         raise InputError(f"{path} has no outputs. Write it again.")
@@ -164,6 +167,7 @@ def in_one_order(systems: list[System]) -> list[System]:
             ids=first.ids,
             inputs=[outputs.inputs[place] for place in order],
             texts=[outputs.texts[place] for place in order],
+            references=outputs.references and [outputs.references[place] for place in order],
             sample=outputs.sample._replace(statistics=statistics),
         )
 

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import PyTree, count_rows, is_any, take_rows
+from nwsil.arrays import PyTree, is_any, take_rows
 from nwsil.sampling.policy import BANNED, Decoded, Policy, Step, end_ids
+from nwsil.sampling.rows import StateRows
 from nwsil.special_tokens import DEFAULT_BOS, DEFAULT_EOS, End
 
 
@@ -28,8 +29,10 @@ def beam_search(
     max_length: int,
     beam_size: int,
     length_penalty: float = 0.0,
-    start: int = DEFAULT_BOS,
+    start: Array | int = DEFAULT_BOS,
     end: End = DEFAULT_EOS,
+    pad: int = 0,
+    row_axes: PyTree = 0,
 ) -> Decoded:
     """The `beam_size` best sentences for each row of `state`, best first.
 
@@ -41,7 +44,8 @@ def beam_search(
     """
     if max_length < 1 or beam_size < 1:
         raise ValueError("Beam search needs max_length >= 1 and beam_size >= 1.")
-    count = count_rows(state)
+    layout = StateRows(state, row_axes)
+    count = layout.count
     shape = (count, beam_size, max_length)
     nothing = Decoded(
         jnp.zeros(shape, jnp.int32),
@@ -56,7 +60,7 @@ def beam_search(
         log_probs = jax.nn.log_softmax(policy.logits(logits)).reshape(count, beam_size, -1)
         extend = partial(_extend, time=time, eos=end_ids(end), length_penalty=length_penalty)
         search, parent = jax.vmap(extend)(search, log_probs)
-        state = take_rows(state, (parent + beam_size * jnp.arange(count)[:, None]).ravel())
+        state = layout.take(state, (parent + beam_size * jnp.arange(count)[:, None]).ravel())
         return time + 1, state, search.open.tokens[..., time].ravel(), search
 
     *_, search = jax.lax.while_loop(
@@ -64,14 +68,14 @@ def beam_search(
         advance,
         (
             0,
-            take_rows(state, jnp.repeat(jnp.arange(count), beam_size)),
-            jnp.full(count * beam_size, start, jnp.int32),
+            layout.take(state, jnp.repeat(jnp.arange(count), beam_size)),
+            jnp.repeat(jnp.full(count, start, jnp.int32), beam_size),
             _Search(root, nothing, jnp.zeros(count, bool)),
         ),
     )
     tokens, mask, log_prob = search.finished
     mask &= (log_prob > BANNED / 2)[..., None]
-    return Decoded(jnp.where(mask, tokens, 0), mask, log_prob)
+    return Decoded(jnp.where(mask, tokens, pad), mask, log_prob)
 
 
 def _extend(

@@ -15,8 +15,8 @@ BANNED = -1e30  # Finite, so that a weight of 0 times a banned logit is 0.
 Step = Callable[[PyTree, Array], tuple[PyTree, Array]]
 """`step(state, tokens [rows]) -> (state, logits [rows, vocabulary])`.
 
-Every leaf of `state` has rows as its leading axis. Decoders reorder, repeat and drop rows, so
-whatever differs between rows belongs in the state, not in the closure.
+The leaves of `state` have rows on their leading axis, or on `row_axes`. Decoders reorder, repeat
+and drop rows, so whatever differs between rows belongs in the state, not in the closure.
 """
 _BLOCK = 64
 
@@ -57,7 +57,7 @@ class Decoded(NamedTuple):
     """Decoded sentences.
 
     Attributes:
-      tokens: `[..., max_length]`, 0 after EOS.
+      tokens: `[..., max_length]`, 0 or the decoder's `pad` after EOS.
       mask: true up to and including EOS. A sentence cut at `max_length` has none.
       log_prob: `[...]`, under the distribution that was drawn from.
     """

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import PyTree, Sequences, count_rows, is_any, row_keys, take_rows, true_first
+from nwsil.arrays import PyTree, Sequences, is_any, row_keys, take_rows, true_first
 from nwsil.packing import shrinking_widths
 from nwsil.sampling.policy import Decoded, Policy, Step, draw_token, end_ids, truncate
+from nwsil.sampling.rows import StateRows
 from nwsil.special_tokens import DEFAULT_BOS, DEFAULT_EOS, End
 
 
@@ -37,13 +38,15 @@ def sample(
     end: End = DEFAULT_EOS,
     budget: Array | None = None,
     prefix: Sequences | None = None,
+    pad: int = 0,
+    row_axes: PyTree = 0,
 ) -> Decoded:
     """Samples one sentence for each row of `state`.
 
     Args:
       key: one key, or `[rows]` keys; with those a row's sentence is the same in any batch.
       step: `step(state, tokens) -> (state, logits)`. It must accept any number of rows.
-      state: the decoder's state, with rows on the leading axis of every leaf.
+      state: the decoder's state, such as its cache.
       policy: the banned tokens and the temperature.
       max_length: the most tokens, counting EOS.
       top_k: draw only among this many likeliest tokens; 0 for all.
@@ -56,10 +59,15 @@ def sample(
       budget: `[rows]`, the most tokens of each row, where that is below `max_length`.
       prefix: `[rows, max_length]` tokens and their mask. These are written, not drawn, and add
         nothing to `log_prob`.
+      pad: the id that follows EOS in the result.
+      row_axes: the axis of the rows in `state`, as `vmap`'s `in_axes`: one for all leaves, or a
+        pytree of them, with None for what all rows share. A scalar, such as a cache's index, is
+        always shared.
     """
     if max_length < 1 or top_k < 0 or not 0 < top_p <= 1:
         raise ValueError("Sampling needs max_length >= 1, top_k >= 0 and 0 < top_p <= 1.")
-    count, ends = count_rows(state), end_ids(end)
+    layout = StateRows(state, row_axes)
+    count, ends = layout.count, end_ids(end)
     keys = row_keys(key, count)
     uniforms = jax.vmap(lambda key: jax.random.uniform(key, (max_length, 2)))(keys)
     is_greedy = jnp.broadcast_to(greedy, count)
@@ -94,12 +102,15 @@ def sample(
     rows = _Rows(jnp.arange(count), alive, jnp.full(count, start, jnp.int32), state)
     shape = (count, max_length)
     decoded = Decoded(
-        jnp.zeros(shape, jnp.int32), jnp.zeros(shape, bool), jnp.zeros(count, jnp.float32)
+        jnp.full(shape, pad, jnp.int32), jnp.zeros(shape, bool), jnp.zeros(count, jnp.float32)
     )
     all_full_length = not ends.size and budget is None
     for width, narrower in [(count, 0)] if all_full_length else shrinking_widths(count):
         if width < count:
-            rows = take_rows(rows, true_first(rows.alive)[:width])
+            kept = true_first(rows.alive)[:width]
+            rows = take_rows(rows._replace(state=None), kept)._replace(
+                state=layout.take(rows.state, kept)
+            )
         time, rows, decoded = jax.lax.while_loop(
             partial(needs_more_than, narrower), advance, (time, rows, decoded)
         )
@@ -112,11 +123,22 @@ def greedy_decode(
     policy: Policy,
     *,
     max_length: int,
-    start: int = DEFAULT_BOS,
+    start: Array | int = DEFAULT_BOS,
     end: End = DEFAULT_EOS,
+    pad: int = 0,
+    row_axes: PyTree = 0,
 ) -> Decoded:
     """Takes the likeliest token at every step. The arguments are those of `sample`."""
     key = jax.random.key(0)
     return sample(
-        key, step, state, policy, max_length=max_length, greedy=True, start=start, end=end
+        key,
+        step,
+        state,
+        policy,
+        max_length=max_length,
+        greedy=True,
+        start=start,
+        end=end,
+        pad=pad,
+        row_axes=row_axes,
     )

@@ -78,7 +78,7 @@ class Captioning(Describing):
             form = InputFormat(data.labels, width, extractor)
         data = replace(data, notice=data.notice if data.is_demo or not source.features else "")
         captioner = partial(Captioner, form=form)
-        super().__init__(settings, captioner, data, features, source.max_eval_images)
+        super().__init__(settings, captioner, data, features, source.max_eval_images, stored)
 
 
 class Captioner(Describer):

@@ -9,18 +9,22 @@ import numpy as np
 from nwsil.data.images import regions
 from nwsil.data.images.feature_files import bare_id, checked_regions, feature_ids, stream_regions
 from nwsil.data.images.input_format import InputFormat
-from nwsil.data.io.files import STANDARD_INPUT
+from nwsil.data.io.files import STANDARD_INPUT, read_versioned, write_json
 from nwsil.data.outputs.alignment import examples
+from nwsil.data.tokenizers.languages import Tokenisation
 from nwsil.data.tokenizers.vocabulary import Vocabulary
-from nwsil.errors import InputError, logger
+from nwsil.errors import InputError, intact, logger
 from nwsil.models.source import Source
 from nwsil.training.task import LengthGroup, Pipeline, Prepared
+
+_TOKENISATION = "tokenisation.json"
 
 
 class Describer(Pipeline):
     """`settings` are those of captioning or of video."""
 
     noun: str
+    tokenisation = Tokenisation.COCO
 
     def __init__(self, settings: Any, vocabulary: Vocabulary, form: InputFormat) -> None:
         super().__init__(settings, vocabulary)
@@ -31,10 +35,18 @@ class Describer(Pipeline):
 
     @classmethod
     def restore(cls, settings: Any, folder: Path) -> "Describer":
-        return cls(settings, Vocabulary.load(folder / "vocabulary.json"), InputFormat.load(folder))
+        pipeline = cls(
+            settings, Vocabulary.load(folder / "vocabulary.json"), InputFormat.load(folder)
+        )
+        pipeline.tokenisation = stored_tokenisation(folder)
+        return pipeline
+
+    def text(self, tokens: np.ndarray) -> str:
+        return self.tokenisation.joined(self.vocabulary.decode(tokens))
 
     def save(self, folder: Path) -> None:
         self.form.save(folder)
+        write_json(folder / _TOKENISATION, {"format_version": 1, "name": self.tokenisation})
         self.settings.model.save(folder)
 
     def read(self, paths: Sequence[Path]) -> tuple[list[str], list[Any]]:
@@ -93,6 +105,13 @@ class Describer(Pipeline):
                 "The run has never seen, and so ignores, %s.",
                 examples(new, "label"),
             )
+
+
+def stored_tokenisation(folder: Path) -> Tokenisation:
+    if not (path := folder / _TOKENISATION).exists():
+        return Tokenisation.FIRST_RELEASE
+    with intact(path):
+        return Tokenisation(read_versioned(path, 1)["name"])
 
 
 def _has_arrays(path: Path) -> bool:

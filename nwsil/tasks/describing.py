@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,16 +17,18 @@ from nwsil.data.batches import Ragged, padded_sizes, shuffled_batch
 from nwsil.data.captions.records import CaptionData
 from nwsil.data.images.regions import Regions
 from nwsil.data.sentences.corpus import encode_sentences
-from nwsil.data.tokenizers.treebank import tokenize
+from nwsil.data.tokenizers.languages import Tokenisation, english_vectors_note
+from nwsil.data.tokenizers.treebank import UNKNOWN
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.data.vectors import load_vectors
-from nwsil.errors import InputError
+from nwsil.errors import InputError, logger
 from nwsil.evaluation.caption_metrics import NGRAM_METRICS, caption_statistics
 from nwsil.evaluation.endings import DANGLING_WORDS, cut_off_samples, cut_off_share
 from nwsil.evaluation.statistics import corpus_scores
+from nwsil.evaluation.text_metrics import set_scores
 from nwsil.rewards.ngrams import NgramTable, ragged_ngram_table
 from nwsil.runs.results import Output, outputs_of
-from nwsil.tasks.describer import Describer
+from nwsil.tasks.describer import Describer, stored_tokenisation
 from nwsil.training.task import WHOLE, Prepared, Stream, Task
 
 _MEANING_METRICS = ("Wasserstein", "Wasserstein-IDF")
@@ -45,16 +48,26 @@ class Describing(Task):
         data: CaptionData,
         features: Mapping[str, np.ndarray | Regions],
         max_scored: int,
+        stored: Path | None,
     ) -> None:
         """`features` has each split's `[inputs, dim]` vectors, or its regions."""
         self._settings, self._data, self.model_kind = settings, data, settings.model.kind
+        texts = (caption for image in data.splits["train"].captions for caption in image)
+        how = stored_tokenisation(stored) if stored else Tokenisation.of(texts)
         self._words = {
-            name: [[tokenize(caption) for caption in image] for image in split.captions]
+            name: [[how.words(caption) for caption in image] for image in split.captions]
             for name, split in self._data.splits.items()
         }
         sentences = [words for image in self._words["train"] for words in image]
-        vocabulary = Vocabulary.of_training_text(sentences, settings.data.min_count)
+        known = ([word for word in words if word != UNKNOWN] for words in sentences)
+        vocabulary = Vocabulary.of_training_text(known, settings.data.min_count)
         self.pipeline = describer(settings, vocabulary)
+        self.pipeline.tokenisation = how
+        self.signature = f"tok:{how}" * (how is Tokenisation.CHARACTERS)
+        if not settings.vectors.path and (
+            note := english_vectors_note(sentences, "Set config.vectors.path to")
+        ):
+            logger.warning(note)
         extended = vocabulary.extended(sentences)
         self._captions = encode_sentences(sentences, extended)
         self._images = Ragged.ranges([len(image) for image in self._words["train"]])
@@ -126,7 +139,9 @@ class Describing(Task):
         return self._splits[name]
 
     def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
-        captions = list(map(self.pipeline.vocabulary.decode, tokens))
+        texts, how = list(map(self.pipeline.text, tokens)), self.pipeline.tokenisation
+        # From the text, so that `nwsil score` finds the same in the stored outputs.
+        captions = list(map(str.split if how is Tokenisation.FIRST_RELEASE else how.words, texts))
         images = self._data.splits[split]
         statistics = caption_statistics(
             self.metrics,
@@ -135,9 +150,8 @@ class Describing(Task):
             lambda words: self._vectors[self._all_words.encode(words)],
         )
         scores = corpus_scores(statistics)
-        scores["Distinct"] = 100 * len(set(map(tuple, captions))) / len(captions)
+        scores |= set_scores(["Distinct"], captions)
         scores["Cut-off"] = 100 * cut_off_share(captions)
-        texts = list(map(" ".join, captions))
         names = (self._name(split, row) for row in range(len(texts)))
         return scores, outputs_of(names, texts, images.captions, statistics, images.ids)
 

@@ -15,9 +15,10 @@ from nwsil.arrays import Sequences
 from nwsil.data.batches import Ragged, shuffled_batch
 from nwsil.data.sentences.corpus import Sentences, encode_sentences
 from nwsil.data.sentences.styles import StyleDataSettings, load_styles
+from nwsil.data.tokenizers.languages import english_vectors_note
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.data.vectors import load_vectors
-from nwsil.errors import InputError
+from nwsil.errors import InputError, logger
 from nwsil.evaluation.ngram_metrics import Ngrams
 from nwsil.evaluation.statistics import Statistics, corpus_scores
 from nwsil.limits import WORDS, checked_sentences
@@ -116,6 +117,9 @@ class StyleTransfer(Task):
 
     @cached_property
     def word_vectors(self) -> np.ndarray:
+        sentences, cure = self._data.splits["train"].sentences, "Set config.vectors.path to"
+        if not self._settings.vectors.path and (note := english_vectors_note(sentences, cure)):
+            logger.warning(note)
         return load_vectors(self.pipeline.vocabulary.words, self._settings.vectors.path).table
 
     @cached_property

@@ -15,13 +15,12 @@ from nwsil.data.pairs.load import load_pair_data
 from nwsil.data.pretrained.origin import Origin
 from nwsil.data.pretrained.prompts import SOURCE
 from nwsil.data.reward_words import RewardWords, Side
-from nwsil.data.tokenizers.treebank import tokenize
-from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS
-from nwsil.data.vectors import load_vectors, whole_word_share, word_vectors
+from nwsil.data.tokenizers.languages import Tokenisation, english_vectors_note
+from nwsil.data.vectors import load_vectors, word_vectors
 from nwsil.errors import InputError, logger
 from nwsil.evaluation.caption_metrics import caption_statistics
 from nwsil.evaluation.endings import cut_off_samples
-from nwsil.evaluation.sacre import SACRE_METRICS, sacre_statistics
+from nwsil.evaluation.sacre import SACRE_METRICS, bleu_tokenizer, sacre_statistics
 from nwsil.evaluation.statistics import corpus_scores
 from nwsil.objectives.token_table import NEAR_WORDS
 from nwsil.rewards.ngrams import NgramTable, ragged_ngram_table
@@ -36,7 +35,6 @@ from nwsil.training.task import Prepared, Stream, Task
 _IDF_REFERENCES = 200_000  # Enough for document frequencies, and the table stays small.
 _WORD_METRICS = ("BLEU-4", "ROUGE-L", "CIDEr", "Wasserstein", "Wasserstein-IDF")
 _LONG_CIDER = "Long-CIDEr"  # On the third of the inputs with the longest sources.
-_LONGEST_WORD = 25  # Bytes, on average. Above it, the script has no spaces.
 # Likelihood reads this many pairs, times the root of their number: 40 passes over a thousand, six
 # over 40,000, and one over a million and a half. RL takes an eighth as many steps.
 _PAIRS_READ, _FEWEST_READ, _RL_SHARE = 1280, 48_000, 1 / 8
@@ -68,11 +66,10 @@ class TextToText(Task):
         if not settings.data.translates:
             self.metrics = (*SACRE_METRICS, *_WORD_METRICS, _LONG_CIDER)
             self.main_metric, self.watched = "CIDEr", ("sacreBLEU", _LONG_CIDER)
-            self._warn_of_unspaced_text()
         lowercase = settings.data.lowercase or settings.score_lowercase
-        self._sacre = partial(
-            sacre_statistics, language=settings.data.language, lowercase=lowercase
-        )
+        texts = [text for x in data.held_out["val"] for text in x.references]
+        self._how, tokenizer = Tokenisation.of(texts), bleu_tokenizer(texts, settings.data.language)
+        self._sacre = partial(sacre_statistics, tokenizer=tokenizer, lowercase=lowercase)
         counts = {len(x.references) for split in data.held_out.values() for x in split}
         self.signature = self._sacre([""] * len(counts), [[""] * count for count in counts])[1]
         limit = settings.data.max_eval_sentences
@@ -116,8 +113,8 @@ class TextToText(Task):
         if not self._settings.data.translates:
             statistics |= caption_statistics(
                 _WORD_METRICS,
-                [[tokenize(text)] for text in texts],
-                [list(map(tokenize, group)) for group in references],
+                [[self._how.words(text)] for text in texts],
+                [list(map(self._how.words, group)) for group in references],
                 partial(word_vectors, path=self._settings.vectors.path),
             )
             order = np.argsort([len(source.split()) for source in sources], kind="stable")
@@ -160,6 +157,7 @@ class TextToText(Task):
             Side(data.source.decode, data.source.vocabulary.special.eos),
             Side(data.reference_text, data.target.vocabulary.special.eos),
             self._settings.vectors.path,
+            self._how,
         )
 
     @property
@@ -196,24 +194,10 @@ class TextToText(Task):
             )
 
     def _warn_of_english_vectors(self) -> None:
-        language = self._settings.data.language
-        if language and not language.lower().startswith("en") and not self._settings.vectors.path:
-            logger.warning(
-                "The default word vectors are English, but the target language is %s: they know "
-                "%.0f%% of its vocabulary whole, and guess the rest from fragments. "
-                "Set config.vectors.path to vectors of that language.",
-                language,
-                100 * whole_word_share(self._data.target.spellings()[len(SPECIAL_WORDS) :]),
-            )
-
-    def _warn_of_unspaced_text(self) -> None:
-        texts = [text for x in self._data.held_out["val"] for text in x.references]
-        joined = " ".join(texts)
-        if len(joined.encode()) > _LONGEST_WORD * len(joined.split()):
-            logger.warning(
-                "The references have few spaces, but rewards and all scores except chrF count "
-                "words. Put spaces between the words, or select_by chrF and train without RL."
-            )
+        sentences = [self._how.words(x.references[0]) for x in self._data.held_out["val"]]
+        note = english_vectors_note(sentences, "Set config.vectors.path to")
+        if note and not self._settings.vectors.path:
+            logger.warning(note)
 
 
 def _origin(settings: TranslationSettings, stored: Path | None) -> Origin | None:

@@ -63,7 +63,7 @@ class VideoCaptioning(Describing):
             features = {name: _shuffled(one, rng) for name, one in features.items()}
             data = replace(data, notice=f"{_SHUFFLED_NOTICE} {data.notice}".strip())
         captioner = partial(VideoCaptioner, form=form)
-        super().__init__(settings, captioner, data, features, source.max_eval_videos)
+        super().__init__(settings, captioner, data, features, source.max_eval_videos, stored)
 
 
 class VideoCaptioner(Describer):

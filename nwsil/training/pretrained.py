@@ -51,7 +51,7 @@ def find_origin(settings: PretrainedSettings) -> Origin:
     config, where = files.settings("config.json"), f"The config.json of {files.name}"
     model = model_of(config, where)
     tied = config.get("tie_word_embeddings", model.has_encoder)
-    if model.has_encoder and files.has(HEAD) and files.has(model.embedding):
+    if model.has_encoder and {HEAD, model.embedding} <= set(files.tensors):
         # transformers 5 saves every T5 as tied, and goes by the weights.
         tied = np.array_equal(files.read(HEAD), files.read(model.embedding))
     files.check(parameters.tensor_shapes(model.clone(tied=tied)))

@@ -14,10 +14,7 @@ def numpy_ipot(
     `iterations` is a multiple of five: the scalings enter the plan once in five steps, to save
     passes over it.
     """
-    real = (a[:, None] > 0) & (b > 0)
-    for axis in (1, 0):
-        least = cost.min(axis, keepdims=True, where=real, initial=np.inf)
-        cost = np.where(real, cost - least, 0)
+    cost = reduced_cost(cost, a, b)
     kernel, plan, last = np.exp(-cost / beta), a[:, None] * b, (b > 0).astype(np.float32)
     for _ in range(iterations // _STEPS_A_ROUND):
         np.maximum(plan, _FLOOR, out=plan)
@@ -29,3 +26,12 @@ def numpy_ipot(
             last = columns / np.maximum(before, _FLOOR)
         plan *= rows[:, None] * columns
     return plan
+
+
+def reduced_cost(cost: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Less the least of each row and then of each column, which changes no optimal plan."""
+    real = (a[:, None] > 0) & (b > 0)
+    for axis in (1, 0):
+        least = cost.min(axis, keepdims=True, where=real, initial=np.inf)
+        cost = np.where(real, cost - least, 0)
+    return cost

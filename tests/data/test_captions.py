@@ -38,7 +38,11 @@ def test_demo_means_the_demo_set_unless_it_is_a_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("absent", "does not exist"), ("file", "is a file"), ("empty", "holds no caption data")],
+    [
+        ("absent", "does not exist"),
+        ("file", "does not name its images"),
+        ("empty", "holds no caption data"),
+    ],
 )
 def test_an_unusable_folder_is_an_error(tmp_path, name, expected):
     (tmp_path / "file").touch()

@@ -78,9 +78,8 @@ def test_karpathys_split_wins_and_takes_objects_from_instances(load):
         (INSTANCES, "annotations", {"bbox": [1, 2, 3]}, "image 2: cannot place the bbox"),
         (INSTANCES, "annotations", {"bbox": [1, 2, -3, 4]}, "image 2: cannot place the bbox"),
         (INSTANCES, "images", {"width": 0}, "image 2: cannot place the bbox"),
-        (KARPATHY, "images", {"cocoid": None}, 'images[1], "cocoid": an id must be'),
-        (KARPATHY, "images", {"split": "dev"}, "image 2: the split is 'dev'"),
-        (KARPATHY, "images", {"split": "val"}, "no images in its test split"),
+        (KARPATHY, "images", {"cocoid": None}, "entry 2: an id must be"),
+        (KARPATHY, "images", {"split": "later"}, "image 2: the split is 'later'"),
         (KARPATHY, "images", {"sentences": []}, "image 2 has no captions"),
     ],
 )

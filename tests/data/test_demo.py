@@ -8,7 +8,7 @@ import pytest
 from nwsil.data.captions.demo import demo_captions
 from nwsil.data.captions.demo_words import NOUNS, PLURALS
 from nwsil.data.captions.json_lines import read_caption_lines, write_caption_lines
-from nwsil.data.tokenizers.treebank import tokenize
+from nwsil.data.tokenizers.languages import tokenize
 from nwsil.evaluation.endings import cut_off_share
 
 

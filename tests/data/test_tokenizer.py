@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from nwsil.data.tokenizers.treebank import tokenize
+from nwsil.data.tokenizers.languages import tokenize
 from tests.coco_tools import stanford
 
 CASES = {

@@ -1,7 +1,7 @@
 import pytest
 
 from nwsil.data.io.files import read_json_lines
-from nwsil.data.tokenizers.treebank import tokenize
+from nwsil.data.tokenizers.languages import tokenize
 from nwsil.evaluation.endings import cut_off_share
 
 

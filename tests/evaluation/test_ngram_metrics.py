@@ -7,7 +7,7 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from nwsil.data.io.files import read_json_lines
-from nwsil.data.tokenizers.treebank import tokenize
+from nwsil.data.tokenizers.languages import tokenize
 from nwsil.errors import InputError
 from nwsil.evaluation.ngram_metrics import Ngrams, bleu_of, rouge_l
 

@@ -1,11 +1,12 @@
 import pytest
 import sacrebleu
 
-from nwsil.evaluation.sacre import sacre_statistics
+from nwsil.evaluation.sacre import bleu_tokenizer, sacre_statistics
 from nwsil.evaluation.statistics import corpus_scores
 
 
-def sacre_scores(outputs, references, **settings):
+def sacre_scores(outputs, references, language, lowercase):
+    settings = {"tokenizer": bleu_tokenizer(references, language), "lowercase": lowercase}
     statistics, signature = sacre_statistics(outputs, [[one] for one in references], **settings)
     return corpus_scores(statistics), signature
 
@@ -36,7 +37,7 @@ def test_lowercase_applies_to_both_scores():
     assert max(sacre_scores(*texts, language="en", lowercase=False)[0].values()) < 60
 
 
-@pytest.mark.parametrize("language", ["zh", "zh_CN", "ja"])
+@pytest.mark.parametrize("language", ["zh", "zh_CN", "ja", "cmn", "tgt", "th"])
 def test_languages_without_spaces_are_cut(language):
     text = ["今天的天气很好我们去公园散步"]
     assert sacre_scores(text, text, language=language, lowercase=False)[0]["sacreBLEU"] > 99

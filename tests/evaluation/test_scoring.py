@@ -192,7 +192,7 @@ def test_the_scorer_stands_in_for_pycocoevalcaps():
         ({"h.json": ""}, "is empty"),
         ({"h.txt": "a\nb", "r.json": '{"2": "a", "1": "b"}'}, "Only one of them has ids"),
         ({"h.json": '[["a", "dog"]]', "r.txt": "a dog"}, "holds lists of words"),
-        ({"h.csv": "id,caption\n3,a"}, "is a table"),
+        ({"h.xlsx": "PK"}, "is a workbook"),
         ({"h.txt": "a\nb\nc\nd\n"}, "Only one of them has ids"),
         ({"h.txt": "a\nb\n", "r.txt": "a\nb\nc\n"}, "h.txt has 2 lines, but r.txt has 3"),
         ({"h.txt": "a\nb\n", "r.txt": "a\n\n\n"}, "h.txt has 2 lines, but r.txt has 1"),

@@ -77,6 +77,25 @@ def _tokenizer(encodes):
     )
 
 
+def _encoder():
+    """For word vectors."""
+    sizes = {"hidden_size": 8, "intermediate_size": 12, "max_position_embeddings": 16}
+    config = transformers.BertConfig(
+        vocab_size=128, num_hidden_layers=2, num_attention_heads=2, **sizes
+    )
+    model, made = transformers.BertModel(config).eval(), tokenizers.BertWordPieceTokenizer()
+    for key, weight in model.named_parameters():
+        weight.data.normal_("Norm.weight" in key, 0.4)
+    made.train_from_iterator(_TEXT, 120, 1)
+    made.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    model.save_pretrained(folder := MODELS / "bert")
+    made.save(str(folder / "tokenizer.json"))
+    words = ["hotel", "rivers", "a", "dog"]
+    with torch.no_grad():
+        means = [model(torch.tensor([made.encode(x).ids]))[0][0].mean(0).numpy() for x in words]
+    np.savez(folder / "expected.npz", words=words, means=means)
+
+
 def main():
     torch.manual_seed(0)
     for name, fields in _CONFIGS.items():
@@ -99,3 +118,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    _encoder()

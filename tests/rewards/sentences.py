@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from nwsil.arrays import Sequences
-from nwsil.data.tokenizers.treebank import tokenize
+from nwsil.data.tokenizers.languages import tokenize
 
 
 def padded(groups, count, length, filler=0):

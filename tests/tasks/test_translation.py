@@ -91,4 +91,4 @@ def test_english_vectors_on_another_language_give_a_warning_with_the_share(
     monkeypatch.setattr(logging.getLogger("nwsil"), "propagate", True)
     task = load(data__source=source, data__target=target, data__units="words").load_task()
     assert task.word_vectors.any()
-    assert ("% of its vocabulary whole" in caplog.text) == (target == "de")
+    assert ("word vectors are English" in caplog.text) == (target == "de")

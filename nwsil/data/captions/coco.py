@@ -1,4 +1,4 @@
-"""COCO's official annotation files, and Karpathy's split of them."""
+"""COCO's official annotation files."""
 
 import hashlib
 import math
@@ -24,7 +24,6 @@ from nwsil.errors import InputError, logger
 KARPATHY_FILE = "dataset_coco.json"
 _YEARS = ("2017", "2014")  # the same images, split differently; the first one present is used
 _HELD_OUT_LIMIT = 5000
-_KARPATHY_SPLITS = {"train": "train", "restval": "train", "val": "val", "test": "test"}
 
 
 def find_file(folder: Path, name: str) -> Path | None:
@@ -62,21 +61,10 @@ def read_official(folder: Path, year: str) -> dict[str, CaptionSplit]:
     return checked_splits(_with_objects(images, folder, [year]), str(folder))
 
 
-def read_karpathy(folder: Path, path: Path) -> dict[str, CaptionSplit]:
-    where = str(path)
-    images: dict[str, list[CaptionedImage]] = {split: [] for split in SPLITS}
-    for entry, at in _entries(read_json(path, object_hook=_without_bulk), "images", where):
-        image_id = id_field(entry, "cocoid", at)
-        about = f"{where}, image {image_id}"
-        split = field(entry, "split", about)
-        if not isinstance(split, str) or split not in _KARPATHY_SPLITS:
-            raise InputError(
-                f"{about}: the split is {reprlib.repr(split)}. Use train, restval, val or test."
-            )
-        texts = [field(one, "raw", about) for one in list_field(entry, "sentences", about)]
-        image = CaptionedImage(image_id, parse_captions(texts, image_id, where), None, where)
-        images[_KARPATHY_SPLITS[split]].append(image)
-    return checked_splits(_with_objects(images, folder, _YEARS), where)
+def with_instances(
+    images: dict[str, list[CaptionedImage]], folder: Path
+) -> dict[str, list[CaptionedImage]]:
+    return _with_objects(images, folder, _YEARS)
 
 
 def _read_captions(path: Path) -> list[CaptionedImage]:
@@ -172,6 +160,6 @@ def _as_fractions(bbox: Any, size: Any, where: str) -> tuple[float, float, float
 
 def _without_bulk(record: dict[str, Any]) -> dict[str, Any]:
     # Outlines are most of an instances file: kept as Python floats, they would take gigabytes.
-    for name in ("segmentation", "area", "iscrowd", "tokens"):
+    for name in ("segmentation", "area", "iscrowd"):
         record.pop(name, None)
     return record

@@ -26,7 +26,15 @@ _OBJECTS = ("object", "objects")
 
 
 def has_caption_lines(folder: Path) -> bool:
-    return any(_files(folder, split) for split in SPLITS)
+    """False for files of these names whose records are of another layout."""
+    paths = [path for split in SPLITS for path in _files(folder, split)]
+    first = next((x for path in paths[:1] for _, x in read_numbered_json_lines(path)), None)
+    other = (
+        isinstance(first, dict)
+        and not first.keys() & {"objects"}
+        and not first.keys() >= {"id", "captions"}
+    )
+    return bool(paths) and not other
 
 
 def read_caption_lines(folder: Path) -> dict[str, CaptionSplit]:

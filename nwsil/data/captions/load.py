@@ -8,9 +8,11 @@ from nwsil.data.captions import coco
 from nwsil.data.captions.demo import demo_captions
 from nwsil.data.captions.download import DownloadError, download_coco
 from nwsil.data.captions.json_lines import has_caption_lines, read_caption_lines
-from nwsil.data.captions.records import CaptionData, CaptionSplit, annotated_data
+from nwsil.data.captions.layouts import caption_files, read_images
+from nwsil.data.captions.records import CaptionData, CaptionSplit, annotated_data, checked_splits
 from nwsil.data.io.files import cache_dir
 from nwsil.data.io.location import data_folder, name_of
+from nwsil.data.io.storage import expand_home
 from nwsil.errors import InputError, logger
 
 
@@ -19,6 +21,8 @@ def load_caption_data(directory: str = "") -> CaptionData:
 
     Data that the user named is never replaced by other data: if it is missing, that is an error.
     """
+    if directory and os.path.isfile(path := expand_home(directory)):
+        return _read(path, name_of(path))
     if folder := data_folder(directory, "coco"):
         return _read(folder, name_of(folder))
     return demo_captions() if directory else _read_cache()
@@ -51,14 +55,20 @@ def _read(folder: Path, name: str) -> CaptionData:
 
 
 def _read_splits(folder: Path) -> dict[str, CaptionSplit]:
-    if has_caption_lines(folder):
+    if folder.is_file():
+        files, folder = [folder], folder.parent
+    elif has_caption_lines(folder):
         return read_caption_lines(folder)
-    if path := coco.find_file(folder, coco.KARPATHY_FILE):
-        return coco.read_karpathy(folder, path)
-    if year := coco.official_year(folder):
+    elif path := coco.find_file(folder, coco.KARPATHY_FILE):
+        files = [path]
+    elif year := coco.official_year(folder):
         return coco.read_official(folder, year)
-    raise InputError(
-        f"{folder} holds no caption data. It needs train.jsonl, val.jsonl and test.jsonl; "
-        f"or Karpathy's {coco.KARPATHY_FILE}; or COCO's captions_train2017.json and "
-        "captions_val2017.json (or 2014), unzipped."
-    )
+    elif not (files := caption_files(folder)):
+        raise InputError(
+            f"{folder} holds no caption data. It needs files such as train.jsonl, val.csv or "
+            f"test/metadata.jsonl; or Karpathy's {coco.KARPATHY_FILE}; or COCO's "
+            "captions_train2017.json and captions_val2017.json (or 2014), unzipped. "
+            "data.dir may name one file too."
+        )
+    where = str(files[0] if len(files) == 1 else folder)
+    return checked_splits(coco.with_instances(read_images(files), folder), where)

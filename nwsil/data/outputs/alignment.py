@@ -1,12 +1,14 @@
 """Pairing outputs with their references. Nothing is dropped or guessed."""
 
 import collections
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from nwsil.data.captions.records import has_word
-from nwsil.data.outputs.texts import Texts
-from nwsil.errors import InputError
+from nwsil.data.outputs.pairing import in_order, paired
+from nwsil.data.outputs.texts import Entry, Texts
+from nwsil.errors import InputError, logger
 from nwsil.limits import check_references
 
 _EXAMPLES = 3
@@ -20,11 +22,29 @@ class Aligned(NamedTuple):
     references: list[list[str]]
 
 
-def align(outputs: Sequence[Texts], references: Sequence[Texts], subset: bool = False) -> Aligned:
-    """Each source adds to every item's texts. `subset` allows references without an output."""
+def align(
+    outputs: Sequence[Texts],
+    references: Sequence[Texts],
+    subset: bool = False,
+    by_position: bool = False,
+) -> Aligned:
+    """Each source adds to every item's texts.
+
+    `subset` allows references without an output, and `by_position` ignores all ids.
+    """
+    if by_position:
+        outputs, references = list(map(in_order, outputs)), list(map(in_order, references))
+    pairs = [paired(texts, references) for texts in outputs]
+    outputs, references = [texts for texts, _ in pairs], pairs[0][1]
+    if len(references) == 1 and references[0].form == "lines" and references[0].lined:
+        references = [_in_groups(references[0], outputs[0])]
     truths, names = reference_groups(references), _names(references)
+    discarded = set().union(*(texts.discarded for texts in references)) - truths.keys()
     found = []
     for texts in outputs:
+        if gone := [entry.id for entry in texts.entries if entry.id in discarded]:
+            logger.warning("Left out %s, as all their references are rejected.", examples(gone))
+            texts = texts._replace(entries=[x for x in texts.entries if x.id not in discarded])
         if texts.lined:
             texts = _fitted(texts, len(truths), names)
         found.append(_by_id(texts, merge=False))
@@ -32,7 +52,8 @@ def align(outputs: Sequence[Texts], references: Sequence[Texts], subset: bool = 
         if texts.lined != references[0].lined and list(found[-1]) != list(truths):
             raise InputError(
                 f"{texts.source} has {len(found[-1]):,} items and {names} has {len(truths):,}. "
-                "Only one of them has ids. Give both ids, or make both plain lines."
+                "Only one of them has ids. Give both ids, or if their order is the same add "
+                "--by-position."
             )
         _refuse_word_lists(texts, truths)
         extra = [name for name in found[-1] if name not in truths]
@@ -89,7 +110,7 @@ def _by_id(texts: Texts, *, merge: bool) -> dict[str, list[str]]:
     """With `merge`, an id may have an entry for each of its texts, as in COCO's annotations."""
     groups: dict[str, list[str]] = {}
     closed, repeated = set(), {}
-    for name, given, whole in texts.entries:
+    for name, given, whole, _ in texts.entries:
         if name in groups and (whole or name in closed or not merge):
             repeated[name] = True
         groups.setdefault(name, []).extend(given)
@@ -103,9 +124,27 @@ def _by_id(texts: Texts, *, merge: bool) -> dict[str, list[str]]:
     return groups
 
 
+def _in_groups(references: Texts, outputs: Texts) -> Texts:
+    """As in e2e-metrics, blank lines may part the items' references, if the outputs fit that."""
+    runs = itertools.groupby(references.entries, lambda entry: bool(entry.texts[0].strip()))
+    groups = [[entry.texts[0] for entry in run] for filled, run in runs if filled]
+    count = _filled(outputs) if outputs.lined else len(outputs.entries)
+    if len(groups) < 2 or count >= _filled(references):
+        return references
+    if not count <= len(groups) <= len(outputs.entries):
+        raise InputError(
+            f"{references.source} has {len(groups):,} groups between blank lines, but "
+            f"{outputs.source} has {count:,} outputs. Give each group one output."
+        )
+    entries = [Entry(str(number), group, True) for number, group in enumerate(groups, 1)]
+    return references._replace(entries=entries)
+
+
 def _filled(texts: Texts) -> int:
     """The number of lines, without blank ones at the end."""
-    return max((int(name) for name, given, _ in texts.entries if "".join(given).strip()), default=0)
+    return max(
+        (int(name) for name, given, *_ in texts.entries if "".join(given).strip()), default=0
+    )
 
 
 def _fitted(texts: Texts, count: int, other: str) -> Texts:

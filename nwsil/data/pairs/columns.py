@@ -117,8 +117,8 @@ class Columns:
         return list(filter(None, (clean(_text(text, where)) for text in texts)))
 
     def _listed(self, cell: str, where: str, name: str) -> list[str]:
-        if _LIST.fullmatch(cell):
-            return list(map(_unquoted, _STRING.findall(cell)))
+        if (listed := list_in_cell(cell)) is not None:
+            return listed
         if _LIST_START.fullmatch(cell):
             raise InputError(
                 f"{where}: {name} looks like a list, but its quotes do not match. Correct them, "
@@ -160,6 +160,11 @@ def _chosen(columns: Columns, role: str, names: tuple[str, ...]) -> list[str]:
             "to several with commas between."
         )
     return found
+
+
+def list_in_cell(cell: str) -> list[str] | None:
+    """The strings of a list that pandas or JSON wrote into one cell, or None if it is no list."""
+    return list(map(_unquoted, _STRING.findall(cell))) if _LIST.fullmatch(cell) else None
 
 
 def _unnested(record: Record) -> Record:

@@ -73,5 +73,6 @@ def _find_pair(folder: Path, split: str, source: str, target: str) -> tuple[Path
     raise InputError(
         f"{folder} has no {' and no '.join(missing)} (it holds {listing(folder)}). Add what "
         "is missing, one sentence a line, plain or as .gz; or correct data.dir, data.source and "
-        "data.target."
+        "data.target. A file of tab-separated pairs does not say which language comes first: give "
+        "it a header line with their two codes, name it .tsv, and set data.dir to it."
     )

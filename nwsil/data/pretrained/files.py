@@ -29,19 +29,20 @@ class ModelFiles:
 
     name: str
     revision: str = ""
+    setting: str = "config.model.pretrained"  # What names it, for messages.
 
     @classmethod
-    def find(cls, name: str) -> "ModelFiles":
+    def find(cls, name: str, setting: str = setting) -> "ModelFiles":
         """From `FOLDER`, `OWNER/MODEL` or `OWNER/MODEL@REVISION`. A branch becomes its commit."""
         if (folder := expand_home(name)).is_dir():
             return cls(os.path.abspath(folder))
         if folder.exists() or name.startswith((".", "/", "~")) or "://" in name:
             raise InputError(
-                f"config.model.pretrained names {name}, which is no local folder. "
+                f"{setting} names {name}, which is no local folder. "
                 "Name the one that holds config.json, or a model on the Hugging Face Hub."
             )
         name, _, revision = name.partition("@")
-        files = cls(name, revision or "main")
+        files = cls(name, revision or "main", setting)
         return replace(files, revision=files.needed("config.json").parent.name)
 
     def path(self, file: str) -> Path | None:
@@ -86,8 +87,9 @@ class ModelFiles:
                 hashlib.file_digest(stream, lambda: digest)
         return digest.hexdigest()
 
-    def has(self, tensor: str) -> bool:
-        return tensor in self._tensors
+    @property
+    def tensors(self) -> list[str]:
+        return list(self._tensors)
 
     def check(self, shapes: dict[str, tuple[int, ...]]) -> None:
         for name, shape in shapes.items():
@@ -145,7 +147,7 @@ class ModelFiles:
         except (errors.RepositoryNotFoundError, errors.HFValidationError):
             cause = (
                 "it is neither a folder nor a public model on the Hugging Face Hub. Correct "
-                "config.model.pretrained, or for a private model set HF_TOKEN"
+                f"{self.setting}, or for a private model set HF_TOKEN"
             )
         except errors.LocalEntryNotFoundError as error:
             if file != "config.json" and self._was_downloaded(file):

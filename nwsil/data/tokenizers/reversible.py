@@ -10,12 +10,11 @@ from typing import Any
 
 from nwsil.data.io.files import check_version, read_json
 from nwsil.data.io.storage import write_atomically
+from nwsil.data.tokenizers.treebank import UNKNOWN_TEXT
 from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS, Vocabulary
 from nwsil.data.tokenizers.word_splitting import JOINER, clean, join_words, split_words
 from nwsil.errors import InputError
 
-# One character, because sacrebleu would count "<unk>" as three wrong words.
-UNKNOWN_TEXT = "\u2047"
 _BOUNDARY = "\u2581"
 # Each kind has the first version that reads it. Raise it when its files would give other ids.
 _VERSIONS = {"words": 1, "pieces": 1, "shared": 2}

@@ -1,0 +1,98 @@
+"""Vectors of words or sentences from a Hugging Face model, in NumPy.
+
+An encoder of BERT's kind, such as a sentence-transformers model, reads the text, and its last
+layer is averaged. Of any other model the input embeddings are averaged, as wordllama's are.
+"""
+
+import itertools
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from scipy.special import erf, softmax
+
+from nwsil.data.pretrained.files import ModelFiles
+from nwsil.data.pretrained.tokenizer import read_tokenizer
+from nwsil.errors import InputError
+
+_ENCODERS = ("bert", "roberta", "xlm-roberta")
+_WORDS = "embeddings.word_embeddings.weight"
+_TABLES = ("embeddings", "embedding.weight", "shared.weight", "embed_tokens.weight", "wte.weight")
+_TOKENS_AT_ONCE, _LONGEST = 2048, 128
+
+
+class TextEncoder:
+    def __init__(self, name: str) -> None:
+        files = ModelFiles.find(name, "--vectors or config.vectors.path")
+        self._config, self._tokenizer = files.settings("config.json"), read_tokenizer(files)
+        self._tokenizer.enable_truncation(_LONGEST)
+        # A model with a head puts its own name before every weight's.
+        tables = [x for x in files.tensors if x.endswith((_WORDS, *_TABLES))]
+        if not tables:
+            raise InputError(f"{name} has no table of word embeddings. Choose a text model.")
+        self._table = files.read(tables[0])
+        if self._tokenizer.get_vocab_size() > len(self._table):
+            raise InputError(
+                f"The tokenizer of {name} has more tokens than the model. Choose another."
+            )
+        usual = self._config.get("position_embedding_type", "absolute") == "absolute"
+        usual &= self._config.get("hidden_act") == "gelu"
+        self._runs = usual and self._config.get("model_type") in _ENCODERS
+        prefix = tables[0].removesuffix(_WORDS)
+        self._weights = {
+            x.removeprefix(prefix)
+            .replace(".gamma", ".weight")
+            .replace(".beta", ".bias"): files.read(x).astype(np.float32)
+            for x in files.tensors
+            if self._runs and x != tables[0]
+        }
+
+    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        """`[texts, dim]`. A text that the tokenizer does not know at all gets zeros."""
+        encoded = self._tokenizer.encode_batch(list(texts), add_special_tokens=self._runs)
+        special = self._tokenizer.get_added_tokens_decoder()
+        known = [row for row, x in enumerate(encoded) if not special.keys() >= set(x.ids)]
+        vectors = np.zeros((len(texts), self._table.shape[1]), np.float32)
+        # Texts of one length go together, so that nothing is padded.
+        by_length = sorted(known, key=lambda row: len(encoded[row]))
+        for length, group in itertools.groupby(by_length, lambda row: len(encoded[row])):
+            rows, size = list(group), max(_TOKENS_AT_ONCE // length, 1)
+            for part in (rows[first : first + size] for first in range(0, len(rows), size)):
+                x = self._table[np.array([encoded[row].ids for row in part])].astype(np.float32)
+                vectors[part] = (self._bert(x) if self._runs else x).mean(1)
+        return vectors
+
+    def _bert(self, x: np.ndarray) -> np.ndarray:
+        config, weights, (rows, length, width) = self._config, self._weights, x.shape
+
+        def linear(name: str, x: np.ndarray) -> np.ndarray:
+            return x @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
+
+        def norm(name: str, x: np.ndarray) -> np.ndarray:
+            x = x - x.mean(1, keepdims=True)
+            x /= np.sqrt((x * x).mean(1, keepdims=True) + config.get("layer_norm_eps", 1e-12))
+            return x * weights[f"{name}.LayerNorm.weight"] + weights[f"{name}.LayerNorm.bias"]
+
+        first = 0 if config["model_type"] == "bert" else config.get("pad_token_id", 1) + 1
+        x = x + weights["embeddings.position_embeddings.weight"][first : first + length]
+        x = norm(
+            "embeddings",
+            x.reshape(-1, width) + weights["embeddings.token_type_embeddings.weight"][0],
+        )
+        for layer in (f"encoder.layer.{n}" for n in range(config["num_hidden_layers"])):
+            queries, keys, values = (
+                linear(f"{layer}.attention.self.{part}", x)
+                .reshape(rows, length, config["num_attention_heads"], -1)
+                .swapaxes(1, 2)
+                for part in ("query", "key", "value")
+            )
+            read = softmax(queries @ keys.swapaxes(2, 3) * keys.shape[3] ** -0.5, -1) @ values
+            name = f"{layer}.attention.output"
+            x = norm(name, x + linear(f"{name}.dense", read.swapaxes(1, 2).reshape(x.shape)))
+            hidden = linear(f"{layer}.intermediate.dense", x)
+            hidden *= (1 + erf(hidden * 0.5**0.5)) / 2
+            x = norm(f"{layer}.output", x + linear(f"{layer}.output.dense", hidden))
+        return x.reshape(rows, length, width)
+
+
+text_encoder = cache(TextEncoder)
