@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 _MODULES = {
     "transport.solvers": ["Transport", "ipot", "sinkhorn"],
+    "transport.gap": ["optimality_gap"],
     "rewards.wasserstein": ["wasserstein_reward", "nested_wasserstein_reward"],
     "rewards.ngrams": ["ngram_table", "cider_reward", "bleu_reward"],
     "sampling.policy": ["Policy", "Decoded"],

@@ -2,12 +2,14 @@
 
 import argparse
 import importlib
+import signal
 import sys
 from collections.abc import Sequence
 
 from nwsil import __version__
 from nwsil.commands.terminal import exit_status
 from nwsil.main import main as train
+from nwsil.training.preemption import Preemption
 
 _COMMANDS = {
     "configs": "list the shipped configs, or print one",
@@ -38,7 +40,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     command.add_arguments(parser)
     options = parser.parse_intermixed_args(rest)
-    return exit_status(lambda: command.run(options))
+    status = exit_status(lambda: command.run(options))
+    if status == 128 + signal.SIGINT and arguments is None:
+        Preemption().leave(status)  # A normal exit would wait for the compiler.
+    return status
 
 
 def _overview() -> argparse.ArgumentParser:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -43,6 +44,45 @@ def check_shapes(**arguments: tuple[ArrayLike, str]) -> None:
         ):
             wanted = ", ".join(f"{axis}={known[axis]}" if axis in known else axis for axis in axes)
             raise ValueError(f"`{name}` must have shape [{wanted}], but has {list(shape)}.")
+
+
+def as_mask(mask: ArrayLike) -> Array:
+    """Booleans, from ones and zeros of any type."""
+    values = jnp.asarray(mask)
+    if values.dtype == bool:
+        return values
+    if not isinstance(mask, jax.core.Tracer) and not np.isin(np.asarray(mask), (0, 1)).all():
+        raise ValueError("A mask must be true, or 1, on real tokens, and false, or 0, elsewhere.")
+    return values > 0
+
+
+def as_floats(values: ArrayLike) -> Array:
+    """In at least float32, so that booleans can be subtracted and float16 can be squared."""
+    values = jnp.asarray(values)
+    return values.astype(jnp.promote_types(values.dtype, jnp.float32))
+
+
+def padding_last(tokens: ArrayLike, mask: ArrayLike) -> Sequences:
+    """Moves the real tokens of each `[..., length]` row to its front, in their order."""
+    real = as_mask(mask)
+    order = jnp.vectorize(true_first, signature="(n)->(n)")(real) if real.size else real.astype(int)
+    return Sequences(*(jnp.take_along_axis(x, order, -1) for x in (jnp.asarray(tokens), real)))
+
+
+def nan_if_unknown(tokens: Array, mask: Array, vocabulary_size: int) -> Array:
+    """A factor of 1, or of NaN if a real token's id is outside the vocabulary, as -100 is."""
+    return jnp.where((mask & ((tokens < 0) | (tokens >= vocabulary_size))).any(), jnp.nan, 1.0)
+
+
+def check_rows(rows: ArrayLike, count: int, what: str) -> Array:
+    """True where a row exists. One past the end is refused, unless it is traced."""
+    if (
+        not isinstance(rows, jax.core.Tracer)
+        and np.size(rows)
+        and np.max(np.asarray(rows)) >= count
+    ):
+        raise ValueError(f"There is no row {np.max(np.asarray(rows))} among the {count} {what}.")
+    return (jnp.asarray(rows) >= 0) & (jnp.asarray(rows) < count)
 
 
 def divide(numerator: ArrayLike, denominator: ArrayLike) -> Array:

@@ -17,6 +17,10 @@ class HostError(ConnectionError):
     """Another process of the run is gone."""
 
 
+class StorageError(Exception):
+    """A request to a bucket failed. It is no `OSError`, which some callers take for damage."""
+
+
 class DivergedError(ArithmeticError):
     """Training produced a value that is not finite."""
 

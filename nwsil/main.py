@@ -29,8 +29,9 @@ def main(
         status = exit_status(lambda: _train(options, _overrides(rest), preemption), STOPPED)
         if status == _INTERRUPTED and preemption.signal:
             status = 128 + preemption.signal
-        # At a normal exit JAX waits for all other hosts, and some of them may have died.
-        if status and owns_process and (options.distributed or options.coordinator):
+        # At a normal exit JAX waits for its compiler, and for other hosts, which may have died.
+        waits = preemption.signal or options.distributed or options.coordinator
+        if status and owns_process and waits:
             preemption.leave(status)
     return status
 

@@ -20,7 +20,7 @@ from nwsil.data.reward_words import RewardWords, room
 from nwsil.errors import InputError
 from nwsil.host_call import on_host
 from nwsil.plugins import load_plugin, users_code
-from nwsil.rewards.ngrams import NgramTable, bleu_reward, cider_reward, ragged_ngram_table
+from nwsil.rewards.ngrams import NgramTable, bleu_of_prefixes, cider_of_prefixes, ragged_ngram_table
 from nwsil.rewards.wasserstein import Lexicon, coverage_rewards, match_sets, pairwise_rewards
 from nwsil.schema import added, bounded
 from nwsil.transport.solvers import Solver
@@ -207,9 +207,9 @@ def _score(
     terms = [jnp.zeros(scored.joined().present.shape)]
     if weights.cider:
         assert rewards.ngrams is not None
-        terms.append(weights.cider * each(partial(cider_reward, table=rewards.ngrams)))
+        terms.append(weights.cider * each(partial(cider_of_prefixes, table=rewards.ngrams)))
     if weights.bleu:
-        terms.append(weights.bleu * each(partial(bleu_reward, smooth=True)))
+        terms.append(weights.bleu * each(partial(bleu_of_prefixes, smooth=True)))
     nested = nested or bool(weights.nested_wasserstein)
     if nested or weights.wasserstein:
         similarity, shares, metrics = match(rewards, sentences.joined(), references, nested=nested)

@@ -20,11 +20,16 @@ from nwsil.models.generator import Network
 from nwsil.objectives.likelihood import Targets, weighted_nll
 from nwsil.objectives.sequence_smoothing import expected_targets, importance_weights
 from nwsil.objectives.token_smoothing import smooth_by_table, smooth_uniformly
-from nwsil.objectives.token_table import NEAR_WORDS, TokenTable, sparse_table_of, token_table
+from nwsil.objectives.token_table import (
+    LARGEST_DENSE_VOCABULARY,
+    NEAR_WORDS,
+    TokenTable,
+    sparse_table_of,
+    token_table,
+)
 from nwsil.packing import Packing
 from nwsil.schema import bounded
 
-_LARGEST_DENSE_VOCABULARY = 25_000  # Its table takes 2.5 GB, on the host and on each device.
 _REWARDS = {"cider": RewardSettings(), "bleu": BLEU_ALONE}
 _SEQUENCE_LOSS = re.compile(
     r"(?:(?P<token>tok|uniform)-)?seq(?:-(?P<form>lazy|closed))?"
@@ -111,7 +116,7 @@ class Tables(NamedTuple):
 
 def smoothing(settings: SmoothingSettings, context: Context) -> Algorithm:
     parts, token, size = Loss.named(settings.loss), settings.token, len(context.vocabulary)
-    if parts.token == "tok" and not token.top_k and size > _LARGEST_DENSE_VOCABULARY:
+    if parts.token == "tok" and not token.top_k and size > LARGEST_DENSE_VOCABULARY:
         raise InputError(
             f"Dense token smoothing over {size:,} words needs {4 * size**2 / 1e9:.1f} GB. "
             f"Set token.top_k of the {settings.loss} phase to {NEAR_WORDS}, for the sparse form."
@@ -165,7 +170,9 @@ def tok_seq_loss(
         targets, entropy = smooth_by_table(targets, table, settings.token.alpha)
         tokens = batch.target.tokens
         smoothed = batch.target.mask & (table.entropy[tokens] > 0)
-        metrics["own_share"] = mean(table.own_share[tokens], smoothed)
+        # Both are shares of the whole row. The sparse form's own share is of the words it keeps.
+        own = table.own_share * (1 if table.words is None else table.near_share)
+        metrics["own_share"] = mean(own[tokens], smoothed)
         metrics["near_share"] = mean(table.near_share[tokens], smoothed)
     elif Loss.named(settings.loss).token == "uniform":
         targets = smooth_uniformly(targets, policy.allowed, settings.token.uniform_alpha)

@@ -11,7 +11,16 @@ from jax import Array
 from nwsil.algorithms.base import Batch, Groups
 from nwsil.algorithms.rewards import Rewards, RewardSettings
 from nwsil.algorithms.wsil import VARIANTS, Imitation, ImitationSettings, wsil_weights
-from nwsil.arrays import Sequences, check_shapes, divide
+from nwsil.arrays import (
+    Sequences,
+    as_floats,
+    as_mask,
+    check_rows,
+    check_shapes,
+    divide,
+    nan_if_unknown,
+    padding_last,
+)
 from nwsil.objectives.policy_gradient import Baseline
 from nwsil.replay.per_input import ReplayBuffer, add_in_rounds
 from nwsil.rewards.wasserstein import WORD_SOLVER, Lexicon
@@ -59,7 +68,8 @@ def wsil_step(
 
     Returns:
       `tokens` and `mask`, `[batch, count + buffer size, length]`: the samples, and then the stored
-      sentences; their `weights`, which are 0 for an empty slot; and the next `buffer`.
+      sentences, with their padding last; their `weights`, which are 0 for an empty slot; and the
+      next `buffer`.
 
     >>> vectors = jnp.eye(6)
     >>> references, samples = jnp.array([[[4, 2]]]), jnp.array([[4, 2], [5, 2]])
@@ -78,9 +88,16 @@ def wsil_step(
         vectors=(vectors, "vocabulary dim"),
     )
     if rewards is not None:
-        rewards = jnp.reshape(rewards, tokens.shape[:2])
+        rewards = jnp.reshape(as_floats(rewards), tokens.shape[:2])
     eos = () if end is None else tuple(np.ravel(end).tolist())
-    given = Sequences(tokens, mask), Sequences(*references[:2]), vectors, rewards, masses
+    check_rows(ids, len(buffer.scores), "inputs of this buffer")
+    given = (
+        Sequences(tokens, as_mask(mask)),
+        Sequences(references[0], as_mask(references[1])),
+        vectors,
+        rewards,
+        masses,
+    )
     return _step(buffer, ids, *given, imitation_weight, baseline=baseline, eos=eos)
 
 
@@ -102,6 +119,8 @@ def _step(
     lexicon = Lexicon.of(divide(vectors, jnp.linalg.norm(vectors, axis=1, keepdims=True)), masses)
     weights = RewardSettings(cider=0.0, wasserstein=1.0)
     rewards = Rewards(None, lexicon, None, weights, WORD_SOLVER, eos, None, None)
+    samples, references = padding_last(*samples), padding_last(*references)
+    known = nan_if_unknown(*samples, len(vectors)) * nan_if_unknown(*references, len(vectors))
     batch: Any = Batch(ids, None, references, references)
     sentences, how = Groups(stored=buffer.read(ids), samples=samples), _EVERY_UPDATE
     (learnt, found), offered, _ = wsil_weights(
@@ -109,4 +128,4 @@ def _step(
     )
     found = found.at[:, samples.mask.shape[1] :].multiply(weight)
     following = add_in_rounds(buffer, *offered, repeats=None)
-    return WsilStep(*learnt, jax.lax.stop_gradient(found), following)
+    return WsilStep(*learnt, jax.lax.stop_gradient(found) * known, following)

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
-from nwsil.errors import DivergedError, InputError, logger
+from nwsil.errors import DivergedError, InputError, StorageError, logger
 
 
 def exit_status(work: Callable[[], None], stopped: str = "Stopped.") -> int:
@@ -16,7 +16,7 @@ def exit_status(work: Callable[[], None], stopped: str = "Stopped.") -> int:
             work()
     except BrokenPipeError:  # As after `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (InputError, DivergedError, OSError) as error:
+    except (InputError, DivergedError, StorageError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:

@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import itertools
+import os
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nwsil.data.io.digests import file_digest
 from nwsil.data.io.files import read_lines
 from nwsil.data.io.storage import PathLike, expand_home
 from nwsil.data.tokenizers.treebank import UNKNOWN
@@ -82,6 +84,17 @@ def is_file(path: str) -> bool:
     return bool(path) and not (place.is_dir() or is_name)
 
 
+def vectors_digest(path: str) -> dict[str, str]:
+    """By a name for messages. The default vectors are pinned, and have none."""
+    if is_file(path):
+        digest = file_digest(file) if os.path.isfile(str(file := expand_home(path))) else ""
+    elif digest := path:
+        from nwsil.data.pretrained.files import ModelFiles
+
+        digest = ModelFiles.find(path, "config.vectors.path").checksum
+    return {f"the word vectors {path}": digest} if digest else {}
+
+
 class VectorCache:
     """The vectors of any words, for a caller that asks again and again.
 
@@ -91,7 +104,7 @@ class VectorCache:
     def __init__(self, path: str = "", expected: Collection[str] = ()) -> None:
         self._path, self._fixed, words = path, is_file(path), {"a", *expected}
         if self._fixed:
-            lines = itertools.islice(read_lines(path), 1, _COMMON_WORDS)
+            lines = itertools.islice(read_lines(path, repair=True), 1, _COMMON_WORDS)
             words.update(_fold(line.replace("\t", " ").partition(" ")[0]) for line in lines)
         ordered = sorted(words) if self._fixed else ["a"]
         self._rows = dict(zip(ordered, load_vectors(ordered, path).table, strict=True))
@@ -142,7 +155,13 @@ def _wordllama() -> tuple[np.ndarray, Any]:
 
 
 def _read_text_vectors(words: list[str], path: str) -> np.ndarray:
-    lines = ((n, line.replace("\t", " ")) for n, line in enumerate(read_lines(path), 1))
+    if path.lower().removesuffix(".gz").endswith((".bin", ".ftz")):
+        raise InputError(
+            f"{path} is a binary model of fastText or word2vec. Download the same vectors as text "
+            "(.vec), or convert it with gensim's save_word2vec_format."
+        )
+    # A few words of fastText's official files are cut in the middle of a letter.
+    lines = ((n, x.replace("\t", " ")) for n, x in enumerate(read_lines(path, repair=True), 1))
     lines = (entry for entry in lines if entry[1] and not entry[1].isspace())
     first = next(lines, (1, ""))
     promised, dim = _read_shape(first[1], f"{path}, line {first[0]}")

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import Sequences, check_shapes
+from nwsil.arrays import Sequences, as_mask, check_shapes, nan_if_unknown
 from nwsil.packing import Chunk, fold_chunks, multiply_rows
 from nwsil.sampling.policy import Policy
 
@@ -81,7 +81,7 @@ def sequence_log_prob(
 
     Args:
       logits: `[length, vocabulary]`, from teacher forcing.
-      tokens: `[length]` targets.
+      tokens: `[length]` targets. A real one outside the vocabulary gives NaN, as in every loss.
       mask: `[length]`, true on real tokens, EOS included.
       policy: the one that sampled `tokens`, if any did.
 
@@ -90,9 +90,11 @@ def sequence_log_prob(
     0.25
     """
     check_shapes(logits=(logits, "n vocabulary"), tokens=(tokens, "n"), mask=(mask, "n"))
+    mask = as_mask(mask)
     logits = jnp.where(mask[:, None], logits, 0).astype(jnp.float32)
     log_probs = jax.nn.log_softmax(logits if policy is None else policy.logits(logits))
-    return jnp.where(mask, log_probs[jnp.arange(tokens.size), tokens], 0).sum()
+    total = jnp.where(mask, log_probs[jnp.arange(tokens.size), tokens], 0).sum()
+    return total * nan_if_unknown(tokens, mask, logits.shape[1])
 
 
 class OutputLayer(NamedTuple):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import Sequences, check_shapes, first_copies
+from nwsil.arrays import Sequences, as_floats, as_mask, check_shapes, first_copies
 
 Baseline = Literal["greedy", "leave_one_out", "group", "none"]
 
@@ -32,14 +32,14 @@ def advantages(rewards: Array, *, baseline: Baseline, greedy_reward: Array | Non
     [-3.0, -1.5, 4.5]
     """
     check_shapes(rewards=(rewards, "samples"))
-    rewards = jax.lax.stop_gradient(rewards)
+    rewards = jax.lax.stop_gradient(as_floats(rewards))
     if baseline == "none":
         return rewards
     if baseline == "greedy":
         if greedy_reward is None:
             raise ValueError("The greedy baseline needs `greedy_reward`.")
         check_shapes(greedy_reward=(greedy_reward, ""))
-        return rewards - jax.lax.stop_gradient(greedy_reward)
+        return rewards - jax.lax.stop_gradient(as_floats(greedy_reward))
     if baseline not in ("leave_one_out", "group"):
         raise ValueError(
             f"Unknown baseline {baseline!r}: use greedy, leave_one_out, group or none."
@@ -99,7 +99,8 @@ def direct_imitation_weights(stored_rewards: Array, present: Array, baseline: Ar
     check_shapes(
         stored_rewards=(stored_rewards, "size"), present=(present, "size"), baseline=(baseline, "")
     )
-    return jax.lax.stop_gradient(jnp.where(present, jnp.maximum(stored_rewards - baseline, 0), 0))
+    gains = jnp.maximum(as_floats(stored_rewards) - as_floats(baseline), 0)
+    return jax.lax.stop_gradient(jnp.where(as_mask(present), gains, 0))
 
 
 def indirect_imitation_bonus(
@@ -122,5 +123,5 @@ def indirect_imitation_bonus(
     if gate is not None:
         check_shapes(shares=(shares, "samples size"), gate=(gate, "samples size"))
         shares = shares * gate
-    bonus = (similarity * shares).sum(1)
+    bonus = (as_floats(similarity) * shares).sum(1)
     return jax.lax.stop_gradient(centre(bonus) if centred else bonus)

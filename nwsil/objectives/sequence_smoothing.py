@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import check_shapes, divide
+from nwsil.arrays import as_floats, as_mask, check_shapes, divide, nan_if_unknown
 from nwsil.objectives.likelihood import Spread, Targets
 from nwsil.sampling.hamming import replacement_log_odds
 
@@ -25,6 +25,7 @@ def importance_weights(rewards: Array, *, tau: float, log_proposal: Array | None
     [0.5, 0.5]
     """
     check_shapes(rewards=(rewards, "samples"))
+    rewards = as_floats(rewards)
     logits = (rewards - rewards.max()) / tau
     if log_proposal is not None:
         check_shapes(rewards=(rewards, "samples"), log_proposal=(log_proposal, "samples"))
@@ -47,10 +48,14 @@ def lazy_hamming_loss(
     """
     check_shapes(logits=(logits, "n vocabulary"), tokens=(tokens, "n"), mask=(mask, "n"))
     check_shapes(logits=(logits, "n vocabulary"), support=(support, "vocabulary"))
-    tokens, replaceable = jnp.where(mask, tokens, 0), jnp.append(mask[1:], False) & mask
+    mask = as_mask(mask)
+    tokens, replaceable = jnp.where(mask, tokens, 0), mask & (jnp.cumsum(mask) < mask.sum())
     rates = alpha * jax.nn.sigmoid(replacement_log_odds(tokens, replaceable, support, tau))
-    targets = expected_targets(tokens, mask, rates, support[None], jnp.zeros_like(tokens))
-    return targets.cross_entropy(jnp.where(mask[:, None], logits, 0)).sum()
+    targets = expected_targets(
+        tokens, mask, rates, jnp.asarray(support)[None], jnp.zeros_like(tokens)
+    )
+    loss = targets.cross_entropy(jnp.where(mask[:, None], logits, 0)).sum()
+    return loss * nan_if_unknown(tokens, mask, logits.shape[1])
 
 
 def expected_targets(

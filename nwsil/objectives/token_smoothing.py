@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import check_shapes
+from nwsil.arrays import as_mask, check_shapes, nan_if_unknown
 from nwsil.objectives.likelihood import Spread, Targets
 from nwsil.objectives.token_table import TokenTable
 
@@ -29,13 +29,15 @@ def token_smoothing_loss(
     0.0
     """
     check_shapes(logits=(logits, "n vocabulary"), tokens=(tokens, "n"), mask=(mask, "n"))
+    mask = as_mask(mask)
     targets, entropy = Targets.one_hot(jnp.where(mask, tokens, 0), mask), jnp.float32(0)
     if table is None:
         targets = smooth_uniformly(targets, jnp.ones(logits.shape[1], bool), alpha)
     else:
         check_shapes(logits=(logits, "n vocabulary"), table=(table.entropy, "vocabulary"))
         targets, entropy = smooth_by_table(targets, table, alpha)
-    return targets.cross_entropy(jnp.where(mask[:, None], logits, 0)).sum() - entropy
+    loss = targets.cross_entropy(jnp.where(mask[:, None], logits, 0)).sum() - entropy
+    return loss * nan_if_unknown(tokens, mask, logits.shape[1])
 
 
 def smooth_uniformly(targets: Targets, allowed: Array, alpha: float) -> Targets:

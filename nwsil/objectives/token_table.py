@@ -10,6 +10,7 @@ from jax import Array
 from nwsil.arrays import check_shapes, divide
 
 NEAR_WORDS = 64
+LARGEST_DENSE_VOCABULARY = 25_000  # Its table takes 2.5 GB, on the host and on each device.
 _BLOCK_CELLS = 2**21  # Rows are made a block at a time, so the sparse form never holds V x V.
 _FEWEST_ROWS = 32  # Each block reads all the vectors.
 
@@ -51,7 +52,8 @@ def token_table(
       counts: `[vocabulary]` corpus frequencies. With them rare words are promoted, by taking
         `rare_weight * min(f / f*, f* / f)` from each logit.
       rare_weight: see `counts`.
-      top_k: keep only the word and its `top_k - 1` likeliest others, renormalised; 0 for all.
+      top_k: keep only the word and its `top_k - 1` likeliest others, renormalised; 0 for all,
+        up to 25,000 words.
 
     >>> vectors = jnp.array([[1.0, 0.0], [0.8, 0.6], [0.0, 0.0]])
     >>> [round(float(x), 2) for x in token_table(vectors, tau=0.1).mass[0]]
@@ -62,6 +64,11 @@ def token_table(
         check_shapes(vectors=(vectors, "vocabulary dim"), counts=(counts, "vocabulary"))
     if top_k < 0 or (isinstance(tau, int | float) and not tau > 0):
         raise ValueError("A token table needs tau > 0 and top_k >= 0.")
+    if not top_k and len(vectors) > LARGEST_DENSE_VOCABULARY:
+        raise ValueError(
+            f"A dense table of {len(vectors):,} words needs {4 * len(vectors) ** 2 / 1e9:.1f} GB. "
+            f"Give top_k={NEAR_WORDS}, for the sparse form."
+        )
     return _build(vectors, counts, tau, rare_weight, min(top_k, len(vectors)))
 
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import Sequences, check_shapes, take_rows
+from nwsil.arrays import Sequences, as_floats, check_rows, check_shapes, padding_last, take_rows
 from nwsil.packing import repeat
 
 
@@ -38,9 +38,14 @@ class ReplayBuffer(NamedTuple):
         )
 
     def read(self, ids: Array) -> Sequences:
-        """The `(tokens, mask)` stored for `ids`. An empty slot has an all-false mask."""
-        mask = jnp.arange(self.tokens.shape[-1]) < self.lengths[ids][..., None]
-        return Sequences(self.tokens[ids], mask)
+        """The `(tokens, mask)` stored for `ids`. An empty slot has an all-false mask.
+
+        A negative id is padding, and has nothing. One past the last input is refused or, under
+        `jit`, has nothing too.
+        """
+        exists = check_rows(ids, len(self.scores), "inputs of this buffer")[..., None, None]
+        mask = exists & (jnp.arange(self.tokens.shape[-1]) < self.lengths[ids][..., None])
+        return Sequences(jnp.where(exists, self.tokens[ids], 0), mask)
 
     def add(self, ids: Array, tokens: Array, mask: Array, scores: Array) -> "ReplayBuffer":
         """Offers sentences, as if one input after the other, and keeps each input's best.
@@ -61,7 +66,8 @@ class ReplayBuffer(NamedTuple):
             mask=(mask, "batch count length"),
             scores=(scores, "batch count"),
         )
-        return add_in_rounds(self, ids, Sequences(tokens, mask), scores, repeats=None)
+        check_rows(ids, len(self.scores), "inputs of this buffer")
+        return add_in_rounds(self, ids, padding_last(tokens, mask), as_floats(scores), repeats=None)
 
 
 def add_in_rounds(

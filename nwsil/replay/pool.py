@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nwsil.arrays import Sequences, check_shapes, fold_seeds
+from nwsil.arrays import Sequences, as_floats, check_rows, check_shapes, fold_seeds, padding_last
 
 
 class ReplayPool(NamedTuple):
@@ -51,8 +51,9 @@ class ReplayPool(NamedTuple):
 
     def read(self, slots: Array) -> Sequences:
         """The `(tokens, mask)` in `slots`. An empty slot has an all-false mask."""
-        mask = jnp.arange(self.tokens.shape[1]) < self.lengths[slots][..., None]
-        return Sequences(self.tokens[slots], mask)
+        exists = check_rows(slots, len(self.scores), "slots of this pool")[..., None]
+        mask = exists & (jnp.arange(self.tokens.shape[1]) < self.lengths[slots][..., None])
+        return Sequences(jnp.where(exists, self.tokens[slots], 0), mask)
 
     def draw(self, key: Array, count: int) -> Array:
         """The slots of `count` entries, uniformly and with replacement; empty only if all are."""
@@ -100,6 +101,7 @@ class ReplayPool(NamedTuple):
             scores=(scores, "count"),
             inputs=(inputs, "count input_size"),
         )
+        (tokens, mask), scores = padding_last(tokens, mask), as_floats(scores)
         tokens, lengths = jnp.where(mask, tokens, 0).astype(jnp.int32), mask.sum(1, dtype=jnp.int32)
         scores = jnp.where((lengths > 0) & jnp.isfinite(scores), scores, -jnp.inf)
         rows = jnp.column_stack([tokens, lengths, inputs])

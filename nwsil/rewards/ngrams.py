@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from nwsil.arrays import Sequences, check_shapes, divide, map_sentences
+from nwsil.arrays import Sequences, check_shapes, divide, map_sentences, padding_last
 
 _LENGTH_SIGMA = 6.0
 ORDERS = 4
@@ -62,6 +62,14 @@ def cider_reward(
     """
     check_shapes(tokens=(tokens, "n"), mask=(mask, "n"))
     check_shapes(references=(references, "count m"), references_mask=(references_mask, "count m"))
+    (tokens, mask), others = padding_last(tokens, mask), padding_last(references, references_mask)
+    return cider_of_prefixes(tokens, others.tokens, mask, others.mask, table)
+
+
+def cider_of_prefixes(
+    tokens: Array, references: Array, mask: Array, references_mask: Array, table: NgramTable
+) -> Array:
+    """`cider_reward` for the trainer, whose padding is last already."""
 
     def profile(tokens: Array, mask: Array) -> tuple[Array, Array, Array, Array]:
         counts, weights = ngram_counts(tokens, mask, tokens, mask), ngram_idf(table, tokens) ** 2
@@ -111,6 +119,20 @@ def bleu_reward(
     check_shapes(references=(references, "count m"), references_mask=(references_mask, "count m"))
     if not 1 <= order <= ORDERS:
         raise ValueError(f"`order` must be from 1 to {ORDERS}, not {order}.")
+    (tokens, mask), others = padding_last(tokens, mask), padding_last(references, references_mask)
+    return bleu_of_prefixes(tokens, others.tokens, mask, others.mask, order=order, smooth=smooth)
+
+
+def bleu_of_prefixes(
+    tokens: Array,
+    references: Array,
+    mask: Array,
+    references_mask: Array,
+    *,
+    order: int = 4,
+    smooth: bool,
+) -> Array:
+    """`bleu_reward` for the trainer, whose padding is last already."""
     counts = ngram_counts(tokens, mask, tokens, mask)
     allowed = jax.vmap(ngram_counts, (None, None, 0, 0))(tokens, mask, references, references_mask)
     lengths = jnp.sum(references_mask, 1)
@@ -155,6 +177,10 @@ def ngram_table(
         )
     if not real.any():
         raise ValueError("`mask` is false everywhere: there is no text to count.")
+    if ids[real].min() < 0:
+        raise ValueError(
+            f"A real token has the id {ids[real].min()}. Make `mask` false on padding."
+        )
     names = np.arange(len(ids)) if documents is None else np.asarray(documents)
     lengths = real.sum(-1)
     return ragged_ngram_table(ids[real], lengths.ravel(), np.repeat(names, lengths[0].size))

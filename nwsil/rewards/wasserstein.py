@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 
 from nwsil.arrays import (
     Sequences,
+    as_mask,
     check_shapes,
     divide,
     first_copies,
@@ -127,7 +128,8 @@ def matched_cosine(cosine: Array, a: Array, b: Array, solver: Solver) -> tuple[A
 
 def word_masses(mask: Array, relative: Array | None) -> Array:
     """Masses that sum to 1 over the last axis. Words that all weigh 0 share it equally."""
-    mass = jnp.asarray(mask, bool).astype(jnp.float32)
+    mask = as_mask(mask)
+    mass = mask.astype(jnp.float32)
     if relative is not None:
         if jnp.shape(relative) != mass.shape:
             raise ValueError(f"Masses must have the shape of their mask, {list(mass.shape)}.")

@@ -1,6 +1,8 @@
 """A phase's checkpoints: arrays through Orbax, and beside them their checksums and the progress."""
 
+import contextlib
 import hashlib
+import json
 import os
 import re
 from pathlib import Path
@@ -51,8 +53,18 @@ class _DamagedError(Exception):
 
 
 def save(folder: Path, checkpoint: Checkpoint, previous: int) -> None:
-    """Saves whole or not at all, and only then drops all others but that of step `previous`."""
-    step = checkpoint.progress.step
+    """Saves whole or not at all, and only then drops all others but that of step `previous`.
+
+    Those that are not earlier must be damaged, or this run would have resumed from them.
+    """
+    step, others = checkpoint.progress.step, _steps(folder)
+    for later in (other for other in others if other >= step):
+        with contextlib.suppress(_DamagedError):
+            _read(folder / str(later))
+            raise InputError(
+                f"{folder} has a sound checkpoint of step {later}, but this run is at step {step}. "
+                "Repeat the command, to resume from it."
+            )
     storage.remove_partials(folder)
     with storage.new_folder(folder / str(step), last=_INDEX) as local:
         for item in ("state", "best"):
@@ -66,7 +78,7 @@ def save(folder: Path, checkpoint: Checkpoint, previous: int) -> None:
         for marker in local.glob("*/commit_success.txt"):
             marker.write_bytes(b"")  # Orbax puts this machine's path there, and runs get shared.
         _write_index(local, checkpoint.progress, _checksums(local))
-    for other in set(_steps(folder)) - {step, previous}:
+    for other in set(others) - {step, previous}:
         storage.remove(folder / str(other))
 
 
@@ -93,8 +105,9 @@ def restore_best(folder: Path, like: PyTree) -> PyTree:
 
 
 def _steps(folder: Path) -> list[int]:
-    names = [path.name for path in folder.iterdir()] if folder.is_dir() else []
-    return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+    return sorted(
+        (int(name) for name in storage.names_in(folder) if name.isdecimal()), reverse=True
+    )
 
 
 def _newest(folder: Path) -> tuple[Path, dict[str, Any], dict[str, Any], Progress]:
@@ -115,17 +128,17 @@ def _newest(folder: Path) -> tuple[Path, dict[str, Any], dict[str, Any], Progres
 
 
 def _read(place: Path) -> tuple[dict[str, Any], dict[str, Any], Progress]:
-    with storage.local_copy(place) as local:
-        try:
-            index = dict(read_json(local / _INDEX))
-        except (InputError, TypeError, ValueError):
-            raise _DamagedError(f"its {_INDEX} is missing or unreadable") from None
-        check_version(place, index.get("format_version"), FORMAT_VERSION)
-        if index.pop("digest", None) != digest_of(index):
-            raise _DamagedError(f"its {_INDEX} has changed")
-        found = _checksums(local)
+    try:
+        # Not `read_json`: a read that fails must not pass for damage.
+        index = dict(json.loads((place / _INDEX).read_bytes()))
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, TypeError, ValueError):
+        raise _DamagedError(f"its {_INDEX} is missing or unreadable") from None
+    check_version(place, index.get("format_version"), FORMAT_VERSION)
+    if index.pop("digest", None) != digest_of(index):
+        raise _DamagedError(f"its {_INDEX} has changed")
+    with storage.local_copy(place, index["checksums"]) as local:
         for name, checksum in index["checksums"].items():
-            if found.get(name) != checksum:
+            if not (local / name).is_file() or _checksum(local / name) != checksum:
                 raise _DamagedError(f"its file {name} is missing or has changed")
         state, best = (_checkpointer().restore(local / item) for item in ("state", "best"))
     progress = Progress(**index["progress"])
@@ -168,12 +181,12 @@ def _checkpointer() -> ocp.Checkpointer:
 
 
 def _checksums(local: Path) -> dict[str, str]:
-    checksums = {}
-    for file in storage.files_in(local):
-        with file.open("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256")
-        checksums[file.relative_to(local).as_posix()] = digest.hexdigest()
-    return checksums
+    return {file.relative_to(local).as_posix(): _checksum(file) for file in storage.files_in(local)}
+
+
+def _checksum(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _write_index(place: Path, progress: Progress, checksums: dict[str, str]) -> None:

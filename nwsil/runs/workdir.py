@@ -1,23 +1,26 @@
 """The run folder: whether a run may use it, and what one run may take from another."""
 
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nwsil.data.io.files import write_json
-from nwsil.data.io.storage import expand_home, remove_partials
+from nwsil.data.io.storage import expand_home, names_in, remove_partials
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import InputError, logger
 from nwsil.runs import checkpoints
+from nwsil.runs.fingerprints import Fingerprints
 from nwsil.runs.manifest import find_run, fixed_fields, read_manifest, recipe
 
 
 class Identity(NamedTuple):
-    """The content of `run.json`, the vocabulary, and the config that has every default."""
+    """The content of `run.json`, the vocabulary, the config with every default, and digests."""
 
     manifest: dict[str, Any]
     vocabulary: Vocabulary
     defaults: dict[str, Any]
+    fingerprints: Fingerprints
 
 
 class TrainedPhase(NamedTuple):
@@ -35,7 +38,11 @@ def check(folder: Path, identity: Identity) -> None:
         raise InputError(f"The workdir {folder} is a file. Name a folder with --workdir.")
     if (folder / "run.json").exists():
         _check_resumable(folder, identity)
-    elif any(folder.glob("*/checkpoints")) or (folder / "results.json").exists():
+    elif any(
+        name == "results.json" or "checkpoints" in names_in(folder / name)
+        for name in names_in(folder)
+        if name[0] != "."
+    ):
         raise InputError(f"{folder} holds results but no run.json. Choose another --workdir.")
 
 
@@ -47,7 +54,7 @@ def claim(
     `start` is the phase that `init_from` names, or None once this run has a checkpoint.
     """
     check(folder, identity)  # Again, now that the folder is locked.
-    manifest, vocabulary, _ = identity
+    manifest, vocabulary, _, fingerprints = identity
     if (folder / "run.json").exists():
         old, new = (one["config"].get("precision") for one in (read_manifest(folder), manifest))
         if old not in (new, None):
@@ -59,6 +66,7 @@ def claim(
         origin = read_manifest(folder)["origin"]
     vocabulary.save(folder / "vocabulary.json")
     save(folder)
+    fingerprints.save(folder)
     write_json(folder / "run.json", manifest | {"origin": origin})
 
 
@@ -86,15 +94,18 @@ def trained_phase(what: str, name: str | Path) -> TrainedPhase:
 
 def check_vocabulary(folder: Path, vocabulary: Vocabulary, cure: str) -> None:
     stored = Vocabulary.load(folder / "vocabulary.json")
-    if stored.words != vocabulary.words:
-        raise InputError(
-            f"{folder} was trained with another vocabulary ({len(stored)} tokens there, "
-            f"{len(vocabulary)} here). {cure}"
-        )
+    if stored.words == vocabulary.words:
+        return
+    difference = f"{len(stored)} tokens there, {len(vocabulary)} here"
+    if len(stored) == len(vocabulary):
+        pairs = enumerate(zip(stored.words, vocabulary.words, strict=True))
+        number, (there, here) = next((n, pair) for n, pair in pairs if pair[0] != pair[1])
+        difference = f"token {number} is {there!r} there and {here!r} here"
+    raise InputError(f"{folder} was trained with another vocabulary ({difference}). {cure}")
 
 
 def _check_resumable(folder: Path, identity: Identity) -> None:
-    manifest, vocabulary, defaults = identity
+    manifest, vocabulary, defaults, fingerprints = identity
     stored, phases, cure = read_manifest(folder), manifest["phases"], "Choose another --workdir."
     if not (started := _started(folder, stored)):
         return
@@ -102,22 +113,49 @@ def _check_resumable(folder: Path, identity: Identity) -> None:
     free |= {"precision"}  # So that a run can move between cards with and without bfloat16.
     # A field that a config lacks is newer than its run, or was left at its default.
     before, now = (fixed_fields(defaults) | fixed_fields(x["config"]) for x in (stored, manifest))
-    changes = [
-        f"config.{name} was {before[name]!r} and is now {value!r}"
+    changed = {
+        name: (before[name], value)
         for name, value in sorted(now.items())
         if before[name] != value and name.split(".")[0] not in free
+    }
+    changes = [
+        f"config.{name} was {old!r} and is now {new!r}" for name, (old, new) in changed.items()
     ]
     causes = "; ".join([f"Its data is {stored['data']}", *changes])
+    # Steps and lengths that are chosen from the data change with it, so the data comes first.
+    if all(name.endswith(("steps", "length")) for name in changed):
+        same = stored["fingerprint"] == manifest["fingerprint"] or any(
+            x.endswith("length") for x in changed
+        )
+        tested = any((folder / name / "test_outputs.json").exists() for name in started)
+        fingerprints.check(
+            folder, same, tested, f"Restore {stored['data']}, or choose another --workdir."
+        )
     check_vocabulary(folder, vocabulary, f"{causes}. {cure}")
     if changes:
+        cure = _longer(folder, manifest, changed) or cure
         raise InputError(f"{folder} has other settings: {'; '.join(changes)}. {cure}")
-    if stored["fingerprint"] != manifest["fingerprint"]:
-        raise InputError(f"{folder} was trained on other data ({stored['data']}). {cure}")
     if phases[: len(started)] != started:
         raise InputError(
             f"{folder} has run the phases {','.join(started)}, so config.phases must start "
             f"with them. {cure}"
         )
+
+
+def _longer(folder: Path, manifest: dict[str, Any], changed: dict[str, tuple]) -> str:
+    """How to get more steps, if that is all that was asked for."""
+    (name, (old, new)), *others = changed.items()
+    phase, _, field = name.partition(".")
+    if others or field != "steps" or new < old:
+        return ""
+    phases, seed = manifest["phases"], manifest["config"]["seed"]
+    flags = [f"--workdir={folder}-longer", f"--config.init_from={folder / phase}"]
+    flags += [f"--config.phases={','.join(phases[phases.index(phase) :])}"]
+    flags += [f"--config.{name}={new - old}", f"--config.seed={(seed + 1) % 2**31}"]
+    return (
+        "A phase's schedules span its steps, so it cannot grow. To train on from its best "
+        f"parameters, with new batches, add to your command: {shlex.join(flags)}"
+    )
 
 
 def _started(folder: Path, manifest: dict[str, Any]) -> list[str]:

@@ -19,6 +19,7 @@ class _Search(NamedTuple):
     open: Decoded
     finished: Decoded
     done: Array
+    broken: Array  # Whether an open one has had logits that are NaN.
 
 
 def beam_search(
@@ -38,7 +39,8 @@ def beam_search(
 
     Sentences are ranked by `log_prob / length ** length_penalty`. An input's search ends when it
     has `beam_size` finished sentences that all outrank its open ones, whatever else is in the
-    batch. If fewer sentences exist, the rest of the list has an all-false mask.
+    batch. If fewer sentences exist, the rest of the list has an all-false mask. Logits that are
+    NaN make all of their input's `log_prob` NaN.
 
     The other arguments are those of `sample`. The result's shapes start `[rows, beam_size]`.
     """
@@ -70,11 +72,12 @@ def beam_search(
             0,
             layout.take(state, jnp.repeat(jnp.arange(count), beam_size)),
             jnp.repeat(jnp.full(count, start, jnp.int32), beam_size),
-            _Search(root, nothing, jnp.zeros(count, bool)),
+            _Search(root, nothing, jnp.zeros(count, bool), jnp.zeros(count, bool)),
         ),
     )
     tokens, mask, log_prob = search.finished
     mask &= (log_prob > BANNED / 2)[..., None]
+    log_prob = jnp.where(search.broken[:, None], jnp.nan, log_prob)
     return Decoded(jnp.where(mask, tokens, pad), mask, log_prob)
 
 
@@ -83,7 +86,7 @@ def _extend(
 ) -> tuple[_Search, Array]:
     """Extends one input's open hypotheses by a token; also returns the parent of each new one."""
     beam_size, vocabulary = log_probs.shape
-    totals = jnp.maximum(search.open.log_prob[:, None] + log_probs, BANNED)
+    totals = jnp.fmax(search.open.log_prob[:, None] + log_probs, BANNED)
     # At most `beam_size` candidates end with each EOS id, so the others always refill the beam.
     totals, choices = jax.lax.top_k(totals.ravel(), min((1 + eos.size) * beam_size, totals.size))
     parent, token = jnp.divmod(choices, vocabulary)
@@ -107,5 +110,8 @@ def _extend(
     scores, best = jax.lax.top_k(rank(pool), beam_size)
     open_totals, kept = jax.lax.top_k(jnp.where(ends, BANNED, totals), beam_size)
     still_open = take_rows(candidates, kept)._replace(log_prob=open_totals)
-    done = search.done | (scores[-1] >= rank(still_open)[0])
-    return _Search(still_open, take_rows(pool, best), done), parent[kept]
+    # The softmax spreads one NaN over its whole row.
+    live = (search.open.log_prob > BANNED / 2) & ~search.done
+    broken = search.broken | (live & jnp.isnan(log_probs[:, 0])).any()
+    done = search.done | broken | (scores[-1] >= rank(still_open)[0])
+    return _Search(still_open, take_rows(pool, best), done, broken), parent[kept]

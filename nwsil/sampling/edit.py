@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from nwsil.arrays import padding_last
 from nwsil.sampling.hamming import check_sampler_arguments
 from nwsil.sampling.policy import invert_cdf
 from nwsil.sampling.word_set import WordSet
@@ -34,8 +35,7 @@ def sample_edit(
     Args:
       key: a random key.
       tokens: `[length]` ids.
-      mask: `[length]`, true on the words, which come first. Leave EOS out, and append it
-        to the result.
+      mask: `[length]`, true on the words. Leave EOS out, and append it to the result.
       support: `[vocabulary]`, true on the words that may be drawn.
       tau: the temperature.
       max_insertions: scripts that insert more words are left out.
@@ -43,6 +43,7 @@ def sample_edit(
     check_sampler_arguments(tokens, mask, support, tau)
     if max_insertions < 0:
         raise ValueError(f"`max_insertions` must be at least 0, not {max_insertions}.")
+    tokens, mask = padding_last(tokens, mask)
     words, length, count = WordSet.of(support), tokens.size, mask.sum()
     places = jnp.arange(length + max_insertions)
     count_key, change_key, gap_key, word_key = jax.random.split(key, 4)

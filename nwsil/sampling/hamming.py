@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import check_shapes
+from nwsil.arrays import as_mask, check_shapes
 from nwsil.sampling.word_set import WordSet, random_bits
 
 
@@ -51,7 +51,7 @@ def replacement_log_odds(tokens: Array, mask: Array, support: Array, tau: float)
     """`log a` for each position; `-inf` where nothing can replace the token."""
     check_sampler_arguments(tokens, mask, support, tau)
     words = WordSet.of(support)
-    choices = jnp.where(mask, words.size - words.holds(tokens), 0)
+    choices = jnp.where(as_mask(mask), words.size - words.holds(tokens), 0)
     return jnp.log(choices.astype(jnp.float32)) - jnp.reciprocal(jnp.float32(tau))
 
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import check_shapes
+from nwsil.arrays import as_mask, check_shapes
 from nwsil.sampling.hamming import replacement_log_odds
 from nwsil.sampling.policy import invert_cdf
 
@@ -33,9 +33,11 @@ def sample_similar(
       `[length]` ids, and their log-probability.
     """
     check_shapes(tokens=(tokens, "n"), candidates=(candidates, "n k"), masses=(masses, "n k"))
-    masses = jnp.where(support[candidates] & (candidates != tokens[:, None]), masses, 0)
+    masses = jnp.where(
+        jnp.asarray(support)[candidates] & (candidates != tokens[:, None]), masses, 0
+    )
     totals = masses.sum(1)
-    odds = replacement_log_odds(tokens, mask & (totals > 0), support, tau)
+    odds = replacement_log_odds(tokens, as_mask(mask) & (totals > 0), support, tau)
     uniforms = jax.random.uniform(key, (2, tokens.size))
     replaced = uniforms[0] < jax.nn.sigmoid(odds)
     chosen = jnp.arange(tokens.size), jax.vmap(invert_cdf)(masses, uniforms[1])

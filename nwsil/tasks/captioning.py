@@ -65,6 +65,9 @@ class Captioning(Describing):
             data = read_tfds_captions(source.tfds, source.dir)
         else:
             data = load_caption_data(source.dir)
+        labels = InputFormat.load(stored).labels if stored else ()
+        if set(map(str.casefold, labels)) == set(map(str.casefold, data.labels)):
+            data = replace(data, labels=labels)  # The first release told "Person" from "person".
         features = (
             image_regions(data, source.features, source.max_regions)
             if settings.model.attends

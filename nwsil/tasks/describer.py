@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nwsil.data.captions.records import label_columns
 from nwsil.data.images import regions
 from nwsil.data.images.feature_files import bare_id, checked_regions, feature_ids, stream_regions
 from nwsil.data.images.input_format import InputFormat
@@ -72,11 +73,18 @@ class Describer(Pipeline):
         if not self.form.width:
             raise InputError(f"{path} has features, but this run was trained on tags.")
         names = feature_ids(path)
-        return zip(map(bare_id, names), stream_regions(path, names, self.noun), strict=True)
+        arrays = stream_regions(path, names, self.noun, self._most_regions)
+        return zip(map(bare_id, names), arrays, strict=True)
+
+    @property
+    def _most_regions(self) -> int:
+        """That a grid is averaged down to, or 0 for any number."""
+        return getattr(self.settings.data, "max_regions", 0) * self.model.attends
 
     def _arrays(self, inputs: Iterable[Any], count: int) -> Iterator[np.ndarray]:
         names = [str(number) for number in range(1, count + 1)]
-        for array in checked_regions(((one, "The inputs") for one in inputs), names, self.noun):
+        given = ((one, "The inputs") for one in inputs)
+        for array in checked_regions(given, names, self.noun, self._most_regions):
             if array.shape[1] != self.form.width:
                 raise InputError(
                     f"These features have width {array.shape[1]}, but the run was trained on "
@@ -100,7 +108,8 @@ class Describer(Pipeline):
         return Prepared([LengthGroup(rows, self.settings.max_length)], inputs)
 
     def _warn_of_new(self, labels: Iterable[str]) -> None:
-        if new := sorted(set(labels) - set(self.form.labels)):
+        column_of = label_columns(self.form.labels)
+        if new := sorted(label for label in set(labels) if column_of(label) is None):
             logger.warning(
                 "The run has never seen, and so ignores, %s.",
                 examples(new, "label"),

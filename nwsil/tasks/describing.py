@@ -16,6 +16,7 @@ from nwsil.arrays import Sequences
 from nwsil.data.batches import Ragged, padded_sizes, shuffled_batch
 from nwsil.data.captions.records import CaptionData
 from nwsil.data.images.regions import Regions
+from nwsil.data.io.digests import content_digest
 from nwsil.data.sentences.corpus import encode_sentences
 from nwsil.data.tokenizers.languages import Tokenisation, english_vectors_note
 from nwsil.data.tokenizers.treebank import UNKNOWN
@@ -27,6 +28,7 @@ from nwsil.evaluation.endings import DANGLING_WORDS, cut_off_samples, cut_off_sh
 from nwsil.evaluation.statistics import corpus_scores
 from nwsil.evaluation.text_metrics import set_scores
 from nwsil.rewards.ngrams import NgramTable, ragged_ngram_table
+from nwsil.runs.fingerprints import SPLIT_PARTS
 from nwsil.runs.results import Output, outputs_of
 from nwsil.tasks.describer import Describer, stored_tokenisation
 from nwsil.training.task import WHOLE, Prepared, Stream, Task
@@ -91,6 +93,18 @@ class Describing(Task):
         for array in (self._captions.values, self._images.offsets, *jax.tree.leaves(some)):
             digest.update(array.tobytes())
         self.fingerprint = digest.hexdigest()
+        self.digests = {
+            SPLIT_PARTS[name]: content_digest(split.ids, split.captions)
+            for name, split in data.splits.items()
+        }
+        for name, inputs in features.items():
+            parts = inputs.sample() if isinstance(inputs, Regions) else [inputs]
+            if settings.data.features:
+                self.digests[f"the {name} features in config.data.features"] = content_digest(
+                    *parts
+                )
+            else:
+                self.digests[SPLIT_PARTS[name]] += content_digest(*parts)
 
     def stream(self, phase: PhaseSettings, seed: int) -> Stream:
         eligible = self._images.lengths >= phase.min_references

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from nwsil.data.io.digests import content_digest
 from nwsil.data.sentences.corpus import CorpusSettings, Sentences, encode_sentences, load_corpus
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import logger
 from nwsil.evaluation.set_bleu import self_bleu, set_bleu
 from nwsil.rewards.corpus_bleu import CorpusTable, corpus_table, f1_bleu
+from nwsil.runs.fingerprints import SPLIT_PARTS
 from nwsil.runs.results import Output
 from nwsil.tasks.unconditional import Unconditional, UnconditionalSettings
 
@@ -37,6 +39,7 @@ class FreeText(Unconditional):
         text = {name: encode_sentences(words, vocabulary) for name, words in corpus.splits.items()}
         super().__init__(settings, vocabulary, text)
         self.fingerprint = text["train"].digest()
+        self.digests = {SPLIT_PARTS[name]: content_digest(x) for name, x in corpus.splits.items()}
         if cut := (text["train"].lengths > settings.max_length).sum():
             logger.info(
                 "%d training sentence(s) are longer than config.max_length, and are cut.", cut

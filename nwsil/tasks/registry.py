@@ -1,11 +1,16 @@
 """The tasks that a config can name, and the check of a config against its task."""
 
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nwsil.algorithms.settings import PhaseSettings
+from nwsil.data.io.digests import watching_reads
+from nwsil.data.io.files import cache_dir
+from nwsil.data.io.storage import is_remote
 from nwsil.errors import InputError
+from nwsil.runs.fingerprints import file_digests
 from nwsil.schema import build, in_section
 from nwsil.tasks.captioning import Captioner, Captioning, CaptioningSettings
 from nwsil.tasks.free_text import FreeText, TextSettings
@@ -43,7 +48,12 @@ class Experiment(NamedTuple):
     phases: dict[str, PhaseSettings]
 
     def load_task(self, stored: Path | None = None) -> Task:
-        return task_kind(self.run.task).load(self.run, stored)
+        with watching_reads() as read:
+            task = task_kind(self.run.task).load(self.run, stored)
+        ours = [cache_dir(), *([stored] if stored and not is_remote(stored) else [])]
+        users = (x for x in read if x.is_file() and not any(map(x.is_relative_to, ours)))
+        task.file_digests = file_digests(users)
+        return task
 
 
 def task_kind(task: Any) -> TaskKind:
@@ -67,6 +77,12 @@ def check_values(values: dict[str, Any]) -> Experiment:
     return Experiment(run, run.adapted({name: checked[name] for name in names}))
 
 
+def _fits(values: dict[str, Any], settings: type) -> bool:
+    """Whether a section has exactly these settings' fields, as `default_config` leaves it."""
+    names = {field.name for field in dataclasses.fields(settings)}
+    return values.keys() == names
+
+
 def phase_settings(name: str, values: dict[str, Any], run: RunSettings) -> PhaseSettings:
     """The checked settings of the phase `name`. Its objective decides which fields it has."""
     objective = values.get("objective")
@@ -74,6 +90,13 @@ def phase_settings(name: str, values: dict[str, Any], run: RunSettings) -> Phase
         choices = ", ".join(run.objectives)
         raise InputError(f"config.{name}.objective is {objective!r}. Choose one of: {choices}.")
     method = run.objectives[objective]
+    fitting = [name for name, one in run.objectives.items() if _fits(values, one.settings)]
+    if fitting and values.keys() - {field.name for field in dataclasses.fields(method.settings)}:
+        raise InputError(
+            f"config.{name}.objective is {objective!r}, but the config made that phase for "
+            f"{' or '.join(fitting)}, with other fields. Choose another phase, or add one for "
+            f"{objective} to a copy of the config: default_config(..., NAME={objective!r})."
+        )
     settings = build(method.settings, values, f"{name}.")
     if not (settings.steps or run.sizes_itself):
         raise InputError(f"config.{name}.steps must be at least 1, not 0.")

@@ -10,6 +10,7 @@ import numpy as np
 
 from nwsil.data.batches import Ragged
 from nwsil.data.io.tables import RECORD_SUFFIXES, read_records, suffix_of
+from nwsil.data.outputs.sources import read_sources
 from nwsil.data.pairs.settings import TextToTextDataSettings, TranslationDataSettings
 from nwsil.data.pretrained.origin import Origin
 from nwsil.data.tokenizers.reversible import Tokenizer, load_tokenizer
@@ -134,11 +135,11 @@ class Seq2Seq(Pipeline):
         return self._target.decode(tokens)
 
     def read(self, paths: Sequence[Path]) -> tuple[list[str], list[Any]]:
-        """Lines, or a table's distinct sources. A translator takes any file as lines."""
+        """Lines or records, or for text to text a table's distinct sources."""
         data, texts = self.settings.data, []
         for path in paths:
             if data.translates or suffix_of(path) not in RECORD_SUFFIXES:
-                texts += super().read([path])[1]
+                texts += read_sources(path, data.columns)
             else:
                 records = read_records(path, data.columns.is_column)
                 texts += dict.fromkeys(data.columns.sources(records))

@@ -13,6 +13,7 @@ from nwsil.algorithms.registry import BETWEEN_STYLES, Objectives
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import Sequences
 from nwsil.data.batches import Ragged, shuffled_batch
+from nwsil.data.io.digests import content_digest
 from nwsil.data.sentences.corpus import Sentences, encode_sentences
 from nwsil.data.sentences.styles import StyleDataSettings, load_styles
 from nwsil.data.tokenizers.languages import english_vectors_note
@@ -24,6 +25,7 @@ from nwsil.evaluation.statistics import Statistics, corpus_scores
 from nwsil.limits import WORDS, checked_sentences
 from nwsil.models.style_gru import Restyling, StyleGru
 from nwsil.rewards.ngrams import NgramTable, ngram_table
+from nwsil.runs.fingerprints import SPLIT_PARTS
 from nwsil.runs.results import Output, outputs_of
 from nwsil.schema import bounded
 from nwsil.tasks.models import DiscriminatorSettings
@@ -99,6 +101,7 @@ class StyleTransfer(Task):
             name: encode_sentences(split.sentences, vocabulary) for name, split in splits.items()
         }
         self.fingerprint = self._ids["train"].digest(splits["train"].styles)
+        self.digests = {SPLIT_PARTS[name]: content_digest(*split) for name, split in splits.items()}
         self.pipeline = Restyler(settings, vocabulary)
 
     def stream(self, phase: PhaseSettings, seed: int) -> Stream:

@@ -51,6 +51,7 @@ class Synthetic(Unconditional):
         # Not of the text: rounding on another machine may change a word here and there.
         weights = b"".join(map(np.ndarray.tobytes, self._oracle))
         self.fingerprint = hashlib.sha256(weights).hexdigest()
+        self.digests = {}  # All its text follows from the oracle and the settings.
 
     def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
         return self._scores(np.stack(tokens)), self.outputs(tokens)

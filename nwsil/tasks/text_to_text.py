@@ -10,6 +10,7 @@ import numpy as np
 
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.algorithms.smoothing import SmoothingSettings
+from nwsil.data.io.digests import content_digest
 from nwsil.data.io.files import digest_of
 from nwsil.data.pairs.load import load_pair_data
 from nwsil.data.pretrained.origin import Origin
@@ -24,6 +25,7 @@ from nwsil.evaluation.sacre import SACRE_METRICS, bleu_tokenizer, sacre_statisti
 from nwsil.evaluation.statistics import corpus_scores
 from nwsil.objectives.token_table import NEAR_WORDS
 from nwsil.rewards.ngrams import NgramTable, ragged_ngram_table
+from nwsil.runs.fingerprints import SPLIT_PARTS, TRAIN
 from nwsil.runs.manifest import read_manifest
 from nwsil.runs.results import Output, outputs_of
 from nwsil.tasks.pair_stream import pair_stream
@@ -54,6 +56,8 @@ class TextToText(Task):
         self._settings, self.model_kind = self._with_lengths(settings), settings.model.kind
         self.data_name, self.fingerprint = data.name, data.fingerprint
         self.pipeline = Seq2Seq(self._settings, data.source, data.target, origin)
+        self.digests = {SPLIT_PARTS[x]: content_digest(data.held_out[x]) for x in data.held_out}
+        self.digests[TRAIN] = data.text_digest
         if origin:
             self.fingerprint = digest_of([data.fingerprint, origin.digest])
             self._describe(origin)

@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
+from nwsil.errors import StorageError
+
 STOPPED = "Stopped. The same command resumes from the last checkpoint."
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _GRACE_SECONDS = 1.5
@@ -69,5 +71,5 @@ class Preemption:
 
     def _clean_up(self) -> None:
         while self.at_exit:
-            with contextlib.suppress(OSError, IndexError):
+            with contextlib.suppress(OSError, IndexError, StorageError):
                 self.at_exit.pop()()

@@ -12,10 +12,12 @@ import numpy as np
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import PyTree
 from nwsil.data.io.location import name_of
+from nwsil.data.vectors import vectors_digest
 from nwsil.errors import InputError, logger
 from nwsil.models.generator import initial_parameters
-from nwsil.plugins import users_code
+from nwsil.plugins import file_of, users_code
 from nwsil.runs import checkpoints, workdir
+from nwsil.runs.fingerprints import Fingerprints, file_digests
 from nwsil.runs.lock import WorkdirLock
 from nwsil.runs.manifest import FORMAT_VERSION, fixed_fields
 from nwsil.runs.results import Results
@@ -46,7 +48,12 @@ def run_phases(
     for name, phase_settings in settings.items():
         check_phase(name, phase_settings, task)
     identity = identity_of(task, run, settings)
-    shared = fixed_fields(identity.manifest["config"]), recorded(run.decode), task.fingerprint
+    shared = (
+        fixed_fields(identity.manifest["config"]),
+        recorded(run.decode),
+        task.fingerprint,
+        identity.fingerprints.parts,
+    )
     periods = run.log_every, run.checkpoint_every
     hosts.check_alike([shared, periods], "settings or data", "Give all the same.")
     workdir.check(folder, identity)
@@ -107,7 +114,16 @@ def identity_of(
     defaults = asdict(type(run)()) | {name: asdict(type(x)()) for name, x in phases.items()}
     manifest = {"format_version": FORMAT_VERSION, "data": task.data_name, "origin": ""}
     manifest |= {"fingerprint": task.fingerprint, "phases": list(phases), "config": config}
-    return workdir.Identity(manifest, task.pipeline.vocabulary, defaults)
+    return workdir.Identity(
+        manifest, task.pipeline.vocabulary, defaults, _fingerprints(task, config)
+    )
+
+
+def _fingerprints(task: Task, config: dict[str, Any]) -> Fingerprints:
+    parts = task.digests | vectors_digest(config["vectors"]["path"])
+    named = (x for name, x in flatten(config).items() if name.endswith(("function", "model.kind")))
+    code = [path for name in named if (path := file_of(name)) and path.is_file()]
+    return Fingerprints(parts, task.file_digests, file_digests(code))
 
 
 def initial_parameters_of(task: Task) -> tuple[PyTree, Callable[[int], PyTree]]:

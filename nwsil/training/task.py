@@ -10,7 +10,7 @@ from nwsil.algorithms.base import Batch, Example
 from nwsil.algorithms.method import TrainingText
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import PyTree, Sequences
-from nwsil.data.io.files import read_lines
+from nwsil.data.outputs.sources import read_sources
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import InputError
 from nwsil.models.generator import Generator, Network
@@ -97,9 +97,9 @@ class Pipeline:
         """Stores what a restored run needs, beyond the settings and the vocabulary."""
 
     def read(self, paths: Sequence[Path]) -> tuple[list[str], list[Any]]:
-        """The ids and the inputs in users' files: by default, their numbered lines."""
-        lines = [line for path in paths for line in read_lines(path)]
-        return [str(number) for number in range(1, len(lines) + 1)], lines
+        """The ids and the inputs in users' files: by default, their numbered sentences."""
+        texts = [text for path in paths for text in read_sources(path)]
+        return [str(number) for number in range(1, len(texts) + 1)], texts
 
     def prepare(self, inputs: Sequence[Any]) -> Prepared:
         """Users' inputs, as docs/generating.md lists them."""
@@ -122,6 +122,8 @@ class Task(TrainingText):
     notice: str  # Printed beside the scores.
     signature = ""  # How the scores were computed, for tasks with such a convention.
     fingerprint: str  # Changes when the training data does.
+    digests: dict[str, str]  # Of each further part of the data that results depend on, by its name.
+    file_digests: dict[str, str]  # Of the files that were read.
     metrics: Sequence[str]
     main_metric: str
     watched: Sequence[str] = ()  # Further metrics to print at each validation.

@@ -1,8 +1,8 @@
 """Optimal transport by IPOT (Xie et al., 2019) or by Sinkhorn, behind one interface."""
 
 from collections.abc import Callable
-from functools import cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Union
+from functools import cache, partial, wraps
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, Union
 
 import jax
 import jax.numpy as jnp
@@ -17,13 +17,18 @@ if TYPE_CHECKING:
     from ott.geometry.geometry import Geometry
 
 Cost = Union[ArrayLike, "Geometry"]
+_Function = TypeVar("_Function", bound=Callable)
 _Proximal = Callable[[Array, Array, Array], Array]
 
 # With a tiny beta the scalings grow without bound; this limit keeps float32 finite.
 _LARGEST = 1e12
 _CONVERGED = 3200  # IPOT steps.
 _UNROLLED_LINES = 64  # A sum of slices beats a reduction, but takes longer to compile.
+_DUST = 1e-4  # A smaller share of a row's and a column's mass is no match.
+_BLURRING = 16  # A spread so many times the largest cost in use is worth solving again.
+_UNPLACED = 0.05  # If forbidden matches leave this share of the mass unplaced, there is no plan.
 _ROUND = 10  # Sinkhorn sweeps between two measurements of the error.
+_MOST_EPSILONS, _FORBIDDING = 1e5, 1e4  # Sinkhorn's largest spread, and its largest cost in those.
 _FIRST_MULTIPLE = 50.0  # Epsilon starts at this multiple of its target.
 
 
@@ -33,6 +38,7 @@ class Transport(NamedTuple):
     Attributes:
       plan: `[n, m]`, zero on padding. It carries no gradient.
       cost: `<plan, cost>`. Its gradient in the cost is the plan (the envelope theorem).
+        It is `inf` if forbidden matches leave no plan.
       marginal_error: L1 distance of the plan's two marginals from `a` and `b`.
     """
 
@@ -45,31 +51,72 @@ Solver = Callable[[Array, Array, Array], Transport]
 
 
 def solve(
-    find_plan: Callable[[Array, Array, Array, Array], Array], cost: Cost, a: ArrayLike, b: ArrayLike
+    find_plan: Callable[[Array, Array, Array, Array], Array],
+    cost: Cost,
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    rescales: bool = False,
 ) -> Transport:
-    """Runs `find_plan(reduced cost, its largest entry, a, b)` and measures the plan.
+    """Runs `find_plan(reduced cost, its spread, a, b)` and measures the plan.
 
     Row and column minima are subtracted from the cost. That changes no optimal plan, and it
     leaves a zero in every row and column, so no line of `exp(-cost / beta)` underflows.
+
+    The spread is at first the largest finite entry. One huge entry then blurs all the others, so
+    a solver that `rescales` starts again with the largest entry that its plan has used.
     """
     matrix = jnp.asarray(getattr(cost, "cost_matrix", cost))
     check_shapes(cost=(matrix, "n m"), a=(a, "n"), b=(b, "m"))
     dtype = jnp.promote_types(matrix.dtype, jnp.float32)
     rows, columns = jax.lax.stop_gradient((jnp.asarray(a, dtype), jnp.asarray(b, dtype)))
     real = (rows[:, None] > 0) & (columns > 0)
-    matrix = jnp.where(real, matrix.astype(dtype), 0)
+    forbidden = real & (matrix == jnp.inf)
+    allowed = real & ~forbidden
+    matrix = jnp.where(allowed, matrix.astype(dtype), 0)
 
     reduced = jax.lax.stop_gradient(matrix)
     for axis in (1, 0):
-        least = jnp.min(reduced, axis, keepdims=True, where=real, initial=jnp.inf)
-        reduced = jnp.where(real, reduced - least, 0)
+        least = jnp.min(reduced, axis, keepdims=True, where=allowed, initial=jnp.inf)
+        reduced = jnp.where(allowed, reduced - least, 0)
+
+    def attempt(spread: Array) -> tuple[Array, Array, Array]:
+        plan = find_plan(jnp.where(forbidden, jnp.inf, reduced), spread, rows, columns)
+        plan = jnp.where(allowed, jax.lax.stop_gradient(plan), 0)
+        used = plan > _DUST * jnp.minimum(rows[:, None], columns)
+        return plan, spread, reduced.max(where=used, initial=0)
+
+    def is_blurred(found: tuple[Array, Array, Array]) -> Array:
+        return (found[2] > 0) & (_BLURRING * found[2] < found[1])
+
     spread = jnp.where(reduced.max() > 0, reduced.max(), 1)
-
-    plan = jnp.where(real, jax.lax.stop_gradient(find_plan(reduced, spread, rows, columns)), 0)
+    if rescales:
+        start = jnp.zeros_like(reduced), jnp.full_like(spread, jnp.inf), spread
+        plan = jax.lax.while_loop(is_blurred, lambda found: attempt(found[2]), start)[0]
+    else:
+        plan = attempt(spread)[0]
     error = jnp.abs(plan.sum(1) - rows).sum() + jnp.abs(plan.sum(0) - columns).sum()
-    return Transport(plan, (plan * matrix).sum(), error)
+    impossible = forbidden.any() & (error > _UNPLACED * rows.sum())
+    return Transport(plan, jnp.where(impossible, jnp.inf, (plan * matrix).sum()), error)
 
 
+def _refusing_negative(name: str) -> Callable[[_Function], _Function]:
+    """For the keyword `name` of a jitted solver. Inside it, the value is traced."""
+
+    def decorate(solver: Any) -> Any:
+        @wraps(solver)
+        def checked(*arguments: Any, **keywords: Any) -> Transport:
+            value = keywords.get(name)
+            if value is not None and not isinstance(value, jax.core.Tracer) and not value >= 0:
+                raise ValueError(f"`{name}` must not be negative, and is {value}.")
+            return solver(*arguments, **keywords)
+
+        return checked
+
+    return decorate
+
+
+@_refusing_negative("beta")
 @partial(jax.jit, static_argnames=("iterations", "sweeps"))
 def ipot(
     cost: Cost,
@@ -88,11 +135,12 @@ def ipot(
     Under `vmap` the problems move to the last axis, where they vectorise best.
 
     Args:
-      cost: `[n, m]` matrix, or any ott geometry.
+      cost: `[n, m]` matrix, or any ott geometry. `inf` forbids a match.
       a: `[n]` masses, zero on padding.
       b: `[m]` masses with the same sum.
-      beta: proximal step. By default the cost's spread times `sqrt(iterations / 3200)`, so any
-        scale works, and more iterations make the plan both sharper and truer to the marginals.
+      beta: proximal step. By default `sqrt(iterations / 3200)` times the spread of the costs that
+        the plan uses, so any scale works, beside huge costs too; and more iterations make the plan
+        both sharper and truer to the marginals. `optimality_gap` bounds the error that is left.
       iterations: proximal steps.
       sweeps: Sinkhorn sweeps in each step.
 
@@ -130,10 +178,11 @@ def _ipot(
 
     def find_plan(reduced: Array, spread: Array, a: Array, b: Array) -> Array:
         step = spread * (iterations / _CONVERGED) ** 0.5 if beta is None else beta
-        kernel = jnp.exp(-reduced / jnp.maximum(step, jnp.finfo(reduced.dtype).tiny))
+        step = jnp.where(step < 0, jnp.nan, jnp.maximum(step, jnp.finfo(reduced.dtype).tiny))
+        kernel = jnp.exp(-reduced / step)
         return _proximal(iterations, sweeps, on_ott)(kernel, a, b)
 
-    return solve(find_plan, cost, a, b)
+    return solve(find_plan, cost, a, b, rescales=on_ott and beta is None)
 
 
 @cache
@@ -199,6 +248,7 @@ def _stacked_scaling(kernel: Array, other: Array, marginal: Array, axis: int) ->
     return marginal / jnp.where(applied > 0, applied, 1)
 
 
+@_refusing_negative("epsilon")
 @partial(jax.jit, static_argnames=("iterations", "threshold"))
 def sinkhorn(
     cost: Cost,
@@ -216,10 +266,11 @@ def sinkhorn(
     it reports leaves the entropy out, so it tends to the exact one with `epsilon`.
 
     Args:
-      cost: `[n, m]` matrix, or any ott geometry (whose own epsilon is not used).
+      cost: `[n, m]` matrix, or any ott geometry (whose own epsilon is not used). `inf` forbids
+        a match.
       a: `[n]` masses, zero on padding.
       b: `[m]` masses with the same sum.
-      epsilon: regularisation. By default 1/500 of the cost's spread, so any scale works.
+      epsilon: regularisation. By default 1/500 of the spread of the costs that the plan uses.
       iterations: the most sweeps to make, rounded up to a multiple of ten.
       threshold: the marginal error at which to stop, once annealed.
 
@@ -241,11 +292,13 @@ def sinkhorn(
     annealed = _ROUND * -(-sweeps // (2 * _ROUND)) - 1
 
     def find_plan(reduced: Array, spread: Array, a: Array, b: Array) -> Array:
+        if epsilon is not None:  # Costs so far above it cannot be told from forbidden ones.
+            spread = jnp.where(epsilon > 0, jnp.minimum(spread, _MOST_EPSILONS * epsilon), spread)
         # Below this, rounding in the potentials is larger than epsilon and the plan overflows.
         finest = 10 * jnp.finfo(reduced.dtype).eps
         target = jnp.maximum(1 / 500 if epsilon is None else epsilon / spread, finest)
         schedule = Epsilon(target, init=_FIRST_MULTIPLE, decay=_FIRST_MULTIPLE ** (-1 / annealed))
-        geometry = Geometry(reduced / spread, epsilon=schedule)
+        geometry = Geometry(jnp.minimum(reduced / spread, _FORBIDDING), epsilon=schedule)
         # An empty side has no solution; solve a stand-in, whose plan `solve` masks out.
         empty = (a.sum() == 0) | (b.sum() == 0)
         a, b = jnp.where(empty, 1 / a.size, a), jnp.where(empty, 1 / b.size, b)
@@ -258,7 +311,7 @@ def sinkhorn(
         problem = LinearProblem(geometry, a, b)
         return _fixed_sweeps(solver, problem) if is_dense() else solver(problem).matrix
 
-    return solve(find_plan, cost, a, b)
+    return solve(find_plan, cost, a, b, rescales=epsilon is None)
 
 
 def _fixed_sweeps(solver: Any, problem: Any) -> Array:

@@ -6,7 +6,9 @@ import random
 import resource
 import shutil
 import signal
+import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -149,6 +151,93 @@ def test_a_run_in_a_bucket_stops_resumes_and_is_used_from_there(
     other = [f"--workdir={bucket}2", f"--config.init_from={bucket}", "--config.model.hidden_size=4"]
     assert main([config, *other]) == 2
     assert "does not fit this run" in capsys.readouterr().err
+
+
+class HttpError(Exception):
+    """As gcsfs's, it is no `OSError`."""
+
+
+def fail_at(monkeypatch, first, last, error):
+    """Makes the requests with those numbers fail, and returns the list of all requests."""
+    requests, inside = [], threading.local()
+
+    def failing(name, request):
+        def call(self, path, *arguments, **options):
+            if getattr(inside, "request", False):  # The mock's methods call each other.
+                return request(self, path, *arguments, **options)
+            requests.append((name, path))
+            if first <= len(requests) <= last:
+                raise error("503 Service Unavailable")
+            inside.request = True
+            try:
+                return request(self, path, *arguments, **options)
+            finally:
+                inside.request = False
+
+        return call
+
+    for name in ("info", "ls", "cat_file", "open", "rm", "rm_file"):
+        monkeypatch.setattr(Bucket, name, failing(name, getattr(Bucket, name)))
+    return requests
+
+
+@pytest.mark.parametrize("stride", [29, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_failed_request_anywhere_in_a_run_loses_nothing(
+    stride, finished, bucket, monkeypatch, capsys
+):
+    config, unbroken = finished
+    monkeypatch.setattr(lock, "_BEAT_SECONDS", 0.01)
+    monkeypatch.setattr(
+        lock.WorkdirLock, "_beat", lambda *_: None
+    )  # So that requests have an order.
+    earlier = [
+        x for x in storage.files_in(unbroken) if not {"12", ".lock", "results.json"} & {*x.parts}
+    ]
+
+    def resume(first, last, error=HttpError):
+        Bucket.store.clear()
+        for file in earlier:
+            (bucket / file.relative_to(unbroken).as_posix()).write_bytes(file.read_bytes())
+        with monkeypatch.context() as patch:
+            requests = fail_at(patch, first, last, error)
+            return main([config, f"--workdir={bucket}"]), requests
+
+    status, requests = resume(0, 0)
+    writes = [n for n, (name, path) in enumerate(requests) if "checkpoints/12" in path]
+    assert status == 0 and len(writes) < 50
+    for number in range(1, len(requests) + 1, stride):
+        capsys.readouterr()
+        lasting = number % 3 == 0
+        status, _ = resume(
+            number, 10**6 if lasting else number, OSError if number % 2 else HttpError
+        )
+        errors = capsys.readouterr().err
+        assert status == 0 or "503 Service Unavailable" in errors.splitlines()[-1], errors
+        assert "damaged" not in errors
+        assert checkpoints._read(bucket / "mle" / "checkpoints" / "6")[2].step == 6
+        assert status == 0 or main([config, f"--workdir={bucket}"]) == 0
+        with storage.local_copy(bucket / "mle") as copy:
+            tiny.assert_same_phase(copy, unbroken / "mle")
+
+
+def test_a_sound_later_checkpoint_is_never_deleted(finished, tmp_path):
+    store = shutil.copytree(finished[1] / "mle" / "checkpoints", tmp_path / "store")
+    early = checkpoints.Checkpoint({"x": np.ones(1)}, {"x": np.ones(1)}, checkpoints.Progress(2))
+    with pytest.raises(nwsil.InputError, match="sound checkpoint of step 12"):
+        checkpoints.save(store, early, 0)
+    assert checkpoints._steps(store) == [12, 6]
+
+
+def test_a_signal_does_not_wait_for_the_compiler():
+    """JAX joins its compiler's thread at exit. This stand-in would never end."""
+    code = (
+        "import atexit, signal, threading, nwsil.main as m\n"
+        "atexit.register(threading.Event().wait)\n"
+        "m.Preemption._watch = lambda *_: None\n"
+        "m._train = lambda *_: signal.raise_signal(signal.SIGTERM)\n"
+        "raise SystemExit(m.main(['--config=x'], owns_process=True))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 143
 
 
 def test_a_live_lease_is_refused_and_a_dead_one_is_taken_over(bucket):

@@ -16,11 +16,14 @@ from tqdm import tqdm
 
 from nwsil.data.captions.coco import read_official
 from nwsil.data.captions.json_lines import write_caption_lines
+from nwsil.data.io.digests import file_digest
 from nwsil.data.io.location import offline_setting
 from nwsil.data.io.storage import publish
 from nwsil.errors import InputError, logger
 
 COCO_URL = "http://images.cocodataset.org/annotations/annotations_trainval2017.zip"
+# As tensorflow-datasets records them.
+_BYTES, _SHA256 = 252_907_541, "113a836d90195ee1f884e704da6304dfaaecff1f023f49b6ca93c4aaae470268"
 _MEMBERS = [f"{k}_{part}2017.json" for k in ("captions", "instances") for part in ("train", "val")]
 _CONNECT_SECONDS = 5.0
 _STALL_SECONDS = 30.0
@@ -43,6 +46,7 @@ def download_coco(target: Path) -> None:
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as name:
             scratch = Path(name)
             _fetch(url, scratch / "annotations.zip")
+            _check(scratch / "annotations.zip", url)
             logger.info("Converting COCO's annotations into %s", target)
             _unpack(scratch / "annotations.zip", scratch)
             write_caption_lines(scratch / "ready", read_official(scratch, "2017"))
@@ -62,6 +66,12 @@ def _fetch(url: str, path: Path) -> None:
                 bar.update(stream.write(block))
         if expected is not None and stream.tell() != expected:
             raise OSError(f"it stopped after {stream.tell()} of {expected} bytes")
+
+
+def _check(path: Path, url: str) -> None:
+    """A mirror may serve other annotations, but not a changed copy of the official ones."""
+    if (url == COCO_URL or path.stat().st_size == _BYTES) and file_digest(path) != _SHA256:
+        raise zipfile.BadZipFile("its SHA-256 is not that of COCO's file")
 
 
 def _connect(url: str) -> Any:

@@ -5,7 +5,7 @@ import re
 import reprlib
 import sys
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,7 +94,16 @@ def checked_splits(
 
 
 def training_labels(splits: Mapping[str, CaptionSplit]) -> tuple[str, ...]:
-    return tuple(sorted({box.label for boxes in splits["train"].objects or () for box in boxes}))
+    """Of labels that differ in case alone, one spelling stands for all."""
+    spellings = sorted({box.label for boxes in splits["train"].objects or () for box in boxes})
+    return tuple(sorted({label.casefold(): label for label in spellings}.values()))
+
+
+def label_columns(labels: Sequence[str]) -> Callable[[str], int | None]:
+    """A label's place among `labels`, in any case. A run of the first release may have two."""
+    exact = {label: column for column, label in enumerate(labels)}
+    folded = {label.casefold(): column for label, column in exact.items()}
+    return lambda label: exact[label] if label in exact else folded.get(label.casefold())
 
 
 def annotated_data(name: str, splits: dict[str, CaptionSplit]) -> CaptionData:

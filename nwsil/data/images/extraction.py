@@ -56,7 +56,9 @@ def feature_maker(extractor: Extractor) -> Callable[[Path], np.ndarray]:
 
 def _pixels(processor: Any, path: Path, model: Any) -> Any:
     # One image at a time: padding to a batch's largest would let its neighbours change its result.
-    pixels = processor(read_image(path), input_data_format="channels_last", return_tensors="pt")
+    pixels = processor(
+        np.array(read_image(path)), input_data_format="channels_last", return_tensors="pt"
+    )
     return pixels.to(next(model.parameters()).device)
 
 

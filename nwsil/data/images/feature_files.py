@@ -1,6 +1,7 @@
 """Users' features of images or videos, in NumPy's formats. Nothing here ever unpickles."""
 
 import contextlib
+import math
 import os
 import re
 import tokenize
@@ -15,6 +16,7 @@ from numpy.lib.npyio import NpzFile
 
 from nwsil.data.io.fields import parse_id
 from nwsil.data.io.files import read_lines
+from nwsil.data.io.storage import names_in
 from nwsil.errors import InputError
 
 # Each image's array, with the file that it came from.
@@ -22,19 +24,34 @@ _Arrays = Iterator[tuple[np.ndarray, Path]]
 _COCO_NAME = re.compile(r"(?:COCO_[a-z]+\d{4}_)?0*(\d+)")
 _IMAGE_SUFFIX = re.compile(r"\.(?:jpe?g|png)$", re.IGNORECASE)
 _PARTS = {"image": "regions", "video": "frames"}
+_CHANNELS_PER_SIDE = 2  # A grid has more than so many times as many channels as cells on a side.
+_OTHER_FORMATS = [
+    ({".h5", ".hdf5", ".hdf"}, "HDF5", "read it with h5py"),
+    ({".lmdb", ".mdb"}, "LMDB", "read it with lmdb"),
+    (
+        {".tsv"},
+        "the bottom-up TSV format",
+        "decode each row's base64 features to [num_boxes, dim] float32",
+    ),
+    ({".pt", ".pth", ".pkl"}, "a pickled format", "if you trust it, load it with torch or pickle"),
+]
 _DAMAGE = (ValueError, TypeError, EOFError, RuntimeError, SyntaxError, MemoryError)
 _PARSE_ERRORS = (tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 
 
-def stream_regions(path: Path, ids: Sequence[str], noun: str = "image") -> Iterator[np.ndarray]:
+def stream_regions(
+    path: Path, ids: Sequence[str], noun: str = "image", limit: int = 0
+) -> Iterator[np.ndarray]:
     """Each input's float32 `[regions, dim]`, from a folder with a file for each or one file.
 
-    `noun` is "image", or "video" if the regions are frames.
+    `noun` is "image", or "video" if the regions are frames. An image's grid is averaged down to at
+    most `limit` cells, if that is not 0.
     """
     if not os.path.exists(path):
         raise InputError(f"The features {path} do not exist. Correct data.features.")
+    _refuse_other_formats(path)
     arrays = (_from_folder if path.is_dir() else _from_file)(path, ids, noun)
-    yield from checked_regions(arrays, ids, noun)
+    yield from checked_regions(arrays, ids, noun, limit)
 
 
 def mapped_table(path: Path, ids: Sequence[str]) -> tuple[np.ndarray, np.ndarray] | None:
@@ -51,13 +68,13 @@ def mapped_table(path: Path, ids: Sequence[str]) -> tuple[np.ndarray, np.ndarray
 
 
 def checked_regions(
-    arrays: Iterable[tuple[Any, object]], ids: Sequence[str], noun: str
+    arrays: Iterable[tuple[Any, object]], ids: Sequence[str], noun: str, limit: int = 0
 ) -> Iterator[np.ndarray]:
     """`arrays` come with their sources, for messages."""
     width = 0
     for image_id, (array, source) in zip(ids, arrays, strict=True):
         where = f"{source}: the features of {noun} {image_id}"
-        regions = _checked(array, where, _PARTS[noun])
+        regions = _checked(array, where, _PARTS[noun], limit)
         width = width or regions.shape[1]
         if regions.shape[1] != width:
             raise InputError(
@@ -69,6 +86,7 @@ def checked_regions(
 
 def feature_ids(path: Path) -> list[str]:
     """The ids that a folder or a file has features for."""
+    _refuse_other_formats(path)
     with _reading(path):
         if path.is_dir():
             return [file.stem for file in _array_files(path)]
@@ -204,7 +222,7 @@ def _positions(names: Iterable[str]) -> dict[str, list[int]]:
     return positions
 
 
-def _checked(array: np.ndarray, where: str, parts: str) -> np.ndarray:
+def _checked(array: np.ndarray, where: str, parts: str, limit: int = 0) -> np.ndarray:
     try:
         array = np.asarray(array)
     except ValueError:
@@ -216,7 +234,8 @@ def _checked(array: np.ndarray, where: str, parts: str) -> np.ndarray:
         raise InputError(f"{where} have no {parts}: their shape is {shape}. Extract them again.")
     if array.ndim > 1:  # also a column, [dim, 1], which would be pooled into one number
         array = np.atleast_1d(array.squeeze())
-    # A grid is refused because its shape does not say whether channels come first or last.
+    if array.ndim == 3 and parts == "regions":
+        array = _cells(array, limit)
     if array.ndim not in (1, 2) or array.size == 0:
         raise InputError(f"{where} have the shape {shape}. Save them as [dim] or [{parts}, dim].")
     with np.errstate(over="ignore", invalid="ignore"):
@@ -224,6 +243,36 @@ def _checked(array: np.ndarray, where: str, parts: str) -> np.ndarray:
     if not np.isfinite(regions).all():
         raise InputError(f"{where} hold NaN or infinity. Extract them again.")
     return regions
+
+
+def _cells(grid: np.ndarray, limit: int) -> np.ndarray:
+    """`[cells, dim]`; or the grid itself, if its shape does not say where its channels are."""
+    if grid.shape[0] > _CHANNELS_PER_SIDE * max(grid.shape[1:]):
+        grid = np.moveaxis(grid, 0, -1)
+    elif grid.shape[2] <= _CHANNELS_PER_SIDE * max(grid.shape[:2]):
+        return grid
+    if 0 < limit < grid.shape[0] * grid.shape[1]:  # Its first cells would be the image's top alone.
+        for axis in (0, 1):
+            parts = np.array_split(grid, min(math.isqrt(limit), grid.shape[axis]), axis)
+            grid = np.stack([part.mean(axis, np.float32) for part in parts], axis)
+    return grid.reshape(-1, grid.shape[2])
+
+
+def _refuse_other_formats(path: Path) -> None:
+    # The bottom-up files are named as trainval.tsv.0 is.
+    names = (
+        name.lower().rstrip("0123456789").rstrip(".") if ".tsv." in name else name.lower()
+        for name in (path.name, *names_in(path))
+    )
+    suffixes = {Path(name).suffix for name in names}
+    if path.is_dir() and suffixes & {".npy", ".npz"}:
+        return
+    for endings, name, reading in _OTHER_FORMATS:
+        if suffixes & endings:
+            raise InputError(
+                f"{path} is in {name}, and nwsil reads NumPy's formats. Convert it once: "
+                f"{reading}, and numpy.save each image's array as ID.npy in a folder."
+            )
 
 
 @contextlib.contextmanager

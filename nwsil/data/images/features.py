@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from nwsil.data.captions.records import CaptionData, LabelledBox
+from nwsil.data.captions.records import CaptionData, LabelledBox, label_columns
 from nwsil.data.images.feature_files import stream_regions
 from nwsil.data.io.storage import expand_home
 from nwsil.errors import InputError
@@ -17,10 +17,12 @@ def image_features(data: CaptionData, path: str = "") -> dict[str, np.ndarray]:
     return {name: tags(split_objects(data, name), data.labels) for name in data.splits}
 
 
-def user_features(data: CaptionData, path: str, noun: str = "image") -> Iterator[np.ndarray] | None:
+def user_features(
+    data: CaptionData, path: str, noun: str = "image", limit: int = 0
+) -> Iterator[np.ndarray] | None:
     """`[parts, dim]` for each of `data.ids`: those at `path`, else the data's own, if any."""
     if path:
-        return stream_regions(expand_home(path), data.ids, noun)
+        return stream_regions(expand_home(path), data.ids, noun, limit)
     return iter(data.features) if data.features else None
 
 
@@ -46,12 +48,13 @@ def split_objects(data: CaptionData, name: str) -> list[list[LabelledBox]]:
 
 def tags(objects: Sequence[Sequence[LabelledBox]], labels: Sequence[str]) -> np.ndarray:
     """Three blocks with a column per label: presence, log(1 + count), and root of the area."""
-    columns = {label: column for column, label in enumerate(labels)}
+    column_of = label_columns(labels)
     cells, areas = [], []
     for row, boxes in enumerate(objects):
         for label, (_, _, width, height) in boxes:
-            if label in columns:  # a label unseen in training can mean nothing to the model
-                cells.append(row * len(labels) + columns[label])
+            # A label unseen in training can mean nothing to the model.
+            if (column := column_of(label)) is not None:
+                cells.append(row * len(labels) + column)
                 areas.append(width * height)
     blocks = np.zeros((len(objects), 3, len(labels)), np.float32)
     used, inverse, counts = np.unique(np.array(cells, int), return_inverse=True, return_counts=True)

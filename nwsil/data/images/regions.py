@@ -9,13 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from nwsil.data.batches import Ragged
-from nwsil.data.captions.records import CaptionData, LabelledBox
+from nwsil.data.captions.records import CaptionData, LabelledBox, label_columns
 from nwsil.data.images.feature_files import mapped_table
 from nwsil.data.images.features import split_objects, user_features
+from nwsil.data.io.digests import WHOLE_BYTES
 from nwsil.data.io.files import cache_dir
 from nwsil.data.io.storage import expand_home
 from nwsil.errors import InputError
 
+_SAMPLED = 256  # Numbers, which lie on one or two pages of the file.
 _WHOLE_IMAGE = (0.5, 0.5, 1.0, 1.0)
 
 
@@ -42,6 +44,15 @@ class Regions(NamedTuple):
             )
         return mask, None if self.labels is None else self.labels[rows], features
 
+    def sample(self) -> list[np.ndarray]:
+        """For a digest: all the numbers or, of gigabytes, a few from the middle of every image."""
+        offsets = self.images.offsets
+        rows, columns = self.images.values[offsets[0] : offsets[-1]], slice(None)
+        if len(rows) * self.features[0].nbytes > WHOLE_BYTES:
+            rows, columns = self.images.values[(offsets[:-1] + offsets[1:]) // 2], slice(_SAMPLED)
+        labels = [] if self.labels is None else [self.labels[rows]]
+        return [self.images.lengths, self.features[rows, columns].astype(np.float32), *labels]
+
 
 def image_regions(data: CaptionData, path: str, limit: int) -> dict[str, Regions]:
     """At most `limit` regions for each image of each split."""
@@ -50,7 +61,7 @@ def image_regions(data: CaptionData, path: str, limit: int) -> dict[str, Regions
         rows = places[:, None] * count + np.arange(min(count, limit))
         images = Ragged(rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1])
         return _by_split(data, Regions(images, None, np.asarray(table).reshape(-1, width), path))
-    if arrays := user_features(data, path):
+    if arrays := user_features(data, path, limit=limit):
         return spooled(data, (regions[:limit] for regions in arrays))
     return {name: of_boxes(split_objects(data, name), data.labels, limit) for name in data.splits}
 
@@ -73,18 +84,18 @@ def of_boxes(
     objects: Sequence[Sequence[LabelledBox]], labels: Sequence[str], limit: int
 ) -> Regions:
     """Label 0 is the whole image, so that an image without objects has a region too."""
-    numbers = {label: number for number, label in enumerate(labels, 1)}
+    column_of = label_columns(labels)
     rows, counts = [], []
     for boxes in objects:
-        seen: collections.Counter[str] = collections.Counter()
+        seen: collections.Counter[int] = collections.Counter()
         ranked = []
         for label, box in sorted(boxes, key=lambda one: -one.box[2] * one.box[3]):
-            if label in numbers:
-                seen[label] += 1
-                ranked.append((seen[label], label, box))
+            if (column := column_of(label)) is not None:
+                seen[column] += 1
+                ranked.append((seen[column], column, box))
         # The largest of each label come first, so that a crowd cannot push out the rest.
         ranked.sort(key=lambda entry: entry[0])
-        kept = [(numbers[label], *box, math.log(seen[label])) for _, label, box in ranked[:limit]]
+        kept = [(column + 1, *box, math.log(seen[column])) for _, column, box in ranked[:limit]]
         rows += kept or [(0, *_WHOLE_IMAGE, 0)]
         counts.append(len(kept) or 1)
     table = np.array(rows, np.float32)

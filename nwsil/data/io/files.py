@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from nwsil import limits
+from nwsil.data.io.digests import note_read
 from nwsil.data.io.storage import PathLike, expand_home, is_remote, write_atomically
 from nwsil.errors import InputError, logger
 
@@ -22,6 +23,7 @@ STANDARD_INPUT = Path("standard input")  # Known by its identity, and named so i
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _HEAD_BYTES = 1 << 16
+_MOST_WARNINGS = 10
 
 
 def read_lines(path: PathLike, *, repair: bool = False, whole: bool = False) -> Iterator[str]:
@@ -94,6 +96,7 @@ def cache_dir() -> Path:
 def _lines(path: PathLike, repair: bool, whole: bool) -> Iterator[str]:
     """With their endings. The limits count unpacked characters, so they stop a gzip bomb too."""
     room, number = limits.FILE_CHARACTERS if whole else limits.LINE_CHARACTERS, 1
+    repaired = 0
     if whole and os.path.isfile(local := str(expand_home(path))) and os.path.getsize(local) > room:
         raise _too_long(path, number, whole)
     with _open_text(path, "replace" if repair else "strict") as stream:
@@ -103,7 +106,7 @@ def _lines(path: PathLike, repair: bool, whole: bool) -> Iterator[str]:
                     raise _not_text(path, number)
                 if len(line) > room:
                     raise _too_long(path, number, whole)
-                if repair and "\ufffd" in line:
+                if repair and "\ufffd" in line and (repaired := repaired + 1) <= _MOST_WARNINGS:
                     logger.warning(
                         "%s, line %d: replaced bytes that are not UTF-8 text.", path, number
                     )
@@ -158,6 +161,7 @@ def _open_bytes(path: PathLike) -> BinaryIO:
         return io.BufferedReader(io.BytesIO(sys.stdin.buffer.read()), _HEAD_BYTES)
     if is_remote(path):
         return io.BufferedReader(io.BytesIO(expand_home(path).read_bytes()), _HEAD_BYTES)
+    note_read(expand_home(path))
     return open(expand_home(path), "rb", _HEAD_BYTES)
 
 

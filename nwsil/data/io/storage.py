@@ -5,14 +5,16 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from nwsil.errors import InputError
 
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
+_AT_ONCE = 16  # Requests to a bucket.
 
 
 def is_remote(path: object) -> bool:
@@ -23,11 +25,11 @@ def expand_home(path: PathLike) -> Path:
     """Expands `~`, which shells leave alone in `--flag=~/folder`. A URL gets a path's methods."""
     if not is_remote(path):
         return Path(os.path.expanduser(path))
-    from upath import UPath
+    from nwsil.data.io.bucket import BucketPath
 
     try:
         # Other hosts write there too, so no listing may be remembered.
-        return cast(Path, UPath(str(path), use_listings_cache=False))
+        return cast(Path, BucketPath(str(path), use_listings_cache=False))
     except (ValueError, ImportError) as error:
         raise InputError(f"Cannot use {path}: {error}. Name a local path or gs://.") from None
 
@@ -35,7 +37,7 @@ def expand_home(path: PathLike) -> Path:
 def check_reachable(path: Path) -> None:
     try:
         path.exists()
-    except Exception as error:  # Each bucket's library has errors of its own.
+    except OSError as error:
         raise InputError(f"Cannot reach {path}: {error}. Check the path and your access.") from None
 
 
@@ -66,30 +68,41 @@ def new_folder(target: Path, last: str = "") -> Iterator[Path]:
             partial.mkdir(parents=True, exist_ok=True)
             yield partial
             remove(target)
-            for file in sorted(files_in(partial), key=lambda file: file.name == last):
-                if is_remote(target):
-                    _copy(file, target / file.relative_to(partial).as_posix())
-                else:
+            files = files_in(partial)
+            if is_remote(target):
+                for group in (
+                    [x for x in files if (x.name == last) == final] for final in (False, True)
+                ):
+                    _together(
+                        lambda x: cast(Any, target / x.relative_to(partial).as_posix()).upload(x),
+                        group,
+                    )
+            else:
+                for file in files:
                     _flush(file)
-            if not is_remote(target):
                 partial.rename(target)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
 
 @contextlib.contextmanager
-def local_copy(folder: Path) -> Iterator[Path]:
-    """`folder` itself if it is local."""
+def local_copy(folder: Path, names: Iterable[str] | None = None) -> Iterator[Path]:
+    """`folder` itself if it is local. Else a copy of its files, or of those among `names`."""
     if not is_remote(folder):
         yield folder.resolve()
         return
+    if names is None:
+        names = [str(file).removeprefix(str(folder)).lstrip("/") for file in files_in(folder)]
     with tempfile.TemporaryDirectory() as copy:
-        for file in files_in(folder):
-            local = Path(copy, str(file).removeprefix(str(folder)).lstrip("/"))
-            if ".." in local.parts:  # A bucket allows any name.
-                continue
-            local.parent.mkdir(parents=True, exist_ok=True)
-            _copy(file, local)
+
+        def download(name: str) -> None:
+            # A bucket allows any name.
+            if (local := Path(copy, name)).resolve().is_relative_to(Path(copy).resolve()):
+                local.parent.mkdir(parents=True, exist_ok=True)
+                with contextlib.suppress(FileNotFoundError):
+                    cast(Any, folder / name).download(local)
+
+        _together(download, names)
         yield Path(copy)
 
 
@@ -103,13 +116,22 @@ def publish(ready: Path, target: Path) -> None:
 
 
 def files_in(folder: Path) -> list[Path]:
+    if is_remote(folder):
+        return sorted(cast(Any, folder).files(), key=str)
     return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def names_in(folder: Path) -> list[str]:
+    """Nothing if there is no such folder. Any other failure is an error."""
+    try:
+        return [path.name for path in folder.iterdir()]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
 
 
 def remove(folder: Path) -> None:
     if is_remote(folder):
-        for file in files_in(folder):
-            file.unlink()
+        cast(Any, folder).remove_all()
     elif folder.exists():
         # Renamed first, so that a crash leaves no half of it under its name.
         shutil.rmtree(folder.rename(_beside(folder)))
@@ -141,6 +163,6 @@ def _flush(file: Path) -> None:
         os.fsync(stream.fileno())
 
 
-def _copy(source: Path, target: Path) -> None:
-    with source.open("rb") as reader, target.open("wb") as writer:
-        shutil.copyfileobj(reader, writer)
+def _together(request: Callable[[Any], None], items: Iterable[Any]) -> None:
+    with ThreadPoolExecutor(_AT_ONCE) as threads:
+        list(threads.map(request, items))

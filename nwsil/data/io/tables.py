@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nwsil.data.io.digests import note_read
 from nwsil.data.io.files import read_json, read_lines, read_numbered_json_lines
 from nwsil.data.io.storage import PathLike, expand_home
 from nwsil.errors import InputError
@@ -168,6 +169,7 @@ def _json_values(path: Path) -> Iterator[tuple[str, Any]]:
 def _parquet_rows(path: Path) -> Iterator[tuple[str, Any]]:
     import pyarrow.parquet
 
+    note_read(expand_home(path))
     try:
         with pyarrow.parquet.ParquetFile(expand_home(path)) as file:
             rows = (row for batch in file.iter_batches(4096) for row in batch.to_pylist())

@@ -59,6 +59,7 @@ class PairData:
     target_counts: np.ndarray  # how often each of them occurs there
     held_out: dict[str, list[Example]]  # "val" and "test", in their original case
     corpus: Corpus
+    text_digest: str  # of the training text alone
 
     @cached_property
     def as_given(self) -> list[Example]:
@@ -147,6 +148,7 @@ def load_pair_data(
         target_counts=train.target_counts,
         held_out=held_out,
         corpus=corpus,
+        text_digest=survey.digest,
     )
 
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from nwsil.data.io.digests import note_read
 from nwsil.data.io.files import read_lines
 from nwsil.data.io.location import SPLIT_NAMES, find_file, listing, name_of
 from nwsil.data.pairs.corpus import Corpus, Pair
@@ -66,6 +67,7 @@ def _find_pair(folder: Path, split: str, source: str, target: str) -> tuple[Path
     ]
     for source_path, target_path in found:
         if source_path and target_path:
+            note_read(source_path, target_path)  # Their tokens may come from the cache.
             return source_path, target_path
     stem, paths = max(zip(stems, found, strict=True), key=lambda entry: any(entry[1]))
     languages = (source, target)

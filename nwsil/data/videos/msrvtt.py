@@ -1,13 +1,15 @@
 """MSR-VTT's annotation format (Xu et al., 2016): JSON files with `videos` and `sentences`."""
 
+import bisect
 from pathlib import Path
 
 from nwsil.data.captions.records import CaptionedImage, CaptionSplit, checked_splits, parse_captions
 from nwsil.data.io.fields import field, id_field, list_field
 from nwsil.data.io.files import read_json
 from nwsil.data.io.location import SPLIT_NAMES, SPLITS
-from nwsil.errors import InputError
+from nwsil.errors import InputError, logger
 
+_ENDS = (6513, 7010, 10_000)
 PATTERN = "*videodatainfo*.json"
 _SPLIT_OF = {name: split for split, names in SPLIT_NAMES.items() for name in names}
 _SPLIT_OF["validate"] = "val"
@@ -15,7 +17,8 @@ _SPLIT_OF["validate"] = "val"
 
 def annotation_files(folder: Path) -> list[Path]:
     paths = (*folder.glob(PATTERN), *folder.glob(f"{PATTERN}.gz"))
-    return sorted(path for path in paths if not path.name.startswith("."))
+    # The official *_nosen* files list videos without their sentences.
+    return sorted(x for x in paths if not x.name.startswith(".") and "nosen" not in x.name.lower())
 
 
 def read_msrvtt(folder: Path) -> dict[str, CaptionSplit]:
@@ -40,4 +43,19 @@ def read_msrvtt(folder: Path) -> dict[str, CaptionSplit]:
                 )
             captions = parse_captions(texts[video_id], video_id, where, "video")
             videos[_SPLIT_OF[split.lower()]].append(CaptionedImage(video_id, captions, None, where))
-    return checked_splits(videos, str(folder), "video")
+    return checked_splits(_standard_split(videos), str(folder), "video")
+
+
+def _standard_split(videos: dict[str, list[CaptionedImage]]) -> dict[str, list[CaptionedImage]]:
+    """The 2017 file calls all videos train. Papers part them 6,513 / 497 / 2,990, by number."""
+    filled = [split for split in videos.values() if split]
+    numbers = [video.id.removeprefix("video") for split in filled for video in split]
+    if len(filled) != 1 or not all(x.isdecimal() and int(x) < _ENDS[-1] for x in numbers):
+        return videos
+    parted: dict[str, list[CaptionedImage]] = {split: [] for split in SPLITS}
+    for number, video in zip(numbers, filled[0], strict=True):
+        parted[SPLITS[bisect.bisect_right(_ENDS, int(number))]].append(video)
+    if not all(parted.values()):
+        return videos
+    logger.info("The annotations have one split, so MSR-VTT's standard split by number is used.")
+    return parted
