@@ -168,7 +168,9 @@ class Seq2Seq(Pipeline):
         else:
             widths = np.where(sources.lengths > usual, 2 * usual, usual)
             room = np.full_like(widths, settings.max_length * 3 // 2)
-        groups = (np.flatnonzero(widths == width) for width in np.unique(widths))
+        # Short sources have short outputs, and a batch is decoded until its longest ends.
+        order = np.argsort(sources.lengths, kind="stable")
+        groups = (order[widths[order] == width] for width in np.unique(widths))
 
         def inputs(rows: np.ndarray) -> Source:
             tokens, mask = sources.padded(rows, widths[rows].max())

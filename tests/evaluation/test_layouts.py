@@ -166,7 +166,7 @@ def test_unclear_lines_are_refused(score, content):
 
 @pytest.mark.parametrize("name", REFERENCES)
 def test_the_trainer_reads_what_the_scorer_reads(name, tmp_path):
-    (tmp_path / name).write_text(REFERENCES[name].replace("id,image", "row,image"))
+    (tmp_path / name).write_text(REFERENCES[name])
     splits = load_caption_data(str(tmp_path / name)).splits.values()
     assert sorted(x for split in splits for x in split.captions) == sorted(ITEMS.values())
 

@@ -33,7 +33,8 @@ def align(
     `subset` allows references without an output, and `by_position` ignores all ids.
     """
     if by_position:
-        outputs, references = list(map(in_order, outputs)), list(map(in_order, references))
+        outputs = [in_order(texts, merges=False) for texts in outputs]
+        references = [in_order(texts, merges=True) for texts in references]
     pairs = [paired(texts, references) for texts in outputs]
     outputs, references = [texts for texts, _ in pairs], pairs[0][1]
     if len(references) == 1 and references[0].form == "lines" and references[0].lined:

@@ -19,16 +19,18 @@ _Columns = dict[str, list[str]]
 
 
 def with_item_ids(texts: Texts) -> Texts:
-    """A file without usual ids takes them from any field such as `file_name` or `mr`."""
-    columns = _columns(texts) if texts.lined else {}
-    name = next((x for name in _ITEM_FIELDS for x in columns if folded(x) == name), None)
-    return texts if name is None else _keyed(texts, columns[name])
+    """With ids from a field such as `file_name`, if it has none or they number its rows."""
+    columns = _columns(texts) if texts.lined or folded(texts.id_field) == "id" else {}
+    ids = next((columns[x] for name in _ITEM_FIELDS for x in columns if folded(x) == name), None)
+    is_better = ids and (texts.lined or len(set(ids)) < len(set(columns[_ID])))
+    return _keyed(texts, ids) if ids and is_better else texts
 
 
-def in_order(texts: Texts) -> Texts:
-    """With its items numbered as they first appear."""
-    if (texts := with_item_ids(texts)).lined:
-        return texts._replace(entries=[x._replace(record={}) for x in texts.entries])
+def in_order(texts: Texts, *, merges: bool) -> Texts:
+    """With its items numbered as they first appear. It `merges` the entries of one item."""
+    if (texts := with_item_ids(texts) if merges else texts).lined or not merges:
+        entries = [x._replace(id=str(n), record={}) for n, x in enumerate(texts.entries, 1)]
+        return texts._replace(entries=entries, lined=True, id_field="")
     numbers = {name: str(n) for n, name in enumerate(dict.fromkeys(x.id for x in texts.entries), 1)}
     entries = [x._replace(id=numbers[x.id], record={}) for x in texts.entries]
     return Texts(texts.source, entries, lined=False)

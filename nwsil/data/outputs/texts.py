@@ -148,6 +148,10 @@ def _of_table(path: PathLike, names: _Names) -> Texts:
                 fields[name] = listed
         places.append(where.removeprefix(f"{expand_home(path)}, "))
         records.append(fields)
+    header = records[0] if records else ()
+    names = names._replace(
+        id=tuple(x for name in names.id for x in header if folded(x) == folded(name))
+    )
     return _of_values(records, str(path), names, places)._replace(form="table")
 
 
@@ -178,7 +182,7 @@ def _of_pairs(pairs: Iterable[tuple[Any, Any]], source: str, names: _Names) -> T
 
 def _of_values(values: list[Any], source: str, names: _Names, places: Sequence[str] = ()) -> Texts:
     first = values[0] if values and isinstance(values[0], dict) else {}
-    id_field = next((x for name in names.id for x in first if folded(x) == folded(name)), "")
+    id_field = next((name for name in names.id if name in first), "")
     entries, rejected, seen = [], collections.Counter[str](), set()
     for index, value in enumerate(values):
         where = f"{source}, {places[index] if places else f'entry {index + 1}'}"
