@@ -1,6 +1,7 @@
 """Write a sentence from CommonGen's concepts: likelihood, then WSIL.
 
 python -m nwsil.main --config=configs/commongen_wsil.py
+python -m nwsil.main --config=configs/commongen_wsil.py:pretrained   # from flan-t5-small, with LoRA
 
 CommonGen's test references are not public, so its dev split is the test split here, and the
 validation split is cut from training.
@@ -25,7 +26,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.data.update(name="commongen", test="dev", swap_names=0.0)
     config.score_lowercase = True
     quick = {"mle.steps": 800, "wsil.steps": 50, "data.max_eval_sentences": 100}
-    return apply_variant(config, variant, quick=quick | {"model.hidden_size": 128})
+    return apply_variant(config, variant, pretrained={}, quick=quick | {"model.hidden_size": 128})
 
 
 def pretrained_values(config: ConfigDict, variant: str) -> dict[str, Any]:

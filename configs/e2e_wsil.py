@@ -1,6 +1,7 @@
 """Describe restaurants from the slots of the E2E NLG Challenge: likelihood, then WSIL.
 
 python -m nwsil.main --config=configs/e2e_wsil.py
+python -m nwsil.main --config=configs/e2e_wsil.py:pretrained   # from flan-t5-small, with LoRA
 
 docs/results.md has its run time and scores.
 """
@@ -30,9 +31,16 @@ def get_config(variant: str = "") -> ConfigDict:
     config.wsil.reward.coverage = 12.0
     config.wsil.imitation.weight = 2.5
     quick = {"mle.steps": 600, "wsil.steps": 50, "data.max_eval_sentences": 100}
-    return apply_variant(config, variant, quick=quick)
+    return apply_variant(config, variant, pretrained={}, quick=quick)
 
 
 def pretrained_values(config: ConfigDict, variant: str) -> dict[str, Any]:
     values = runpy.run_path(_TEXT)["pretrained_values"](config, variant)
-    return values
+    values["model.prompt"] = (
+        "Attributes: {source}. Produce a detailed sentence about this restaurant."
+    )
+    # From scratch, a reward for coverage cost BLEU, and more imitation won some of it back.
+    values |= {"wsil.reward.coverage": 0.0, "wsil.imitation.weight": 2.5}
+    values["wsil.learning_rate"] /= 2
+    sizes = {"mle.steps": 220, "mle.batch_size": 16, "wsil.steps": 40}
+    return values if variant == "quick" else values | sizes
