@@ -31,6 +31,7 @@ def get_config(variant: str = "") -> ConfigDict:
 
 def pretrained_values(config: ConfigDict, variant: str) -> dict[str, Any]:
     values = runpy.run_path(_TEXT)["pretrained_values"](config, variant)
+    # In the words of an instruction that Flan was tuned on.
     values["model.prompt"] = "Concepts: {source} Write a sentence that includes all these words."
     # Concepts are covered because the references have them, and not for a reward of their own.
     values |= {"wsil.reward.coverage": 0.0, "wsil.reward.wasserstein": 10.0, "max_length": 32}

@@ -36,6 +36,7 @@ def get_config(variant: str = "") -> ConfigDict:
 
 def pretrained_values(config: ConfigDict, variant: str) -> dict[str, Any]:
     values = runpy.run_path(_TEXT)["pretrained_values"](config, variant)
+    # In the words of an instruction that Flan was tuned on.
     values["model.prompt"] = (
         "Attributes: {source}. Produce a detailed sentence about this restaurant."
     )

@@ -171,6 +171,40 @@ def count_rows(state: PyTree) -> int:
     return sizes.pop()[0]
 
 
+class StateRows:
+    """The rows of a decoder's state, on the axes that `row_axes` gives as `vmap`'s `in_axes` would.
+
+    A scalar leaf has no rows, whatever it says.
+    """
+
+    def __init__(self, state: PyTree, row_axes: PyTree) -> None:
+        axes: list[int | None] = []
+
+        def spread(axis: int | None, part: PyTree) -> None:
+            axes.extend(axis if jnp.ndim(leaf) else None for leaf in jax.tree.leaves(part))
+
+        jax.tree.map(spread, row_axes, state, is_leaf=lambda axis: axis is None)
+        pairs = zip(jax.tree.leaves(state), axes, strict=True)
+        sizes = {
+            jnp.shape(x)[axis] if -jnp.ndim(x) <= axis < jnp.ndim(x) else -1
+            for x, axis in pairs
+            if axis is not None
+        }
+        if len(sizes) != 1 or sizes == {-1}:
+            raise ValueError(
+                "Every leaf of `state` must have the rows as its leading axis, or as the axis that "
+                "`row_axes` gives it. Give None for a leaf that all rows share."
+            )
+        self.count, self._axes = sizes.pop(), axes
+
+    def take(self, state: PyTree, rows: Array) -> PyTree:
+        leaves, tree = jax.tree.flatten(state)
+        pairs = zip(leaves, self._axes, strict=True)
+        return jax.tree.unflatten(
+            tree, [x if axis is None else jnp.take(x, rows, axis, mode="clip") for x, axis in pairs]
+        )
+
+
 def fold_seeds(seeds: Array, data: Array | int) -> Array:
     """New 32-bit seeds that depend on `data`, by MurmurHash3's finaliser."""
     mixed = seeds + (jnp.asarray(data, jnp.uint32) + 1) * jnp.uint32(0x9E3779B9)

@@ -211,8 +211,12 @@ class Offered(NamedTuple):
     """What a batch offers the buffer: `[batch, count]` sentences, with their scores."""
 
     ids: Array
-    sentences: Sequences
-    scores: Array
+    sentences: Groups
+    scores: Groups
+
+    def added_to(self, buffer: ReplayBuffer, repeats: int | None) -> ReplayBuffer:
+        joined = self.sentences.joined(), self.scores.joined()
+        return add_in_rounds(buffer, self.ids, *joined, repeats=repeats)
 
 
 def wsil_weights(
@@ -245,7 +249,7 @@ def wsil_weights(
     # Nested scores go stale, so the stored sentences are offered again with their new ones.
     if not how.stores_greedy:
         sentences, scores = sentences._replace(greedy=None), scores._replace(greedy=None)
-    return weighted, Offered(ids, sentences.joined(), scores.joined()), metrics
+    return weighted, Offered(ids, sentences, scores), metrics
 
 
 def wsil(variant: Variant, settings: WsilSettings, context: Context) -> Algorithm:
@@ -283,8 +287,7 @@ def wsil(variant: Variant, settings: WsilSettings, context: Context) -> Algorith
     def update(state: WsilState, offered: Offered, parameters: PyTree) -> WsilState:
         # A batch is a stretch of shuffled passes, and an input comes once in each that it touches.
         passes = 1 + math.ceil((len(offered.ids) - 1) / len(state.buffer.scores))
-        buffer = add_in_rounds(state.buffer, *offered, repeats=passes)
-        return WsilState(buffer, state.schedule.advance())
+        return WsilState(offered.added_to(state.buffer, passes), state.schedule.advance())
 
     def replay_sample(state: WsilState, example: Example) -> dict:
         return buffer_sample(state.buffer, context.detokenize, example)

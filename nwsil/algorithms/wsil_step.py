@@ -22,7 +22,7 @@ from nwsil.arrays import (
     padding_last,
 )
 from nwsil.objectives.policy_gradient import Baseline
-from nwsil.replay.per_input import ReplayBuffer, add_in_rounds
+from nwsil.replay.per_input import ReplayBuffer
 from nwsil.rewards.wasserstein import WORD_SOLVER, Lexicon
 from nwsil.special_tokens import DEFAULT_EOS, End
 
@@ -127,5 +127,5 @@ def _step(
         how, baseline, how.settings.schedule(1), rewards, sentences, batch, given
     )
     found = found.at[:, samples.mask.shape[1] :].multiply(weight)
-    following = add_in_rounds(buffer, *offered, repeats=None)
+    following = offered.added_to(buffer, None)
     return WsilStep(*learnt, jax.lax.stop_gradient(found) * known, following)

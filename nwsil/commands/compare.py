@@ -9,6 +9,7 @@ from nwsil.commands.terminal import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s SYSTEM ... [--references FILE ...] [options]"
     shared.add_systems(parser)
     parser.add_argument("--metrics", default="", metavar="NAMES", help="such as CIDEr,BLEU or all")
     parser.add_argument("--examples", type=shared.positive, metavar="N", help="also show N outputs")

@@ -43,9 +43,14 @@ def add_scoring(parser: argparse.ArgumentParser, *, required: bool) -> None:
     add("--subset", action="store_true", help="allow items without an output")
     add("--no-tokenize", action="store_true", help="split at spaces alone")
     add("--lowercase", action="store_true", help="sacreBLEU and chrF ignore case")
-    add("--hypothesis-column", default="", metavar="NAME", help="the field of the outputs")
-    add("--reference-column", default="", metavar="NAMES", help="those of the references")
-    add("--id-column", default="", metavar="NAME[,NAME]", help="of both, or of each in turn")
+    add("--hypothesis-column", default="", metavar="A", help="the field of the outputs")
+    add(
+        "--reference-column",
+        default="",
+        metavar="A",
+        help="that of the references, or several with commas between",
+    )
+    add("--id-column", default="", metavar="A[,B]", help="of both, or of each in turn")
     add("--by-position", action="store_true", help="pair the items by their order, not by any id")
     add_meaning(parser)
 

@@ -9,6 +9,7 @@ from nwsil.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s --hypotheses FILE ... --references FILE ... [options]"
     parser.add_argument(
         "--hypotheses",
         nargs="+",

@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import PyTree, is_any, take_rows
+from nwsil.arrays import PyTree, StateRows, is_any, take_rows
 from nwsil.sampling.policy import BANNED, Decoded, Policy, Step, end_ids
-from nwsil.sampling.rows import StateRows
 from nwsil.special_tokens import DEFAULT_BOS, DEFAULT_EOS, End
 
 

@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import PyTree, Sequences, is_any, row_keys, take_rows, true_first
+from nwsil.arrays import PyTree, Sequences, StateRows, is_any, row_keys, take_rows, true_first
 from nwsil.packing import shrinking_widths
 from nwsil.sampling.policy import Decoded, Policy, Step, draw_token, end_ids, truncate
-from nwsil.sampling.rows import StateRows
 from nwsil.special_tokens import DEFAULT_BOS, DEFAULT_EOS, End
 
 

@@ -26,6 +26,7 @@ _CONVERGED = 3200  # IPOT steps.
 _UNROLLED_LINES = 64  # A sum of slices beats a reduction, but takes longer to compile.
 _DUST = 1e-4  # A smaller share of a row's and a column's mass is no match.
 _BLURRING = 16  # A spread so many times the largest cost in use is worth solving again.
+_DENSE_ATTEMPTS = 3
 _UNPLACED = 0.05  # If forbidden matches leave this share of the mass unplaced, there is no plan.
 _ROUND = 10  # Sinkhorn sweeps between two measurements of the error.
 _MOST_EPSILONS, _FORBIDDING = 1e5, 1e4  # Sinkhorn's largest spread, and its largest cost in those.
@@ -92,7 +93,14 @@ def solve(
     spread = jnp.where(reduced.max() > 0, reduced.max(), 1)
     if rescales:
         start = jnp.zeros_like(reduced), jnp.full_like(spread, jnp.inf), spread
-        plan = jax.lax.while_loop(is_blurred, lambda found: attempt(found[2]), start)[0]
+
+        def sharpen(_: int, found: tuple) -> tuple:
+            return jax.lax.cond(is_blurred(found), lambda: attempt(found[2]), lambda: found)
+
+        if is_dense():  # Its loops have a fixed length.
+            plan = jax.lax.fori_loop(0, _DENSE_ATTEMPTS, sharpen, start)[0]
+        else:
+            plan = jax.lax.while_loop(is_blurred, lambda found: attempt(found[2]), start)[0]
     else:
         plan = attempt(spread)[0]
     error = jnp.abs(plan.sum(1) - rows).sum() + jnp.abs(plan.sum(0) - columns).sum()

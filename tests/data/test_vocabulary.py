@@ -47,7 +47,8 @@ def test_saving_and_loading(tmp_path):
         ({"format_version": 1, "words": ["owl"]}, "not a vocabulary"),
         ({"format_version": 1, "words": [*SPECIAL_WORDS, 7]}, "not a vocabulary"),
         ({"format_version": 1, "words": [*SPECIAL_WORDS, "owl", "owl"]}, "not a vocabulary"),
-        ({"format_version": 2, "words": SPECIAL_WORDS}, "Upgrade nwsil"),
+        ({"format_version": 2, "words": SPECIAL_WORDS}, "not a vocabulary"),
+        ({"format_version": 3, "words": SPECIAL_WORDS}, "Upgrade nwsil"),
     ],
 )
 def test_other_files_are_refused(tmp_path, content, expected):

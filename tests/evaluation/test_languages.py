@@ -56,7 +56,7 @@ def test_scripts_without_spaces_are_cut_into_characters():
     assert nwsil.tokenize(THAI)[:3] == ["น้ำ", "แ", "ข็"]
     assert nwsil.tokenize("我有2个iPhone。") == ["我", "有", "2", "个", "iphone"]
     assert nwsil.tokenize("老人 在 河边 钓鱼") == ["老人", "在", "河边", "钓鱼"]  # Already words.
-    assert len(nwsil.tokenize("老人 在 河边", "zh")) == 5
+    assert len(nwsil.tokenize("老人 在 河边", language="zh")) == 5
     found = nwsil.score(["厨师正切着胡萝卜。", CHINESE], [CHINESE] * 2)
     assert "tok:coco+char" in found.signature and "are English" in found.notes[-1]
     assert found.items[0]["BLEU-1"] < 1e-6 and found.items[0]["Wasserstein"] < 20

@@ -59,7 +59,7 @@ def stepped_log_probs(network, inputs, sentences):
 
 
 def test_cached_decoding_equals_teacher_forcing_in_value_and_gradient(case):
-    (model, parameters, _), inputs, sentences = case
+    (model, parameters, *_), inputs, sentences = case
     weights = np.random.default_rng(1).normal(size=(INPUTS, COPIES)).astype(np.float32)
     weights[0, 0] = 0
 

@@ -1,6 +1,7 @@
 import hashlib
 import http.server
 import json
+import logging
 import shutil
 import socket
 import threading
@@ -197,6 +198,8 @@ def hub_at(tmp_path, monkeypatch):
             monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
 
     monkeypatch.delenv("NWSIL_OFFLINE")
+    # Its handler may hold the captured stream of an earlier test.
+    monkeypatch.setattr(logging.getLogger("huggingface_hub"), "handlers", [])
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()

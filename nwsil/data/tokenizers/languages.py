@@ -52,7 +52,7 @@ class Tokenisation(StrEnum):
             return cls.COCO
         characters = len(regex.findall(_CHARACTER, text))
         spaces = len(regex.findall(rf"{_CHARACTER} +(?={_CHARACTER})", text))
-        enough = characters > _LEAST_SHARE * sum(map(str.isalpha, text))
+        enough = characters > max(_LEAST_SHARE * sum(map(str.isalpha, text)), 2)
         return cls.CHARACTERS if enough and spaces < _MOST_SPACES * characters else cls.COCO
 
     def words(self, text: str) -> list[str]:
@@ -70,7 +70,7 @@ class Tokenisation(StrEnum):
         return text
 
 
-def tokenize(text: str, language: str = "") -> list[str]:
+def tokenize(text: str, *, language: str = "") -> list[str]:
     """Cuts raw text into lower-cased words, as the COCO evaluation tools do.
 
     In a script without spaces, such as Chinese or Thai, each letter with its marks is a word.
