@@ -6,12 +6,15 @@ import operator
 import runpy
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from nwsil.config_files import find_config, split_name
-from nwsil.errors import InputError, failing_place
+from nwsil.data.io.storage import expand_home
+from nwsil.errors import InputError, failing_place, intact
+from nwsil.runs.manifest import read_manifest
 from nwsil.schema import flatten, unknown_field
 from nwsil.tasks.registry import Experiment, check_values, phase_settings, task_kind
 
@@ -48,7 +51,13 @@ def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
 
     A pretrained model needs other rates and sizes. So if the overrides choose one, the file's
     `pretrained_values(config, variant)` gives new defaults, if it has such a function.
+
+    `RUN/run.json` stands for the settings that that run was trained with.
     """
+    if run := recorded_run(name):
+        config = _recorded_config(run)
+        _assign(config, overrides, _parse)
+        return config
     path, variant = split_name(name)
     path = find_config(path)
     with _users_file(path):
@@ -67,6 +76,21 @@ def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
 
 def check_config(config: ConfigDict) -> Experiment:
     return check_values(config.to_dict())
+
+
+def recorded_run(name: str) -> Path | None:
+    """The run whose `run.json` this is."""
+    return path.parent if (path := expand_home(name)).name == "run.json" else None
+
+
+def _recorded_config(run: Path) -> ConfigDict:
+    manifest = read_manifest(run)
+    values = manifest["config"]
+    with intact(run / "run.json"):
+        phases = {name: values[name]["objective"] for name in manifest["phases"]}
+        config = default_config(values["task"], **phases)
+    _assign(config, flatten(values), lambda value, _: value)
+    return config
 
 
 @contextlib.contextmanager

@@ -44,7 +44,9 @@ def _parser(name: str) -> argparse.ArgumentParser:
         epilog="--config.FIELD=VALUE overrides any field, as in --config.wsil.steps=500.",
         allow_abbrev=False,
     )
-    parser.add_argument("--config", required=True, help="a file, or a name such as coco_wsil:quick")
+    parser.add_argument(
+        "--config", required=True, help="a file, a name such as coco_wsil:quick, or RUN/run.json"
+    )
     parser.add_argument("--workdir", help="a folder, or gs://BUCKET/NAME (default: runs/CONFIG)")
     parser.add_argument("--print-config", action="store_true", help="show every field and exit")
     hosts = parser.add_argument_group("several hosts")
@@ -57,7 +59,7 @@ def _parser(name: str) -> argparse.ArgumentParser:
 
 def _train(options: argparse.Namespace, overrides: dict[str, str], preemption: Preemption) -> None:
     # Imported late, so that --help and a mistyped flag answer at once.
-    from nwsil.config import check_config, load_config
+    from nwsil.config import check_config, load_config, recorded_run
 
     cluster = _cluster(options)
     config = load_config(options.config, overrides)
@@ -75,7 +77,8 @@ def _train(options: argparse.Namespace, overrides: dict[str, str], preemption: P
 
     path, variant = split_name(options.config)
     name = "-".join(filter(None, [Path(path).stem, variant]))
-    check_reachable(folder := expand_home(options.workdir or Path("runs", name)))
+    usual = recorded_run(options.config) or Path("runs", name)
+    check_reachable(folder := expand_home(options.workdir or usual))
     start_quickly(several_processes=(joins := bool(options.distributed or options.coordinator)))
     with contextlib.ExitStack() as stack:
         if joins:

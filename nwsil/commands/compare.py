@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from nwsil.commands import scored_files
     from nwsil.errors import InputError
-    from nwsil.evaluation.metric_names import PYTHON_METRICS, meanings, metric_names
+    from nwsil.evaluation.metric_names import metric_names
     from nwsil.reports import comparison
     from nwsil.reports.systems import Outputs, outputs_of, read_systems
     from nwsil.tables import FORMATS
@@ -38,13 +38,7 @@ def run(options: argparse.Namespace) -> None:
 
     systems = read_systems(options.systems, options.split or "", read)
     # A run stores the scores of its task. Any others are found from its outputs.
-    stored = systems[0].seeds[0].sample.scores
-    if more := [
-        x
-        for name in wanted
-        if not comparison.chosen(name, list(stored))
-        for x in meanings(name, PYTHON_METRICS)
-    ]:
+    if more := comparison.lacking(wanted, comparison.shared_metrics(systems)):
         systems = comparison.with_scores(systems, scored_files.scoring(options, more))
     if references and not systems[0].seeds[0].basis.startswith("nwsil:"):
         raise InputError(

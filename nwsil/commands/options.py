@@ -53,6 +53,8 @@ def add_scoring(parser: argparse.ArgumentParser, *, required: bool) -> None:
     add("--id-column", default="", metavar="A[,B]", help="of both, or of each in turn")
     add("--by-position", action="store_true", help="pair the items by their order, not by any id")
     add_meaning(parser)
+    add("--encoder", metavar="MODEL", help="for Sentence-Similarity (default: all-MiniLM-L6-v2)")
+    add("--language-model", metavar="MODEL", help="for Perplexity (default: SmolLM2-135M)")
 
 
 def add_systems(parser: argparse.ArgumentParser) -> None:

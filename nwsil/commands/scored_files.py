@@ -6,12 +6,14 @@ from pathlib import Path
 
 from nwsil.data.outputs.alignment import Aligned, align
 from nwsil.data.outputs.texts import OUTPUT_FIELDS, REFERENCE_FIELDS, Texts, read_texts
+from nwsil.evaluation.judges.panel import JudgeModels
 from nwsil.evaluation.scoring import Scoring
 
 
 def scoring(options: argparse.Namespace, names: Sequence[str]) -> Scoring:
     how = not options.no_tokenize, options.language, options.lowercase
-    return Scoring(names, options.idf, options.vectors, *how)
+    judges = JudgeModels.of(options.encoder, options.language_model)
+    return Scoring(names, options.idf, options.vectors, *how, judges)
 
 
 def references(options: argparse.Namespace) -> list[Texts]:

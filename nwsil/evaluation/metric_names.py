@@ -5,12 +5,14 @@ from collections.abc import Iterable
 
 from nwsil.errors import InputError
 from nwsil.evaluation.caption_metrics import BLEUS, DEFAULT_METRICS, JAVA_METRICS
+from nwsil.evaluation.grammar import FAULTS
+from nwsil.evaluation.judges.panel import JUDGES
 from nwsil.evaluation.sacre import SACRE_METRICS
 from nwsil.evaluation.text_metrics import ROUGES, SET_METRICS
 
-PYTHON_METRICS = (*DEFAULT_METRICS, *SACRE_METRICS, *ROUGES, *SET_METRICS)
+PYTHON_METRICS = (*DEFAULT_METRICS, *SACRE_METRICS, *ROUGES, *SET_METRICS, *FAULTS, *JUDGES)
 _ALIASES = {"bleu": BLEUS, "rouge": ["ROUGE-L"], "ciderd": ["CIDEr"], "selfbleu": ["Self-BLEU-4"]}
-_ALIASES |= {"default": DEFAULT_METRICS}
+_ALIASES |= {"default": DEFAULT_METRICS, "chair": ["CHAIR-s", "CHAIR-i"]}
 
 
 def metric_names(wanted: str | Iterable[str]) -> list[str]:

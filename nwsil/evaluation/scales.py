@@ -1,8 +1,10 @@
-"""How to read a metric, by its name. NLLs are in nats a token, and all others scaled by 100."""
+"""How to read a metric, by its name. NLLs are in nats a token, and shares are scaled by 100."""
+
+_FAULTS = ("Cut-off", "Broken", "CHAIR-s", "CHAIR-i", "Slot-Errors", "Perplexity", "Seconds")
 
 
 def lower_is_better(metric: str) -> bool:
-    return metric.endswith("NLL") or metric.startswith("Self-BLEU") or metric == "Cut-off"
+    return metric.endswith("NLL") or metric.startswith("Self-BLEU") or metric in _FAULTS
 
 
 def shown(metric: str, value: float) -> str:
@@ -10,4 +12,5 @@ def shown(metric: str, value: float) -> str:
     >>> shown("Oracle-NLL", 9.0712), shown("CIDEr", 91.84)
     ('9.071', '91.8')
     """
-    return f"{value:.{3 if metric.endswith('NLL') else 1}f}"
+    places = 3 if metric.endswith("NLL") else 2 if metric == "Broken" else 1
+    return f"{value:.{places}f}"

@@ -13,6 +13,7 @@ import numpy as np
 from nwsil import __version__
 from nwsil.data.io.storage import PathLike
 from nwsil.data.outputs.alignment import Aligned, align, reference_groups
+from nwsil.data.outputs.inputs import given_inputs
 from nwsil.data.outputs.pairing import with_item_ids
 from nwsil.data.outputs.texts import given_texts
 from nwsil.data.tokenizers.languages import Tokenisation, english_vectors_note, language_code
@@ -26,7 +27,9 @@ from nwsil.evaluation.caption_metrics import (
     TRANSPORT_METRICS,
     caption_statistics,
 )
+from nwsil.evaluation.grammar import fault_statistics
 from nwsil.evaluation.idf import IdfTable
+from nwsil.evaluation.judges.panel import JudgeModels, judge_statistics
 from nwsil.evaluation.metric_names import metric_names
 from nwsil.evaluation.ngram_metrics import Ngrams, References
 from nwsil.evaluation.sacre import SACRE_METRICS, bleu_tokenizer, sacre_statistics
@@ -64,6 +67,9 @@ def score(
     tokenize: bool = True,
     language: str = "",
     lowercase: bool = False,
+    inputs: str | Sequence | Mapping | None = None,
+    encoder: PathLike | None = None,
+    language_model: PathLike | None = None,
 ) -> Scores:
     """Scores raw captions against their references.
 
@@ -78,14 +84,22 @@ def score(
       tokenize: false splits at spaces, for text that is tokenised already.
       language: a code such as "zh". By default the references decide how text is cut.
       lowercase: sacreBLEU and chrF ignore case, as the other metrics do anyway.
+      inputs: like `references`, what each item was written from, for "CHAIR" (its image's
+        labels), "Slot-Errors" and "Concept-Coverage".
+      encoder: a Hugging Face model for "Sentence-Similarity", in place of all-MiniLM-L6-v2.
+      language_model: one for "Perplexity", in place of SmolLM2-135M.
 
     >>> round(score(["A dog runs."], [["a dog sleeps"]], metrics="BLEU-1").metrics["BLEU-1"], 1)
     66.7
     """
     if isinstance(hypotheses, str):
         hypotheses, references = [hypotheses], [references]
+        inputs = None if inputs is None else [inputs]
     texts = align([given_texts(hypotheses, "hypotheses")], [given_texts(references, "references")])
-    return Scoring(metric_names(metrics), idf, vectors, tokenize, language, lowercase).scores(texts)
+    if inputs is not None:
+        texts = texts._replace(inputs=given_inputs(inputs, texts.ids))
+    how = tokenize, language, lowercase, JudgeModels.of(encoder, language_model)
+    return Scoring(metric_names(metrics), idf, vectors, *how).scores(texts)
 
 
 def idf_table(
@@ -146,7 +160,9 @@ class Scoring:
         tokenize: bool,
         language: str = "",
         lowercase: bool = False,
+        judges: JudgeModels | None = None,
     ) -> None:
+        self._judges = judges or JudgeModels()
         self.names, self._vectors, self._tokenize = names, str(vectors or ""), tokenize
         self._language, self._lowercase = language and language_code(language), lowercase
         self._table = IdfTable.load(idf) if idf else None
@@ -197,6 +213,10 @@ class Scoring:
         if set(self.names) & set(SACRE_METRICS):
             case = "lc" if self._lowercase else "mixed"
             parts["sacrebleu"] = f"{version('sacrebleu')},{self._bleu_tokenizer(texts)},{case}"
+        if "Sentence-Similarity" in self.names:
+            parts["encoder"] = Path(self._judges.encoder).name
+        if "Perplexity" in self.names:
+            parts["lm"] = Path(self._judges.language_model).name
         return "|".join(f"{name}:{value}" for name, value in parts.items())
 
     def _sample(self, texts: Aligned, outputs: References, references: References) -> Sample:
@@ -213,6 +233,9 @@ class Scoring:
             statistics |= {
                 x: np.sum([one[x] for one in counts], 0) for x in SACRE_METRICS if x in names
             }
+        faults = [fault_statistics(names, column) for column in zip(*outputs, strict=True)]
+        statistics |= {name: np.mean([one[name] for one in faults], 0) for name in faults[0]}
+        statistics |= judge_statistics(names, texts, self._judges)
         scores = corpus_scores(statistics) | set_scores(names, list(itertools.chain(*outputs)))
         return Sample(scores, statistics)
 
@@ -227,7 +250,7 @@ class Scoring:
 
     def _words(self, texts: Aligned) -> tuple[References, References]:
         cut = self._tokenisation(texts.references).words
-        outputs, references = ([list(map(cut, x)) for x in side] for side in texts[1:])
+        outputs, references = ([list(map(cut, x)) for x in side] for side in texts[1:3])
         return outputs, references
 
     def _notes(self, texts: Aligned, outputs: References, references: References) -> list[str]:

@@ -20,6 +20,10 @@ def scores_of_sums(sums: Statistics, items: int) -> dict[str, np.ndarray]:
             scores |= {f"BLEU-{n}": 100 * one for n, one in enumerate(bleu_of(rows).T, 1)}
         elif name.endswith("-BLEU"):
             scores[name] = 100 * bleu_of(rows)[:, -1]
+        elif name == "Perplexity":
+            scores[name] = np.exp(rows[:, 0] / rows[:, 1])
+        elif name in ("CHAIR-i", "Slot-Errors"):
+            scores[name] = 100 * rows[:, 0] / np.maximum(rows[:, 1], 1e-9)
         elif name in SACRE_METRICS:
             scores[name] = np.array([sacre_score(name, row) for row in rows])
         else:

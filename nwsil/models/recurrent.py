@@ -56,17 +56,24 @@ class RecurrentGenerator(Generator, kw_only=True):
 
 
 class TagLstm(RecurrentGenerator):
-    """The captioner of Zhang et al. (2020): it reads a fixed vector of tags beside every word."""
+    """The captioner of Zhang et al. (2020): it reads a fixed vector of tags beside every word.
+
+    With an `encoder_size`, the tags pass through a hidden layer, which can tell a person on a
+    horse from the sum of the two. Without one, their encoder is linear, as in the paper.
+    """
+
+    encoder_size: int = 0
 
     def setup(self) -> None:
         size = self.hidden_size
-        self.image = nn.Dense(self.embedding_size)
+        self.image = nn.Dense(self.encoder_size or self.embedding_size)
         self.image_gates = nn.Dense(4 * size)
         self.setup_decoder(size, gates=(self.embedding_size + size, 4 * size))
 
     def encode(self, inputs: Array, seeds: Array | None) -> PyTree:
         # The image's share of the gates is the same at every step, so it is computed once.
-        image = self.image_gates(dropout(self.image(inputs), self.dropout, seeds, 0))
+        image = nn.gelu(self.image(inputs)) if self.encoder_size else self.image(inputs)
+        image = self.image_gates(dropout(image, self.dropout, seeds, 0))
         return image, (jnp.zeros((len(inputs), self.hidden_size)),) * 2
 
     @staticmethod

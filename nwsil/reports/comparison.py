@@ -6,7 +6,7 @@ from typing import Any
 from nwsil.data.batches import evenly_spaced
 from nwsil.data.outputs.alignment import Aligned
 from nwsil.errors import InputError
-from nwsil.evaluation.metric_names import folded, meanings
+from nwsil.evaluation.metric_names import PYTHON_METRICS, folded, meanings
 from nwsil.evaluation.scales import shown
 from nwsil.evaluation.scoring import Scoring
 from nwsil.evaluation.significance import RESAMPLES, Sample, estimates
@@ -17,6 +17,18 @@ HEADLINES = (
     *("CIDEr", "BLEU-4", "ROUGE-L", "Wasserstein-IDF", "sacreBLEU", "chrF"),
     *("Accuracy", "Source-BLEU", "Human-BLEU", "Self-BLEU-4", "Oracle-NLL", "NLL"),
 )
+TRAINED = "*"
+TRAINED_NOTE = f"{TRAINED} marks a metric that the system was trained on"
+
+
+def shared_metrics(systems: Sequence[System]) -> list[str]:
+    first, *others = (outputs.sample.scores for system in systems for outputs in system.seeds)
+    return [name for name in first if all(name in scores for scores in others)]
+
+
+def lacking(wanted: Sequence[str], known: Sequence[str]) -> list[str]:
+    """The `wanted` metrics that are not `known`, but that the scorer can find from outputs."""
+    return [x for name in wanted if not chosen(name, known) for x in meanings(name, PYTHON_METRICS)]
 
 
 def with_scores(systems: Sequence[System], scoring: Scoring) -> list[System]:
@@ -27,9 +39,8 @@ def with_scores(systems: Sequence[System], scoring: Scoring) -> list[System]:
             raise InputError(
                 f"{outputs.source} stores no references, so it has only its own metrics."
             )
-        more = scoring.sample(
-            Aligned(outputs.ids, [[x] for x in outputs.texts], outputs.references)
-        )
+        texts = [[text] for text in outputs.texts]
+        more = scoring.sample(Aligned(outputs.ids, texts, outputs.references, outputs.inputs))
         both: Any = ({**new, **old} for new, old in zip(more, outputs.sample, strict=True))
         return outputs._replace(sample=Sample(*both))
 
@@ -46,7 +57,7 @@ def compare(systems: Sequence[System], wanted: Sequence[str]) -> dict[str, Any]:
                 f"{first.source} was scored on {first.basis}, but {other.source} on {other.basis}. "
                 "To score all alike, name each phase's test_outputs.json, with --references."
             )
-    known = [m for m in first.sample.scores if all(m in x.sample.scores for x in everything)]
+    known = shared_metrics(systems)
     metrics = (
         chosen_metrics(wanted, known) or [name for name in HEADLINES if name in known] or known
     )
@@ -62,21 +73,29 @@ def compare(systems: Sequence[System], wanted: Sequence[str]) -> dict[str, Any]:
                 test = {"mean": gain.mean, "interval": gain.interval(), "p": gain.p_value()}
                 entries[name]["difference"] = test  # type: ignore[assignment]
         sources = [outputs.source for outputs in system.seeds]
-        rows.append({"name": system.name, "sources": sources, "metrics": entries})
+        trained = [x for x in metrics if any(x in one.trained_on for one in system.seeds)]
+        rows.append(
+            {"name": system.name, "sources": sources, "trained_on": trained, "metrics": entries}
+        )
     return {"basis": first.basis, "items": len(first.ids), "resamples": RESAMPLES, "systems": rows}
 
 
 def comparison_tables(comparison: Mapping[str, Any]) -> list[Table]:
     first, *others = systems = comparison["systems"]
     metrics = list(first["metrics"])
+
+    def marked(system: Mapping[str, Any], name: str, entry: Mapping[str, Any]) -> str:
+        return cell(name, entry) + TRAINED * (name in system.get("trained_on", ()))
+
     means = [
-        [one["name"], str(len(one["sources"])), *(cell(*x) for x in one["metrics"].items())]
+        [one["name"], str(len(one["sources"])), *(marked(one, *x) for x in one["metrics"].items())]
         for one in systems
     ]
     title = f"Means with 95% intervals, on {comparison['items']:,} items ({comparison['basis']})"
+    title += f". {TRAINED_NOTE}" * any(one.get("trained_on") for one in systems)
     tables = [Table(title, [["System", "Seeds", *metrics], *means])]
     gains = [
-        [one["name"], *(cell(name, x["difference"]) for name, x in one["metrics"].items())]
+        [one["name"], *(marked(one, name, x["difference"]) for name, x in one["metrics"].items())]
         for one in others
     ]
     title = f"Differences from {first['name']}, by a paired bootstrap"

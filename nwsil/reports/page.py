@@ -1,15 +1,15 @@
 """One self-contained HTML page about some runs."""
 
 import base64
-import html
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from importlib import resources
 from typing import Any
 
 from nwsil.data.batches import evenly_spaced
 from nwsil.evaluation.plots import Line, Panel, chart
-from nwsil.evaluation.scales import lower_is_better, shown
 from nwsil.reports.comparison import HEADLINES
+from nwsil.reports.markup import Markup, tag
+from nwsil.reports.score_tables import labelled_phases, score_tables
 from nwsil.runs.finished import FinishedRun
 from nwsil.schema import flatten
 
@@ -21,22 +21,6 @@ _WATCHED = {
     "critic_accuracy": "Discriminator's accuracy",
 }
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-
-
-class Markup(str):
-    """HTML. Any other string is text, and is escaped on its way into a tag."""
-
-
-def tag(name: str, /, *children: str | Iterable[str], **attributes: object) -> Markup:
-    parts = (x for child in children for x in ([child] if isinstance(child, str) else child))
-    inner = "".join(part if isinstance(part, Markup) else html.escape(part) for part in parts)
-    settings = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{html.escape(str(value))}"'
-        for key, value in attributes.items()
-    )
-    return Markup(
-        f"<{name}{settings}>" + ("" if name in ("img", "meta") else f"{inner}</{name}>\n")
-    )
 
 
 def page(runs: Sequence[FinishedRun], examples: int) -> str:
@@ -56,7 +40,7 @@ def page(runs: Sequence[FinishedRun], examples: int) -> str:
     for data, group in by_data.items():
         split = "test" if all(run.has("test") for run in group) else "val"
         notices = dict.fromkeys(run.results[x] for run in group for x in ("notice", "signature"))
-        body += [tag("h2", f"Scores on {data}"), *_scores(group)]
+        body += [tag("h2", f"Scores on {data}"), *score_tables(group)]
         body += [tag("p", notice, class_="note") for notice in notices if notice]
         body += [tag("h2", "Learning curves"), *_curves(group)]
         body += [tag("h2", f"Outputs on the {split} split"), *_outputs(group, split, examples)]
@@ -66,45 +50,9 @@ def page(runs: Sequence[FinishedRun], examples: int) -> str:
     return "<!doctype html>\n" + tag("html", head, tag("body", tag("main", body)), lang="en")
 
 
-def _phases(runs: Sequence[FinishedRun]) -> Iterator[tuple[FinishedRun, str, str]]:
-    """Each phase, with a label."""
-    for run in runs:
-        for phase in run.phases:
-            yield run, phase, f"{run.name}/{phase}" if len(runs) > 1 else phase
-
-
-def _scores(runs: Sequence[FinishedRun]) -> Iterator[Markup]:
-    entries = [(label, run.results["phases"][phase]) for run, phase, label in _phases(runs)]
-    entries += runs[0].results.get("baselines", {}).items()
-    for split in ("test", "val"):
-        if not (rows := [(label, entry) for label, entry in entries if split in entry]):
-            continue
-        metrics = list(dict.fromkeys(name for _, entry in rows for name in entry[split]))
-        trained = [entry[split] for _, entry in rows if "objective" in entry]
-        best = {
-            name: (min if lower_is_better(name) else max)(x[name] for x in trained if name in x)
-            for name in metrics
-            if any(name in x for x in trained) and len(trained) > 1
-        }
-        lines = [tag("tr", tag("th", split), tag("th", "objective"), map(_number_head, metrics))]
-        for label, entry in rows:
-            cells = (_number(name, entry[split].get(name), best.get(name)) for name in metrics)
-            lines.append(tag("tr", tag("td", label), tag("td", entry.get("objective", "")), cells))
-        yield tag("div", tag("table", lines), class_="scrolls")
-
-
-def _number_head(name: str) -> Markup:
-    return tag("th", name, class_="number")
-
-
-def _number(metric: str, value: float | None, best: float | None) -> Markup:
-    text = "" if value is None else shown(metric, value)
-    return tag("td", tag("b", text) if text and value == best else text, class_="number")
-
-
 def _curves(runs: Sequence[FinishedRun]) -> Iterator[Markup]:
     lines: dict[tuple[str, str], list[Line]] = {}
-    for run, phase, label in _phases(runs):
+    for run, phase, label in labelled_phases(runs):
         earlier = run.manifest["phases"][: run.manifest["phases"].index(phase)]
         before, log = sum(run.manifest["config"][name]["steps"] for name in earlier), run.log(phase)
         for line in log:
@@ -128,7 +76,7 @@ def _curves(runs: Sequence[FinishedRun]) -> Iterator[Markup]:
 def _outputs(runs: Sequence[FinishedRun], split: str, count: int) -> Iterator[Markup]:
     found = [
         (label, {record["id"]: record for record in run.outputs(phase, split)})
-        for run, phase, label in _phases(runs)
+        for run, phase, label in labelled_phases(runs)
     ]
     shared = [name for name in found[0][1] if all(name in by_id for _, by_id in found)]
     for name in evenly_spaced(shared, count):
@@ -143,7 +91,7 @@ def _item_score(record: dict[str, Any]) -> str:
 
 
 def _buffers(runs: Sequence[FinishedRun], count: int) -> Iterator[Markup]:
-    for run, phase, label in _phases(runs):
+    for run, phase, label in labelled_phases(runs):
         if not (buffer := run.buffer(phase)):
             continue
         fill = f"{buffer['filled']:,} of {buffer['capacity']:,} slots were in use at the end"

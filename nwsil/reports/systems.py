@@ -16,6 +16,7 @@ from nwsil.data.outputs.pairing import with_item_ids
 from nwsil.data.outputs.texts import OUTPUT_FIELDS, read_texts
 from nwsil.errors import InputError, intact, logger
 from nwsil.evaluation.significance import Sample
+from nwsil.reports.trained_on import trained_on
 from nwsil.runs.finished import FinishedRun
 from nwsil.runs.manifest import recipe
 
@@ -30,6 +31,7 @@ class Outputs(NamedTuple):
     sample: Sample
     basis: str
     references: list[list[str]] | None = None  # A run's.
+    trained_on: frozenset[str] = frozenset()  # Metrics, if a run says so.
 
 
 class System(NamedTuple):
@@ -86,7 +88,8 @@ def phase_outputs(run: FinishedRun, phase: str, split: str) -> Outputs:
     scores = {name: float(x) for name, x in results["phases"][phase][split].items()}
     sample, source = Sample(scores, statistics), str(run.folder / phase)
     references = [one.get("references") or [] for one in records]
-    return Outputs(source, ids, inputs, texts, sample, ", ".join(filter(None, basis)), references)
+    scored = sample, ", ".join(filter(None, basis)), references
+    return Outputs(source, ids, inputs, texts, *scored, trained_on(run.manifest, phase))
 
 
 def plain_outputs(path: Path) -> Outputs:

@@ -133,7 +133,8 @@ def _check_resumable(folder: Path, identity: Identity) -> None:
         )
     check_vocabulary(folder, vocabulary, f"{causes}. {cure}")
     if changes:
-        cure = _longer(folder, manifest, changed) or cure
+        own = shlex.quote(f"--config={folder / 'run.json'}")
+        cure = _longer(folder, manifest, changed) or f"{cure} Or go on with its own: {own}"
         raise InputError(f"{folder} has other settings: {'; '.join(changes)}. {cure}")
     if phases[: len(started)] != started:
         raise InputError(

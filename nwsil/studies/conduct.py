@@ -1,14 +1,15 @@
 """Running a study: choose on validation data, train every seed, compare."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from nwsil.errors import DivergedError, intact, logger
 from nwsil.evaluation.scales import lower_is_better
-from nwsil.reports.comparison import chosen_metrics, compare
+from nwsil.evaluation.scoring import Scoring
+from nwsil.reports.comparison import chosen_metrics, compare, lacking, shared_metrics, with_scores
 from nwsil.reports.systems import Outputs, System, in_one_order, phase_outputs
 from nwsil.runs.lock import TakenError
 from nwsil.studies.plan import Candidate, Study
@@ -36,49 +37,61 @@ def conduct(study: Study, store: Store) -> dict[str, Any]:
     experiments = [one.experiment for candidates in study.systems.values() for one in candidates]
     run, phases = experiments[0]
     task = store.task(Experiment(replace(run, seed=study.seeds[0]), phases))
-    chosen_metrics(study.metrics, [*task.metrics, SECONDS])
+    known = [*task.metrics, SECONDS]
+    chosen_metrics(study.metrics, known + lacking(study.metrics, known))
     for experiment in experiments:
         for name, phase in experiment.phases.items():
             check_phase(name, phase, task)
     split = "test" if all(one.run.score_test for one in experiments) else "val"
 
-    def score(name: str, candidate: Candidate, seed: int, split: str) -> _Scored:
+    def report(name: str, candidate: Candidate, seed: int, scores: Mapping[str, float]) -> None:
+        tuned = "".join(f", {field}={value}" for field, value in candidate.tuned.items())
+        metric = task.main_metric
+        logger.info("%s%s, seed %d: val %s %.2f", name, tuned, seed, metric, scores[metric])
+
+    def score(name: str, candidate: Candidate, seed: int) -> _Scored:
         run, phases = candidate.experiment
         run = replace(run, seed=seed, score_test=split == "test")
         with store.finished(Experiment(run, phases)) as found, intact(found.folder):
             entry = found.results["phases"][phase := found.phases[-1]]
             outputs = phase_outputs(found, phase, split)
-        tuned = "".join(f", {field}={value}" for field, value in candidate.tuned.items())
-        value = entry["val"][task.main_metric]
-        logger.info("%s%s, seed %d: val %s %.2f", name, tuned, seed, task.main_metric, value)
+        report(name, candidate, seed, entry["val"])
         scores = {**outputs.sample.scores, SECONDS: entry["seconds"]}
         return _Scored(entry, outputs._replace(sample=outputs.sample._replace(scores=scores)))
 
     def trial(name: str, candidate: Candidate) -> dict[str, float] | None:
+        run, phases = candidate.experiment
         try:
-            return score(name, candidate, study.seeds[0], "val").entry["val"]
+            run = replace(run, seed=study.tuning_seed, score_test=False)
+            scores = store.validation_scores(Experiment(run, phases))
         except DivergedError as error:
             logger.warning("%s: %s", name, error)
             return None
+        report(name, candidate, study.tuning_seed, scores)
+        return scores
 
-    trials = _in_any_order(
-        {
+    records: dict[str, Any] = {name: {"trials": []} for name in study.systems}
+
+    def choose(choices: Mapping[str, Sequence[Candidate]]) -> dict[str, Candidate]:
+        jobs = {
             (name, number): partial(trial, name, candidate)
-            for name, candidates in study.systems.items()
+            for name, candidates in choices.items()
             for number, candidate in enumerate(candidates)
             if len(candidates) > 1
         }
-    )
-    records: dict[str, Any] = {}
-    best: dict[str, Candidate] = {}
-    for name, candidates in study.systems.items():
-        found = {number: scores for (of, number), scores in trials.items() if of == name}
-        best[name] = candidates[_best(name, found, task.main_metric)]
-        tried = [{"fields": candidates[n].tuned, "val": scores} for n, scores in found.items()]
-        records[name] = {"trials": tried, "chosen": best[name].tuned}
+        trials, winners = _in_any_order(jobs), {}
+        for name, candidates in choices.items():
+            found = {number: scores for (of, number), scores in trials.items() if of == name}
+            winners[name] = candidates[_best(name, found, task.main_metric)]
+            tried = [{"fields": candidates[n].tuned, "val": scores} for n, scores in found.items()]
+            records[name]["trials"] += tried
+            records[name]["chosen"] = winners[name].tuned
+        return winners
+
+    best = choose({name: one.decodings or [one] for name, one in choose(study.systems).items()})
     runs = _in_any_order(
         {
-            (name, seed): partial(score, name, candidate, seed, split)
+            (name, seed): partial(score, name, candidate, seed)
             for seed in study.seeds
             for name, candidate in best.items()
         }
@@ -86,6 +99,8 @@ def conduct(study: Study, store: Store) -> dict[str, Any]:
     for name, record in records.items():
         record["seeds"] = {str(seed): runs[name, seed].entry for seed in study.seeds}
     systems = [System(name, [runs[name, seed].outputs for seed in study.seeds]) for name in best]
+    if more := lacking(study.metrics, shared_metrics(systems)):
+        systems = with_scores(systems, Scoring(more, None, run.vectors.path, tokenize=True))
     comparison = compare(in_one_order(systems), study.metrics)
     return {"format_version": FORMAT_VERSION, "systems": records, "comparison": comparison}
 

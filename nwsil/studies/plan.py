@@ -1,7 +1,7 @@
 """A study's file, checked whole before anything trains."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,19 +12,24 @@ from nwsil.errors import InputError
 from nwsil.schema import flatten
 from nwsil.tasks.registry import Experiment
 
-_KEYS = ("config", "seeds", "metrics", "all", "systems")
+_KEYS = ("config", "seeds", "tuning_seed", "metrics", "all", "systems")
 
 
 class Candidate(NamedTuple):
-    """One setting of a system. `tuned` holds the fields that tell it from the others."""
+    """One setting of a system. `tuned` holds the fields that tell it from the others.
+
+    `decodings` are the same with each way of decoding that is to be tried, if it wins.
+    """
 
     tuned: dict[str, Any]
     experiment: Experiment
+    decodings: Sequence["Candidate"] = ()
 
 
 class Study(NamedTuple):
     path: Path
     seeds: list[int]
+    tuning_seed: int
     metrics: list[str]
     systems: dict[str, list[Candidate]]
 
@@ -52,6 +57,9 @@ def read_study(path: Path, overrides: Mapping[str, str]) -> Study:
     valid = _is_list(seeds, int) and seeds and all(0 <= seed < 2**31 for seed in seeds)
     if not valid or len(set(seeds)) < len(seeds):
         raise InputError(f"{path}: seeds is {seeds!r}. List different ones, such as [0, 1, 2].")
+    tuning_seed = content.get("tuning_seed", seeds[0])
+    if type(tuning_seed) is not int or not 0 <= tuning_seed < 2**31:
+        raise InputError(f"{path}: tuning_seed is {tuning_seed!r}. Give one seed, such as 100.")
     if not _is_list(metrics, str):
         raise InputError(f'{path}: metrics is {metrics!r}. List names, such as ["CIDEr"].')
     shared, sections = content.get("all", {}), content.get("systems")
@@ -69,7 +77,7 @@ def read_study(path: Path, overrides: Mapping[str, str]) -> Study:
             raise InputError(f"{path}, system {name}: {error}") from None
     if len({one.experiment.run.task for tried in systems.values() for one in tried}) > 1:
         raise InputError(f"The systems of {path} have different tasks. Write a study for each.")
-    return Study(path, seeds, metrics, systems)
+    return Study(path, seeds, tuning_seed, metrics, systems)
 
 
 def _config_name(study: Path, name: Any) -> str:
@@ -79,16 +87,30 @@ def _config_name(study: Path, name: Any) -> str:
 
 
 def _candidates(config: str, fields: dict[str, Any], last: Mapping[str, str]) -> list[Candidate]:
-    tries = fields.pop("tune", [{}])
-    if not (_is_list(tries, dict) and tries) or any(x.startswith("tune.") for x in fields):
-        raise InputError("Write tune as a list, such as [{ mle.steps = 10 }, { mle.steps = 20 }].")
-    candidates = []
-    for tuned in map(flatten, tries):
+    tries = _choices(fields, "tune", "{ mle.steps = 10 }, { mle.steps = 20 }") or [{}]
+    decodings = _choices(fields, "decodings", '{ method = "greedy" }, { method = "beam" }')
+
+    def candidate(tuned: dict[str, Any]) -> Candidate:
         texts = {name: _text(name, value) for name, value in (fields | tuned).items()} | dict(last)
         if "seed" in texts:
             raise InputError("The study sets seed itself. List them at the top: seeds = [0, 1].")
-        candidates.append(Candidate(tuned, check_config(load_config(config, texts))))
-    return candidates
+        return Candidate(tuned, check_config(load_config(config, texts)))
+
+    return [
+        candidate(tuned)._replace(
+            decodings=[candidate(tuned | flatten(one, "decode.")) for one in decodings]
+        )
+        for tuned in tries
+    ]
+
+
+def _choices(fields: dict[str, Any], key: str, example: str) -> list[dict[str, Any]]:
+    """Takes them out of `fields`."""
+    if any(name.startswith(f"{key}.") for name in fields) or not (
+        key not in fields or (_is_list(fields[key], dict) and fields[key])
+    ):
+        raise InputError(f"Write {key} as a list, such as [{example}].")
+    return list(map(flatten, fields.pop(key, [])))
 
 
 def _text(name: str, value: Any) -> str:

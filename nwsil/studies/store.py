@@ -14,7 +14,7 @@ from typing import Any
 import jax
 
 from nwsil.algorithms.settings import TransportSettings
-from nwsil.data.io.files import digest_of
+from nwsil.data.io.files import digest_of, read_json, write_json
 from nwsil.runs import checkpoints, workdir
 from nwsil.runs.finished import FinishedRun
 from nwsil.runs.lock import WorkdirLock
@@ -52,6 +52,16 @@ class Store:
             if not self._is_scored(folder, stage, any_way=False):
                 self._train(folder, stage, lock)
             yield FinishedRun.read(folder)
+
+    def validation_scores(self, experiment: Experiment) -> dict[str, float]:
+        """They are kept for each way of decoding, as a run itself holds only its last."""
+        *_, (folder, stage) = self._stages(experiment)
+        path = folder / f"val-{digest_of(dataclasses.asdict(stage.run.decode))[:10]}.json"
+        if path.exists() and self._is_scored(folder, stage, any_way=True):
+            return read_json(path)
+        with self.finished(experiment) as found:
+            write_json(path, scores := found.results["phases"][found.phases[-1]]["val"])
+        return scores
 
     def _stages(self, experiment: Experiment) -> Iterator[tuple[Path, Experiment]]:
         whole, phases = experiment

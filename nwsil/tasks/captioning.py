@@ -21,7 +21,7 @@ from nwsil.data.io.storage import expand_home
 from nwsil.data.loader import loader_captions
 from nwsil.data.tfds.readers import read_tfds_captions
 from nwsil.errors import InputError
-from nwsil.schema import bounded, or_plugin
+from nwsil.schema import added, bounded, or_plugin
 from nwsil.tasks.describer import Describer
 from nwsil.tasks.describing import Describing
 from nwsil.tasks.models import ModelSettings
@@ -45,6 +45,7 @@ class DataSettings:
 @dataclass(frozen=True)
 class CaptionerSettings(ModelSettings):
     kind: Literal["tag_lstm", "top_down", "transformer"] = or_plugin("tag_lstm")
+    encoder_size: int = added(0, at_least=0)
 
 
 @dataclass(frozen=True)

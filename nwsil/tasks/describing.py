@@ -24,7 +24,7 @@ from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.data.vectors import load_vectors
 from nwsil.errors import InputError, logger
 from nwsil.evaluation.caption_metrics import NGRAM_METRICS, caption_statistics
-from nwsil.evaluation.endings import DANGLING_WORDS, cut_off_samples, cut_off_share
+from nwsil.evaluation.grammar import DANGLING_WORDS, FAULTS, cut_off_samples, fault_statistics
 from nwsil.evaluation.statistics import corpus_scores
 from nwsil.evaluation.text_metrics import set_scores
 from nwsil.rewards.ngrams import NgramTable, ragged_ngram_table
@@ -40,7 +40,7 @@ class Describing(Task):
     """The `Task` of describing inputs, each of which has any number of reference captions."""
 
     main_metric = "CIDEr"
-    metrics: Sequence[str] = (*NGRAM_METRICS, *_MEANING_METRICS, "Distinct", "Cut-off")
+    metrics: Sequence[str] = (*NGRAM_METRICS, *_MEANING_METRICS, "Distinct", *FAULTS, "NLL")
     pipeline: Describer
 
     def __init__(
@@ -152,6 +152,12 @@ class Describing(Task):
     def split(self, name: str) -> Prepared:
         return self._splits[name]
 
+    def held_out_text(self, split: str, rows: np.ndarray) -> Sequences:
+        """Each input's first reference."""
+        firsts = encode_sentences([self._words[split][row][0] for row in rows], self._all_words)
+        tokens, mask = firsts.padded(np.arange(len(rows)), self._settings.max_length)
+        return Sequences(self.pipeline.vocabulary.in_vocabulary(tokens), mask)
+
     def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
         texts, how = list(map(self.pipeline.text, tokens)), self.pipeline.tokenisation
         # From the text, so that `nwsil score` finds the same in the stored outputs.
@@ -163,9 +169,9 @@ class Describing(Task):
             self._words[split][: len(captions)],
             lambda words: self._vectors[self._all_words.encode(words)],
         )
-        scores = corpus_scores(statistics)
-        scores |= set_scores(["Distinct"], captions)
-        scores["Cut-off"] = 100 * cut_off_share(captions)
+        scores = corpus_scores(statistics) | set_scores(["Distinct"], captions)
+        statistics |= (faults := fault_statistics(FAULTS, captions))
+        scores |= corpus_scores(faults)
         names = (self._name(split, row) for row in range(len(texts)))
         return scores, outputs_of(names, texts, images.captions, statistics, images.ids)
 

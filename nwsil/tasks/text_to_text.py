@@ -20,7 +20,7 @@ from nwsil.data.tokenizers.languages import Tokenisation, english_vectors_note
 from nwsil.data.vectors import load_vectors, word_vectors
 from nwsil.errors import InputError, logger
 from nwsil.evaluation.caption_metrics import caption_statistics
-from nwsil.evaluation.endings import cut_off_samples
+from nwsil.evaluation.grammar import cut_off_samples
 from nwsil.evaluation.sacre import SACRE_METRICS, bleu_tokenizer, sacre_statistics
 from nwsil.evaluation.statistics import corpus_scores
 from nwsil.objectives.token_table import NEAR_WORDS

@@ -119,6 +119,8 @@ def _refusing_negative(name: str) -> Callable[[_Function], _Function]:
                 raise ValueError(f"`{name}` must not be negative, and is {value}.")
             return solver(*arguments, **keywords)
 
+        for method in ("lower", "trace", "eval_shape", "clear_cache"):  # As any jitted function.
+            setattr(checked, method, getattr(solver, method))
         return checked
 
     return decorate

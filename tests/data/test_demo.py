@@ -9,7 +9,7 @@ from nwsil.data.captions.demo import demo_captions
 from nwsil.data.captions.demo_words import NOUNS, PLURALS
 from nwsil.data.captions.json_lines import read_caption_lines, write_caption_lines
 from nwsil.data.tokenizers.languages import tokenize
-from nwsil.evaluation.endings import cut_off_share
+from nwsil.evaluation.grammar import is_cut_off
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def test_scenes_have_five_different_whole_sentences(demo):
     groups = demo.splits["train"].captions
     assert {len(set(group)) for group in groups} == {5}
     captions = list(itertools.chain(*groups))
-    assert cut_off_share([tokenize(caption) for caption in captions]) == 0
+    assert not any(is_cut_off(tokenize(caption)) for caption in captions)
     assert not [c for c in captions if re.search(r"\b[Aa] [aeiou]|  |[{|}]", c)]
 
 

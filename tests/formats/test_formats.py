@@ -9,6 +9,7 @@ import pytest
 
 import nwsil
 from nwsil.__main__ import main
+from nwsil.config import check_config, load_config
 from nwsil.data.captions.demo import demo_captions
 from nwsil.data.images.input_format import InputFormat
 from nwsil.data.tokenizers.vocabulary import Vocabulary
@@ -36,7 +37,26 @@ def test_a_stored_run_generates_reports_and_resumes(stored, tmp_path):
     assert (run / "wsil" / "buffer.json").read_text() == buffer
     before, after = (json.loads((x / "results.json").read_text())["phases"] for x in (stored, run))
     for name, phase in before.items():
+        after[name]["val"] = {metric: after[name]["val"][metric] for metric in phase["val"]}
         assert after[name] == phase | {"val": pytest.approx(phase["val"], abs=0.01)}
+
+
+def test_a_stored_run_goes_on_with_its_recorded_settings_when_its_config_has_changed(
+    tmp_path, capsys
+):
+    run = shutil.copytree(VERSIONS[0], tmp_path / "run")
+    changed = [f"--config={HERE / 'config.py'}", "--config.wsil.temperature=0.5"]
+    assert main(["train", *changed, f"--workdir={run}"]) == 2
+    (run / "results.json").unlink()
+    assert main(["train", capsys.readouterr().err.split()[-1]]) == 0
+    assert (run / "results.json").exists()
+    assert manifest.read_manifest(run) == manifest.read_manifest(VERSIONS[0])
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_the_recorded_settings_of_each_task_are_those_of_its_config(name):
+    recorded = load_config(str(HERE / f"version-1-{name}" / "run.json"), {})
+    assert check_config(recorded) == check_config(load_config(f"{HERE}/task_configs.py:{name}", {}))
 
 
 def generated(name, trained, outputs):
@@ -72,7 +92,7 @@ def test_a_stored_run_of_each_task_writes_the_same_text_and_takes_the_same_steps
         np.testing.assert_allclose(found[key][known], array[known], 1e-3, 1e-4, err_msg=key)
     for line, released in zip(tiny.log(run / "last"), tiny.log(stored / "last"), strict=True):
         assert line.pop("split") == released.pop("split")
-        assert line == pytest.approx(released, rel=1e-3, abs=1e-4)
+        assert {x: line[x] for x in released} == pytest.approx(released, rel=1e-3, abs=1e-4)
     assert manifest.read_manifest(run) == manifest.read_manifest(stored)
 
 

@@ -18,7 +18,7 @@ SHIPPED = sorted(Path(__file__).parents[2].glob("studies/*.toml"))
 STUDY = """
 config = "tiny_config.py"
 seeds = [0, 1]
-metrics = ["CIDEr", "Distinct"]
+metrics = ["CIDEr", "Distinct", "CHAIR-s"]
 
 [systems.Longer]
 tune = [{ b.learning_rate = 1e-9 }, { b.learning_rate = 1e30 }, { b.learning_rate = 0.02 }]
@@ -73,7 +73,7 @@ def test_the_table_is_that_of_compare(finished, capsys):
     systems = [
         f"{n}={','.join(str(folder / 'runs' / x) for x in sources(found, n))}" for n in (0, 1)
     ]
-    assert main(["compare", *systems, "--metrics=CIDEr,Distinct", "--json"]) == 0
+    assert main(["compare", *systems, "--metrics=CIDEr,Distinct,CHAIR-s", "--json"]) == 0
     compared, own = json.loads(capsys.readouterr().out), found["comparison"]
     assert [x["metrics"] for x in compared["systems"]] == [x["metrics"] for x in own["systems"]]
 
@@ -90,6 +90,20 @@ def test_a_moved_study_trains_nothing_again_and_waits_for_a_taken_run(
     printed = capsys.readouterr()
     assert json.loads(printed.out)["comparison"] == found["comparison"]
     assert "Waiting for another process" in printed.err
+
+
+def test_a_seed_of_its_own_chooses_the_decoding_once(finished, tmp_path, monkeypatch, capsys):
+    shutil.copytree(finished[0] / "runs", tmp_path / "runs")
+    text = """config = "tiny_config.py"\nseeds = [0]\ntuning_seed = 1\n[systems.A]\nphases = "a"
+    decodings = [{ method = "sample", temperature = 50 }, { method = "greedy" }]"""
+    assert main(write(tmp_path, text)) == 0
+    found = json.loads(capsys.readouterr().out)["systems"]["A"]
+    hot, greedy = (trial["val"] for trial in found["trials"])
+    assert greedy == finished[1]["systems"]["First phase"]["seeds"]["1"]["val"]
+    assert hot["CIDEr"] < greedy["CIDEr"]
+    assert found["chosen"] == {"decode.method": "greedy"} and list(found["seeds"]) == ["0"]
+    monkeypatch.setattr(store, "run_phases", None)
+    assert main(write(tmp_path, text)) == 0
 
 
 def test_runs_on_other_data_are_not_reused(finished, tmp_path, capsys):
@@ -111,7 +125,10 @@ def test_runs_on_other_data_are_not_reused(finished, tmp_path, capsys):
         ('phases = "a"', "a.steps = [3, 4]", "List choices in tune"),
         ('phases = "a"', "tune.a.steps = 3", "Write tune as a list"),
         ('phases = "a"', "seed = 3", "sets seed itself"),
-        ('"Distinct"', '"sacreBLEU"', "have no sacreBLEU"),
+        ('phases = "a"', "decodings = 3", "Write decodings as a list"),
+        ('phases = "a"', "decodings = [{ beam = 3 }]", "no field config.decode.beam."),
+        ("metrics", "tuning_seed = -1\nmetrics", "Give one seed"),
+        ('"Distinct"', '"G-score"', "have no G-score"),
         ('phases = "a"', "a.batch_size = 3", "cannot share equally"),
     ],
 )
@@ -128,4 +145,6 @@ def test_a_shipped_study_is_valid_and_its_numbers_are_kept(path):
     assert list(kept) == list(study.systems)
     for name, candidates in study.systems.items():
         assert list(kept[name]["seeds"]) == list(map(str, study.seeds))
-        assert kept[name]["chosen"] in [candidate.tuned for candidate in candidates]
+        assert kept[name]["chosen"] in [
+            x.tuned for one in candidates for x in one.decodings or [one]
+        ]

@@ -189,3 +189,31 @@ def test_the_report_is_self_contained_and_keeps_captions_as_text(finished, tmp_p
     path.write_text("[1]")
     assert command(["report", str(run), f"--out={page}"]) == 2
     assert "not as nwsil wrote it" in capsys.readouterr().err
+
+
+def test_the_report_bolds_only_a_significant_lead_and_marks_what_was_trained_on(finished, tmp_path):
+    run, page = shutil.copytree(finished[1], tmp_path / "run"), tmp_path / "report.html"
+    found = results(run)
+    for phase, gain in zip(PHASES, (0, 1), strict=True):
+        outputs = json.loads((path := run / phase / "test_outputs.json").read_text())
+        for row, output in enumerate(outputs):  # A lead of 1 in each, of which one is steady.
+            noisy = 500 + gain * (1 + 400 * (-1) ** row)
+            output["statistics"] |= {"CIDEr": noisy, "ROUGE-L": 77 + gain, "Cut-off": 33 + gain}
+        path.write_text(json.dumps(outputs))
+        scores = {"CIDEr": 500 + gain, "ROUGE-L": 77 + gain, "Cut-off": 33 + gain}
+        found["phases"][phase]["test"] |= scores
+    (run / "results.json").write_text(json.dumps(found))
+    assert command(["report", str(run), f"--out={page}"]) == 0
+    text = page.read_text("utf-8")
+    assert "<b>78.0</b><small>78.0 to 78.0" in text and "<b>33.0</b>" in text
+    assert "<span>501.0</span>*" in text and "<span>500.0</span><small>" in text
+    assert "paired bootstrap" in text
+
+
+def test_a_table_marks_the_metrics_that_a_phase_was_trained_on(finished, capsys):
+    asked = ["compare", str(finished[1]), "--metrics=CIDEr,ROUGE-L,Wasserstein,CHAIR-i"]
+    assert command([*asked, "--json"]) == 0
+    systems = json.loads(capsys.readouterr().out)["systems"]
+    assert [system["trained_on"] for system in systems] == [[], ["CIDEr", "Wasserstein"]]
+    assert command(asked) == 0
+    assert [line.count("*") for line in capsys.readouterr().out.splitlines()[:4]] == [1, 0, 0, 2]

@@ -210,3 +210,10 @@ def test_sinkhorn_in_a_loop_of_fixed_length_stops_where_otts_own_loop_does():
         found = solve_all(sinkhorn, *problems())
         assert "while[" not in str(jax.make_jaxpr(batched(sinkhorn))(*problems()))
     assert_allclose(found.plan, solve_all(sinkhorn, *problems()).plan, atol=1e-5)
+
+
+@pytest.mark.parametrize("solver", [ipot, sinkhorn])
+def test_a_solver_has_the_methods_of_a_jitted_function(solver):
+    problem = 1 - np.eye(2, dtype=np.float32), *np.full((2, 2), 0.5, np.float32)
+    assert solver.eval_shape(*problem).plan.shape == (2, 2)
+    assert solver.lower(*problem).as_text()

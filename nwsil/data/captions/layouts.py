@@ -60,7 +60,7 @@ def _images_of(path: Path) -> list[tuple[str, CaptionedImage]]:
         raise InputError(f"{path} does not name its images. Give it an id or a file_name column.")
     captions: dict[tuple[str, str], list[str]] = {}
     objects = {}
-    for name, given, _, record in texts.entries:
+    for name, given, _, record, _ in texts.entries:
         fields = {folded(field): value for field, value in record.items()}
         word = fields.get("split", _split_of(path) or "train")
         if not (split := _SPLIT_OF.get(str(word).lower())):

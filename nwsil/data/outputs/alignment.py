@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from nwsil.data.captions.records import has_word
+from nwsil.data.outputs.inputs import inputs_of, with_inputs
 from nwsil.data.outputs.pairing import in_order, paired
 from nwsil.data.outputs.texts import Entry, Texts
 from nwsil.errors import InputError, logger
@@ -15,11 +16,15 @@ _EXAMPLES = 3
 
 
 class Aligned(NamedTuple):
-    """Parallel lists. Every item has equally many outputs, and at least one reference."""
+    """Parallel lists. Every item has equally many outputs, and at least one reference.
+
+    `inputs` are what the outputs were written from, or empty unless every item has one.
+    """
 
     ids: list[str]
     outputs: list[list[str]]
     references: list[list[str]]
+    inputs: Sequence[str] = ()
 
 
 def align(
@@ -32,6 +37,7 @@ def align(
 
     `subset` allows references without an output, and `by_position` ignores all ids.
     """
+    references = list(map(with_inputs, references))
     if by_position:
         outputs = [in_order(texts, merges=False) for texts in outputs]
         references = [in_order(texts, merges=True) for texts in references]
@@ -71,7 +77,7 @@ def align(
                 f"{_names(outputs)}: item {name} has {len(group)} outputs, but item "
                 f"{next(iter(truths))} has {len(groups[0])}. Give all items equally many."
             )
-    return Aligned(list(truths), groups, list(truths.values()))
+    return Aligned(list(truths), groups, list(truths.values()), inputs_of(references[0], truths))
 
 
 def reference_groups(references: Sequence[Texts]) -> dict[str, list[str]]:
@@ -111,7 +117,7 @@ def _by_id(texts: Texts, *, merge: bool) -> dict[str, list[str]]:
     """With `merge`, an id may have an entry for each of its texts, as in COCO's annotations."""
     groups: dict[str, list[str]] = {}
     closed, repeated = set(), {}
-    for name, given, whole, _ in texts.entries:
+    for name, given, whole, *_ in texts.entries:
         if name in groups and (whole or name in closed or not merge):
             repeated[name] = True
         groups.setdefault(name, []).extend(given)

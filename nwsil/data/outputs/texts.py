@@ -41,6 +41,7 @@ class Entry(NamedTuple):
     texts: list[str]
     whole: bool
     record: Mapping[str, Any] = {}  # Its fields besides the text.
+    input: Any = None  # What it was written from, if one of those fields says so.
 
 
 class Texts(NamedTuple):

@@ -5,7 +5,7 @@ layer is averaged. Of any other model the input embeddings are averaged, as word
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -22,8 +22,9 @@ _TOKENS_AT_ONCE, _LONGEST = 2048, 128
 
 
 class TextEncoder:
-    def __init__(self, name: str) -> None:
-        files = ModelFiles.find(name, "--vectors or config.vectors.path")
+    def __init__(self, name: str, setting: str = "--vectors or config.vectors.path") -> None:
+        files = ModelFiles.find(name, setting)
+        self._known: dict[str, np.ndarray] = {}
         self._config, self._tokenizer = files.settings("config.json"), read_tokenizer(files)
         self._tokenizer.enable_truncation(_LONGEST)
         # A model with a head puts its own name before every weight's.
@@ -37,19 +38,19 @@ class TextEncoder:
             )
         usual = self._config.get("position_embedding_type", "absolute") == "absolute"
         usual &= self._config.get("hidden_act") == "gelu"
-        self._runs = usual and self._config.get("model_type") in _ENCODERS
+        self.reads_context = usual and self._config.get("model_type") in _ENCODERS
         prefix = tables[0].removesuffix(_WORDS)
         self._weights = {
             x.removeprefix(prefix)
             .replace(".gamma", ".weight")
             .replace(".beta", ".bias"): files.read(x).astype(np.float32)
             for x in files.tensors
-            if self._runs and x != tables[0]
+            if self.reads_context and x != tables[0]
         }
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         """`[texts, dim]`. A text that the tokenizer does not know at all gets zeros."""
-        encoded = self._tokenizer.encode_batch(list(texts), add_special_tokens=self._runs)
+        encoded = self._tokenizer.encode_batch(list(texts), add_special_tokens=self.reads_context)
         special = self._tokenizer.get_added_tokens_decoder()
         known = [row for row, x in enumerate(encoded) if not special.keys() >= set(x.ids)]
         vectors = np.zeros((len(texts), self._table.shape[1]), np.float32)
@@ -59,8 +60,15 @@ class TextEncoder:
             rows, size = list(group), max(_TOKENS_AT_ONCE // length, 1)
             for part in (rows[first : first + size] for first in range(0, len(rows), size)):
                 x = self._table[np.array([encoded[row].ids for row in part])].astype(np.float32)
-                vectors[part] = (self._bert(x) if self._runs else x).mean(1)
+                vectors[part] = (self._bert(x) if self.reads_context else x).mean(1)
         return vectors
+
+    def unit_vectors(self, texts: Iterable[str]) -> Mapping[str, np.ndarray]:
+        """By text. They are kept, as every system of a comparison has the same references."""
+        vectors = self(new := sorted(set(texts) - self._known.keys()))
+        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        self._known.update(zip(new, vectors, strict=True))
+        return self._known
 
     def _bert(self, x: np.ndarray) -> np.ndarray:
         config, weights, (rows, length, width) = self._config, self._weights, x.shape

@@ -1,0 +1,1 @@
+"""Metrics that no reward is built on, to tell a better text from a better-gamed score."""
