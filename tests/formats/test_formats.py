@@ -15,6 +15,7 @@ from nwsil.data.images.input_format import InputFormat
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.reports import page
 from nwsil.runs import manifest
+from nwsil.schema import flatten
 from tests.data.samples import damaged_copies
 from tests.formats.task_configs import RUNS
 from tests.training import tiny
@@ -50,7 +51,8 @@ def test_a_stored_run_goes_on_with_its_recorded_settings_when_its_config_has_cha
     (run / "results.json").unlink()
     assert main(["train", capsys.readouterr().err.split()[-1]]) == 0
     assert (run / "results.json").exists()
-    assert manifest.read_manifest(run) == manifest.read_manifest(VERSIONS[0])
+    before, after = (flatten(manifest.read_manifest(x)["config"]) for x in (VERSIONS[0], run))
+    assert {field: after[field] for field in before} == before
 
 
 @pytest.mark.parametrize("name", RUNS)

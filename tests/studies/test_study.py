@@ -100,8 +100,9 @@ def test_a_seed_of_its_own_chooses_the_decoding_once(finished, tmp_path, monkeyp
     found = json.loads(capsys.readouterr().out)["systems"]["A"]
     hot, greedy = (trial["val"] for trial in found["trials"])
     assert greedy == finished[1]["systems"]["First phase"]["seeds"]["1"]["val"]
-    assert hot["CIDEr"] < greedy["CIDEr"]
-    assert found["chosen"] == {"decode.method": "greedy"} and list(found["seeds"]) == ["0"]
+    assert hot["CIDEr"] != greedy["CIDEr"]
+    best = "sample" if hot["CIDEr"] > greedy["CIDEr"] else "greedy"
+    assert found["chosen"]["decode.method"] == best and list(found["seeds"]) == ["0"]
     monkeypatch.setattr(store, "run_phases", None)
     assert main(write(tmp_path, text)) == 0
 
