@@ -2,7 +2,7 @@
 
 python -m nwsil.main --config=configs/coco_tokseq.py [--config.smooth.loss=tok-seq-cider-refs]
 
-docs/smoothing.md lists the losses. `:paper` has the sizes and settings of Elbayad et al. (2018).
+docs/methods.md lists the losses. `:paper` has the sizes and settings of Elbayad et al. (2018).
 """
 
 from ml_collections import ConfigDict

@@ -3,7 +3,7 @@
 python -m nwsil.main --config=configs/iwslt14_tokseq.py --config.data.dir=FOLDER
 
 The token temperature was published for GloVe vectors trained on the corpus. Name yours with
-`vectors.path`, or retune it: see docs/smoothing.md.
+`vectors.path`, or retune it: see docs/methods.md.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
 python -m nwsil.main --config=configs/multi30k_tokseq.py [--config.smooth.loss=mle]
 
-docs/smoothing.md lists the losses.
+docs/methods.md lists the losses.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,7 @@
 
 python -m nwsil.main --config=configs/text_wsil.py --config.data.dir=my_data
 
-The vocabulary, the lengths and the steps follow from the data. docs/text-to-text.md has the rest.
+The vocabulary, the lengths and the steps follow from the data. docs/tutorial.md has the rest.
 """
 
 from typing import Any

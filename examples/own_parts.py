@@ -1,4 +1,4 @@
-"""A config with a model, a reward and data of its own. docs/own-parts.md explains each.
+"""A config with a model, a reward and data of its own. docs/library.md explains each.
 
 nwsil train --config=examples/own_parts.py
 """

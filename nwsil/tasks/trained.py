@@ -70,7 +70,7 @@ class Trained:
         """`count` consecutive sentences for each input.
 
         Args:
-          inputs: a list of sentences, images or videos, as in docs/generating.md. None for a run
+          inputs: a list of sentences, images or videos, as in docs/training.md. None for a run
             that writes from nothing.
           count: how many samples, or how many of the best beams.
           style: for style transfer, the one to write in, as `data.styles` names it.

@@ -102,7 +102,7 @@ class Pipeline:
         return [str(number) for number in range(1, len(texts) + 1)], texts
 
     def prepare(self, inputs: Sequence[Any]) -> Prepared:
-        """Users' inputs, as docs/generating.md lists them."""
+        """Users' inputs, as docs/training.md lists them."""
         raise NotImplementedError
 
     def example(self) -> Prepared:
