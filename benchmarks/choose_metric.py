@@ -6,6 +6,7 @@ Each image's first caption is held out. A setting is right when it scores that c
 first caption of one of the four images with the most similar tags. Transport is POT's exact one.
 """
 
+import argparse
 import collections
 import itertools
 from collections.abc import Sequence
@@ -40,6 +41,7 @@ def rewards(
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     data = load_caption_data()
     tags = unit(image_features(data)["val"])
     likeness = tags @ tags.T - 2 * np.eye(len(tags))

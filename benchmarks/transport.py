@@ -7,6 +7,7 @@ own. All start from token ids and a table of vectors. POT's batched solver gets 
 several settings that reach a mean error of 0.002.
 """
 
+import argparse
 import itertools
 import warnings
 from collections.abc import Callable
@@ -32,6 +33,7 @@ _SETTINGS = [
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     images = [
         list(map(tokenize, x[:_REFERENCES])) for x in load_caption_data().splits["val"].captions
     ]
