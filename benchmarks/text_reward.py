@@ -12,9 +12,6 @@ import itertools
 from collections.abc import Iterator
 from functools import partial
 
-import torch
-import transformers
-
 import nwsil
 from benchmarks import harness
 from nwsil.data.captions.load import load_caption_data
@@ -26,6 +23,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=9)
     rounds = parser.parse_args().rounds
+
+    import torch  # Late, so that --help needs no peer.
+    import transformers
+
     splits = load_caption_data().splits
     reward = nwsil.TextReward(splits["train"].captions)
     groups = [captions[:5] for captions in splits["test"].captions if len(captions) >= 5]
