@@ -2,7 +2,7 @@
 
 python -m nwsil.main --config=configs/coco_wsil.py
 
-The recipe is the best of studies/recipes.toml, and docs/results.md has its run time and scores.
+The recipe was chosen by studies/recipes.toml and default.toml. docs/results.md has its scores.
 `:paper` has the method and the sizes of Zhang et al. (2020).
 """
 
@@ -13,18 +13,17 @@ from nwsil.config import apply_variant, default_config
 
 def get_config(variant: str = "") -> ConfigDict:
     config = default_config("captioning", mle="mle", wsil="wsil-d")
-    config.data.min_count = 10
-    config.model.update(embedding_size=80, hidden_size=160, dropout=0.2)
+    config.data.min_count = 20
+    config.model.update(embedding_size=64, hidden_size=128, encoder_size=256, dropout=0.2)
     config.transport.masses = "idf"
     config.mle.update(
-        steps=3000, learning_rate=8e-3, warmup_steps=100, final_rate_share=0.02, weight_decay=0.1
+        steps=3000, learning_rate=1e-2, warmup_steps=100, final_rate_share=0.02, weight_decay=0.1
     )
-    config.wsil.update(steps=3000, learning_rate=1.5e-3, final_rate_share=0.1, min_references=2)
-    config.wsil.update(baseline="leave_one_out", temperature=0.7)
-    config.wsil.reward.wasserstein = 2.0
-    config.wsil.imitation.update(
-        form="summed", weight=0.2, first_rate=1.0, buffer_size=2, store_references=1
-    )
+    config.wsil.update(steps=3000, learning_rate=1e-3, final_rate_share=0.1, min_references=2)
+    config.wsil.update(baseline="leave_one_out", samples=10, temperature=0.5)
+    config.wsil.reward.wasserstein = 1.0
+    config.wsil.imitation.update(form="summed", weight=0.2, first_rate=1.0, baseline="greedy")
+    config.wsil.imitation.update(buffer_size=2, store_references=1)
     return apply_variant(
         config,
         variant,
@@ -32,19 +31,17 @@ def get_config(variant: str = "") -> ConfigDict:
             "mle.steps": 500,
             "mle.batch_size": 48,
             "mle.warmup_steps": 10,
-            "mle.learning_rate": 1e-2,
-            "wsil.steps": 100,
-            "wsil.learning_rate": 1e-3,
-            "wsil.max_inputs": 800,
-            "model.hidden_size": 128,
+            "wsil.steps": 300,
+            "wsil.learning_rate": 2e-3,
             "model.dropout": 0.0,
-            "data.max_eval_images": 200,
+            "data.max_eval_images": 500,
         },
         paper={
             "precision": "bfloat16",
             "data.min_count": 5,
             "model.embedding_size": 512,
             "model.hidden_size": 1024,
+            "model.encoder_size": 0,
             "model.dropout": 0.3,
             "transport.masses": "uniform",
             "mle.steps": 100_000,
@@ -54,9 +51,11 @@ def get_config(variant: str = "") -> ConfigDict:
             "wsil.learning_rate": 2e-4,
             "wsil.validate_every": 5000,
             "wsil.baseline": "greedy",
+            "wsil.samples": 5,
             "wsil.temperature": 1.0,
             "wsil.reward.wasserstein": 0.0,
             "wsil.imitation.form": "alternate",
+            "wsil.imitation.baseline": "samples",
             "wsil.imitation.weight": 3.0,
             "wsil.imitation.first_rate": 0.1,
             "wsil.imitation.buffer_size": 5,
