@@ -29,7 +29,7 @@ def test_the_wheel_runs_outside_the_checkout_with_its_configs(tmp_path):
         [sys.executable, "-c", program], cwd=tmp_path, env=environment, text=True
     )
     assert printed.startswith(str(tmp_path / "site" / "nwsil" / "configs"))
-    assert "max_eval_images: 200" in printed
+    assert "max_eval_images: 500" in printed
 
 
 @pytest.mark.parametrize("command", ["", "train", *_COMMANDS])

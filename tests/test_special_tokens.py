@@ -149,6 +149,8 @@ def test_an_objective_is_the_same_in_a_vocabulary_like_gpt_2s(objective, fields,
     special = SpecialTokens(pad=WORDS, bos=None, eos=eos, unk=None)
     new_ids = np.array([WORDS] * FIRST_WORD + list(range(WORDS)))
     other = one_update(objective, fields, special, new_ids, eos[-1])
-    jax.tree.map(lambda *both: np.testing.assert_allclose(*both, 1e-3, 1e-3), other, usual)
     if objective != "smoothed":  # Some samples have words, and some reach their EOS.
         assert 0 < usual[1]["length"][0] < usual[1]["entropy"][1]
+        # So cold, the entropy is only the rounding of logits in the thousands.
+        np.testing.assert_allclose(other[1].pop("entropy"), usual[1].pop("entropy"), atol=1e-2)
+    jax.tree.map(lambda *both: np.testing.assert_allclose(*both, 1e-3, 1e-3), other, usual)

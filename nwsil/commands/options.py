@@ -62,7 +62,7 @@ def add_systems(parser: argparse.ArgumentParser) -> None:
         "systems",
         nargs="+",
         metavar="SYSTEM",
-        help="a run, a phase, a file of outputs, or NAME=PATH,PATH for one system's seeds",
+        help="a run, a phase, a file of outputs, or NAME=PATH,PATH for seeds",
     )
     parser.add_argument("--split", choices=["val", "test"], help="of runs (default: test)")
 

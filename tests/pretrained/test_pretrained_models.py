@@ -42,7 +42,9 @@ def test_logits_and_greedy_outputs_are_those_of_transformers(name, rows, layout,
     with use_layout(layout):
         tokens, logits = ours.compiled(ours.greedy_and_logits, network, inputs)
     np.testing.assert_array_equal(tokens, expected(name)[0][rows])
-    np.testing.assert_allclose(logits[..., ::8], expected(name)[1][rows], atol=1e-4)
+    # The random mT5 magnifies rounding, to 2e-4 on some CPUs.
+    bound = 1e-3 if name == "mt5" else 1e-4
+    np.testing.assert_allclose(logits[..., ::8], expected(name)[1][rows], atol=bound)
     assert {x.dtype.name for x in jax.tree.leaves(network.base)} <= {
         fields.get("base_dtype", "float32")
     }

@@ -1,3 +1,4 @@
+import copy
 from functools import cache, partial
 
 import jax
@@ -217,3 +218,5 @@ def test_a_solver_has_the_methods_of_a_jitted_function(solver):
     problem = 1 - np.eye(2, dtype=np.float32), *np.full((2, 2), 0.5, np.float32)
     assert solver.eval_shape(*problem).plan.shape == (2, 2)
     assert solver.lower(*problem).as_text()
+    assert batched(solver).eval_shape(*problems()).plan.shape == problems()[0].shape
+    assert copy.deepcopy(solver) is solver
