@@ -72,6 +72,7 @@ def test_every_rl_objective_takes_the_penalty_into_its_one_program(task, objecti
     assert jax.tree.map(np.shape, after) == jax.tree.map(np.shape, state)
 
 
+@pytest.mark.slow
 def test_the_penalty_keeps_a_run_near_its_start_and_is_fixed_once_it_has_begun(
     tmp_path, monkeypatch, capsys
 ):

@@ -17,6 +17,7 @@ from tests.special import EOS
 from tests.training import tiny
 
 
+@pytest.mark.slow
 def test_a_run_learns_to_swap_the_sentiment_and_keeps_only_transfers(tmp_path):
     phases = {"rebuild": "autoencoder", "wsil": "wsil-d"}
     fields = {"rebuild__steps": 400, "rebuild__batch_size": 16, "rebuild__beta": 0.5}

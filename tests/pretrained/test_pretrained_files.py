@@ -221,7 +221,8 @@ def test_a_refusal_of_the_hub_gets_one_message(name, message, hub_at, tmp_path, 
     assert message in refusal(tmp_path, capsys, caplog, f"model.pretrained={name}")
 
 
-def test_a_downloaded_model_needs_no_network(hub_at, tmp_path, capsys, caplog):
+def test_a_downloaded_model_needs_no_network(hub_at, tmp_path, capsys, caplog, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: None)  # The Hub's client pauses between its tries.
     first = find_origin(PretrainedSettings("tiny/llama"))
     assert (first.files.revision, first.digest) == ("a" * 40, origin("llama").digest)
     with socket.socket() as deaf:

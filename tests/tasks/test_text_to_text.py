@@ -168,7 +168,11 @@ def test_a_pass_has_every_pair_once_and_hosts_agree_on_swapped_names(fields):
     [
         ("smoothed", {"p__loss": "tok-seq-cider-refs"}),
         ("mixer", {"p__reward__coverage": 1.0, "model__kind": "bi_lstm"}),
-        ("sil-i", {"p__imitation__first_rate": 1.0, "p__reward__bleu": 1.0}),
+        pytest.param(
+            "sil-i",
+            {"p__imitation__first_rate": 1.0, "p__reward__bleu": 1.0},
+            marks=pytest.mark.slow,
+        ),
         (
             "wsil-i",
             {"p__imitation__first_rate": 1.0, "p__reward__cider": 0.0, "p__reward__coverage": 1.0},

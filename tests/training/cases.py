@@ -35,9 +35,14 @@ CASES = {
     "autoencoder": ("style", "autoencoder", {}, 0),
     "transfer": ("style", "sil-d", _SUMMED | {"p__anchor_weight": 0.1}, 1),
 }
-each_case = pytest.mark.parametrize(
-    ("task", "objective", "fields", "rollouts"), CASES.values(), ids=CASES
-)
+
+
+def each_case(slow=()):
+    cases = [
+        pytest.param(*case, id=name, marks=[pytest.mark.slow] * (name in slow))
+        for name, case in CASES.items()
+    ]
+    return pytest.mark.parametrize(("task", "objective", "fields", "rollouts"), cases)
 
 
 def equations(program):

@@ -101,6 +101,7 @@ def test_ten_lines_train_and_the_collapse_is_reported_once(tmp_path, capsys):
     assert phases["mle"]["val"]["NLL"] == min(line["NLL"] for line in log if "NLL" in line)
 
 
+@pytest.mark.slow
 def test_a_saturated_discriminator_is_reported(tmp_path):
     fields = {"mle__steps": 160, "mle__batch_size": 32, "mle__learning_rate": 1e-9}
     fields |= {"method": "mle", "mle__critic__learning_rate": 0.02, "critic__dropout": 0.0}

@@ -37,7 +37,7 @@ def traced(task, objective, batch_size, **fields):
     return step, arguments, step.trace(*arguments).jaxpr.jaxpr
 
 
-@each_case
+@each_case()
 def test_a_step_lowers_for_tpu_and_cuda_with_one_open_loop_for_each_rollout(
     task, objective, fields, rollouts, monkeypatch
 ):

@@ -19,10 +19,11 @@ def layouts(tmp_path_factory):
         address = f"127.0.0.1:{free.getsockname()[1]}"
     plans = {
         "one": [1],
-        "four": [4],
         "first": [2, address, "2", "0"],
         "second": [2, address, "2", "1"],
     }
+    if os.environ.get("NWSIL_SLOW"):
+        plans["four"] = [4]
     running = [
         subprocess.Popen(
             [sys.executable, "-m", "tests.training.layout", folder / name, *cluster],
@@ -30,12 +31,12 @@ def layouts(tmp_path_factory):
         )
         for name, (count, *cluster) in plans.items()
     ]
-    assert [process.wait(900) for process in running] == [0] * 4
+    assert [process.wait(900) for process in running] == [0] * len(plans)
     return {name: dict(np.load(folder / f"{name}.npz")) for name in plans}
 
 
 @pytest.mark.parametrize("objective", STEPS)
-@pytest.mark.parametrize("layout", ["four", "first"])
+@pytest.mark.parametrize("layout", [pytest.param("four", marks=pytest.mark.slow), "first"])
 def test_four_devices_and_two_hosts_of_two_train_as_one_device_does(layouts, layout, objective):
     for name, expected in layouts["one"].items():
         if name.startswith(objective):
