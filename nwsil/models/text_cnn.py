@@ -1,6 +1,6 @@
 """The convolutional discriminator of Zhang et al. (2020), which also classifies styles."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.models.layers import dropout, embed
+from nwsil.packing import is_dense
 from nwsil.special_tokens import DEFAULT_BOS
 
 PAPER_FILTERS = (
@@ -48,7 +49,10 @@ class TextCnn(nn.Module):
     def setup(self) -> None:
         size = self.embedding_size
         self.words = self.param("words", nn.initializers.normal(0.1), (self.vocabulary_size, size))
-        self.convolutions = [nn.Conv(n, (width,), padding="VALID") for width, n in self.filters]
+        self.convolutions = [
+            nn.Conv(count, (width,), padding="VALID", conv_general_dilated=_convolution)
+            for width, count in self.filters
+        ]
         self.hidden, self.verdict = nn.Dense(self.hidden_size), nn.Dense(1)
 
     def __call__(self, tokens: Array, mask: Array, seeds: Array | None = None) -> Array:
@@ -84,3 +88,15 @@ class TextCnn(nn.Module):
     def _convolve(self, padded: Array) -> list[Array]:
         pairs = zip(self.convolutions, self.filters, strict=True)
         return [layer(padded[:, self._reach + 1 - width :]) for layer, (width, _) in pairs]
+
+
+def _convolution(words: Array, kernel: Array, *arguments: Any, **options: Any) -> Array:
+    """On a CPU, one product over the windows laid side by side.
+
+    Inside a loop or a branch, as in every step, XLA's own gradient is many times slower there.
+    """
+    if is_dense():
+        return jax.lax.conv_general_dilated(words, kernel, *arguments, **options)
+    places = words.shape[1] - len(kernel) + 1
+    windows = jnp.concatenate([words[:, at : at + places] for at in range(len(kernel))], -1)
+    return windows @ kernel.reshape(-1, kernel.shape[-1])

@@ -15,6 +15,7 @@ from nwsil.models.recurrent import PlainLstm
 from nwsil.models.style_gru import Restyling, StyleGru
 from nwsil.models.text_cnn import TextCnn
 from nwsil.tasks.models import DiscriminatorSettings
+from nwsil.training.compilation import Mode
 from tests.special import BOS
 
 WORDS, ROWS, LENGTH = 9, 12, 7
@@ -121,3 +122,12 @@ def test_the_default_discriminator_is_the_papers_less_filters_wider_than_a_sente
     build = partial(DiscriminatorSettings().build, Vocabulary.build([["a"]]))
     assert build(50).feature_size == 100 + 4 * 200 + 5 * 100 + 4 * 160
     assert [width for width, _ in build(25).filters][-3:] == [10, 16, 20]
+
+
+@pytest.mark.parametrize(("layout", "convolutions"), [("packed", False), ("dense", True)])
+def test_a_cpu_takes_products_in_place_of_convolutions(layout, convolutions):
+    """XLA's gradient of a convolution is slow on a CPU. The layouts' tests compare the values."""
+    model, tokens = TextCnn(9, 4, ((1, 2), (3, 2)), 5), np.ones((2, 6), np.int32)
+    start = Mode(layout, "float32").applied(model.init)
+    program = jax.make_jaxpr(start)(jax.random.key(0), tokens, tokens > 0)
+    assert ("conv_general_dilated" in str(program)) == convolutions
