@@ -37,12 +37,12 @@ def conduct(study: Study, store: Store) -> dict[str, Any]:
     experiments = [one.experiment for candidates in study.systems.values() for one in candidates]
     run, phases = experiments[0]
     task = store.task(Experiment(replace(run, seed=study.seeds[0]), phases))
-    known = [*task.metrics, SECONDS]
+    split = "test" if all(one.run.score_test for one in experiments) else "val"
+    known = [*task.metrics, *(task.test_metrics if split == "test" else ()), SECONDS]
     chosen_metrics(study.metrics, known + lacking(study.metrics, known))
     for experiment in experiments:
         for name, phase in experiment.phases.items():
             check_phase(name, phase, task)
-    split = "test" if all(one.run.score_test for one in experiments) else "val"
 
     def report(name: str, candidate: Candidate, seed: int, scores: Mapping[str, float]) -> None:
         tuned = "".join(f", {field}={value}" for field, value in candidate.tuned.items())

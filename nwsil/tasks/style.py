@@ -103,6 +103,7 @@ class StyleTransfer(Task):
         self.fingerprint = self._ids["train"].digest(splits["train"].styles)
         self.digests = {SPLIT_PARTS[name]: content_digest(*split) for name, split in splits.items()}
         self.pipeline = Restyler(settings, vocabulary)
+        self.test_metrics = ("Human-BLEU",) if splits["test"].rewrites else ()
 
     def stream(self, phase: PhaseSettings, seed: int) -> Stream:
         count = len(self._ids["train"].lengths)

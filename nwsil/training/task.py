@@ -125,6 +125,7 @@ class Task(TrainingText):
     digests: dict[str, str]  # Of each further part of the data that results depend on, by its name.
     file_digests: dict[str, str]  # Of the files that were read.
     metrics: Sequence[str]
+    test_metrics: Sequence[str] = ()  # Further ones, which only the test split has.
     main_metric: str
     watched: Sequence[str] = ()  # Further metrics to print at each validation.
     model_kind = ""  # As the config names it, if it may be the user's.

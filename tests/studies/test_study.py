@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from nwsil.__main__ import main
+from nwsil.errors import InputError
 from nwsil.runs.lock import WorkdirLock
 from nwsil.studies import conduct, store
 from nwsil.studies.plan import read_study
@@ -137,6 +138,32 @@ def test_a_fault_is_named_before_anything_trains(old, new, message, tmp_path, ca
     assert main(write(tmp_path, STUDY.replace(old, new))) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("rewritten", "tests", "message"),
+    [
+        (True, True, "Training began"),
+        (True, False, "no Human-BLEU"),
+        (False, True, "no Human-BLEU"),
+    ],
+)
+def test_a_metric_of_the_test_split_alone_can_be_asked_for(
+    rewritten, tests, message, tmp_path, monkeypatch, capsys
+):
+    def begin(*_):
+        raise InputError("Training began.")
+
+    for style, word in enumerate(("bad", "good")):
+        for name in ["train", "dev", "test"] + ["reference0"] * rewritten:
+            (tmp_path / f"{name}.{style}").write_text(f"the {name} soup was {word}\n" * 12)
+    (tmp_path / "study.toml").write_text(
+        'config = "yelp_wsil"\nmetrics = ["Human-BLEU"]\n[systems.A]\n'
+    )
+    monkeypatch.setattr(store, "run_phases", begin)
+    fields = [f"--set=data.dir={tmp_path}", f"--set=score_test={tests}"]
+    assert main(["study", str(tmp_path / "study.toml"), f"--workdir={tmp_path}/runs", *fields]) == 2
+    assert message in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
