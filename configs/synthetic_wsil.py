@@ -17,9 +17,9 @@ def get_config(variant: str = "") -> ConfigDict:
     config.decode.batch_size = 100
     config.update(val_samples=1000, test_samples=5000)
     config.model.update(embedding_size=32, hidden_size=32, goal_size=2)
-    config.critic.update(embedding_size=32, max_width=4, filter_share=0.2, hidden_size=32)
+    config.critic.update(embedding_size=64, max_width=5, hidden_size=64)
     config.mle.update(
-        steps=3000,
+        steps=2000,  # With more, LeakGAN's generator overfits.
         batch_size=64,
         learning_rate=1e-2,
         final_rate_share=0.1,
@@ -27,18 +27,12 @@ def get_config(variant: str = "") -> ConfigDict:
         validate_every=500,
         select_by="last",
     )
-    config.mle.critic.update(every=5, learning_rate=5e-3)
+    config.mle.critic.update(every=2, learning_rate=2e-3)
     config.mle.leak.decay_factor = 5.0
     config.adversarial.update(
-        steps=300,
-        batch_size=8,
-        learning_rate=4e-3,
-        weight_decay=0.1,
-        validate_every=30,
-        signal="rollouts",
-        rollouts=2,
+        steps=150, batch_size=16, samples=4, learning_rate=4e-3, validate_every=30, rollouts=2
     )
-    config.adversarial.leak.update(rate_factor=0.25, decay_factor=5.0, mle_steps=3)
+    config.adversarial.leak.update(rate_factor=0.25, mle_steps=3)
     config.adversarial.imitation.update(pool_size=1000, weight=30.0)
     return apply_variant(
         config,
@@ -49,6 +43,7 @@ def get_config(variant: str = "") -> ConfigDict:
             "test_samples": 200,
             "temperatures": "0.7,1.0",
             "critic.max_width": 2,
+            "critic.filter_share": 0.2,
             "mle.steps": 100,
             "mle.batch_size": 32,
             "adversarial.steps": 20,
@@ -60,7 +55,6 @@ def get_config(variant: str = "") -> ConfigDict:
         paper={
             "precision": "bfloat16",
             "test_samples": 10_000,
-            "adversarial.weight_decay": 0.0,
             "adversarial.leak.rate_factor": 1.0,
             "model.embedding_size": 300,
             "model.hidden_size": 128,
@@ -68,18 +62,17 @@ def get_config(variant: str = "") -> ConfigDict:
             "model.dropout": 0.0,
             "critic.embedding_size": 300,
             "critic.max_width": 40,
-            "critic.filter_share": 1.0,
             "critic.hidden_size": 128,
             "mle.steps": 18_750,
             "mle.learning_rate": 2e-4,
             "mle.weight_decay": 0.0,
             "mle.validate_every": 1000,
+            "mle.critic.every": 5,
             "mle.critic.learning_rate": 1e-4,
             "adversarial.steps": 10_000,
-            "adversarial.batch_size": 16,
+            "adversarial.samples": 5,
             "adversarial.learning_rate": 2e-4,
             "adversarial.validate_every": 500,
-            "adversarial.signal": "published",
             "adversarial.rollouts": 4,
             "adversarial.critic.learning_rate": 1e-4,
             "adversarial.leak.intrinsic_share": 1.0,
