@@ -51,10 +51,11 @@ _UPDATES = [
     ),
     "yelp_wsil:quick phases=rebuild,transfer transfer.gumbel_noise=1 transfer.critic.every=2",
     *(
-        f"yelp_wsil:quick wsil.imitation.first_rate=1 wsil.objective={name}"
+        "yelp_wsil:quick wsil.imitation.form=alternate wsil.imitation.first_rate=1 "
+        f"wsil.objective={name}"
         for name in ("scst", *_IMITATING)
     ),
-    "yelp_wsil:quick wsil.imitation.form=summed wsil.baseline=greedy",
+    "yelp_wsil:quick wsil.objective=wsil-d wsil.imitation.form=summed wsil.baseline=greedy",
 ]
 _PAPERS_STEP = "coco_wsil:paper model.embedding_size=128 model.hidden_size=256"
 _PAPERS_STEP += " mle.learning_rate=3e-3 mle.warmup_steps=10 wsil.imitation.first_rate=1"

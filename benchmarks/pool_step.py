@@ -1,6 +1,6 @@
 """Times a self-imitation step with a full pool of 100,000 entries, and with the smallest pool.
 
-python -m benchmarks.pool_step configs/yelp_wsil.py [--pretrain=200] [FIELD=VALUE ...]
+python -m benchmarks.pool_step configs/yelp_wsil.py wsil.objective=wsil-d [--pretrain=200]
 """
 
 import argparse

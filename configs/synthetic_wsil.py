@@ -32,7 +32,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.adversarial.update(
         steps=150, batch_size=16, samples=4, learning_rate=4e-3, validate_every=30, rollouts=2
     )
-    config.adversarial.leak.update(rate_factor=0.25, mle_steps=3)
+    config.adversarial.leak.update(rate_factor=0.25, decay_factor=5.0, mle_steps=3)
     config.adversarial.imitation.update(pool_size=1000, weight=30.0)
     return apply_variant(
         config,

@@ -3,8 +3,9 @@
 python -m nwsil.main --config=configs/yelp_wsil.py
 
 An auto-encoder and a classifier learn first. The classifier then pulls soft decodes towards the
-other style, and WSIL follows. docs/results.md has the run time and scores. `:paper` has the sizes
-of the code of Hu et al. (2017); the supplement of Zhang et al. (2020) gives none.
+other style, and RL follows. It beats WSIL on validation data in studies/yelp.toml; for WSIL, add
+--config.wsil.objective=wsil-d. docs/results.md has the scores. `:paper` has WSIL, and the sizes of
+the code of Hu et al. (2017); the supplement of Zhang et al. (2020) gives none.
 """
 
 from ml_collections import ConfigDict
@@ -34,14 +35,16 @@ def get_config(variant: str = "") -> ConfigDict:
     )
     config.transfer.critic.every = 0
     config.wsil.update(
+        objective="scst",
         steps=800,
         style_temperature=2.0,
         anchor_weight=0.03,
-        learning_rate=5e-4,
+        learning_rate=1e-3,
         final_rate_share=0.1,
         baseline="leave_one_out",
         validate_every=200,
     )
+    config.wsil.imitation.update(form="summed", weight=0.3, first_rate=1.0)
     return apply_variant(
         config,
         variant,
@@ -77,10 +80,14 @@ def get_config(variant: str = "") -> ConfigDict:
             "transfer.word_noise": 0.0,
             "transfer.gumbel_noise": True,
             "transfer.validate_every": 1000,
+            "wsil.objective": "wsil-d",
             "wsil.steps": 20_000,
             "wsil.learning_rate": 1e-4,
             "wsil.baseline": "greedy",
             "wsil.validate_every": 1000,
+            "wsil.imitation.form": "alternate",
+            "wsil.imitation.weight": 1.0,
+            "wsil.imitation.first_rate": 0.1,
             "wsil.imitation.pool_size": 100_000,
         },
     )
