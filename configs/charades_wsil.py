@@ -2,7 +2,8 @@
 
 python -m nwsil.main --config=configs/charades_wsil.py
 
-docs/results.md has its run time and scores. `:paper` has the video sizes of Zhang et al. (2020).
+The recipe was chosen by studies/charades.toml. docs/results.md has its scores. `:paper` has the
+method and the video sizes of Zhang et al. (2020).
 """
 
 from ml_collections import ConfigDict
@@ -30,9 +31,12 @@ def get_config(variant: str = "") -> ConfigDict:
         learning_rate=8e-4,
         final_rate_share=0.1,
         baseline="leave_one_out",
+        temperature=0.5,
         validate_every=400,
     )
-    config.wsil.imitation.weight = 3.0
+    config.wsil.reward.wasserstein = 1.0
+    config.wsil.imitation.update(form="summed", weight=0.2, first_rate=1.0, baseline="greedy")
+    config.wsil.imitation.update(buffer_size=2, store_references=1)
     return apply_variant(
         config,
         variant,
@@ -60,5 +64,13 @@ def get_config(variant: str = "") -> ConfigDict:
             "wsil.learning_rate": 1e-4,
             "wsil.validate_every": 2000,
             "wsil.baseline": "greedy",
+            "wsil.temperature": 1.0,
+            "wsil.reward.wasserstein": 0.0,
+            "wsil.imitation.form": "alternate",
+            "wsil.imitation.baseline": "samples",
+            "wsil.imitation.weight": 3.0,
+            "wsil.imitation.first_rate": 0.1,
+            "wsil.imitation.buffer_size": 5,
+            "wsil.imitation.store_references": 0,
         },
     )

@@ -28,9 +28,12 @@ def get_config(variant: str = "") -> ConfigDict:
         learning_rate=5e-4,
         final_rate_share=0.1,
         baseline="leave_one_out",
+        temperature=0.5,
         validate_every=400,
     )
-    config.wsil.imitation.weight = 3.0
+    config.wsil.reward.wasserstein = 1.0
+    config.wsil.imitation.update(form="summed", weight=0.2, first_rate=1.0, baseline="greedy")
+    config.wsil.imitation.update(buffer_size=2, store_references=1)
     return apply_variant(
         config,
         variant,
@@ -56,5 +59,13 @@ def get_config(variant: str = "") -> ConfigDict:
             "wsil.learning_rate": 1e-4,
             "wsil.validate_every": 2000,
             "wsil.baseline": "greedy",
+            "wsil.temperature": 1.0,
+            "wsil.reward.wasserstein": 0.0,
+            "wsil.imitation.form": "alternate",
+            "wsil.imitation.baseline": "samples",
+            "wsil.imitation.weight": 3.0,
+            "wsil.imitation.first_rate": 0.1,
+            "wsil.imitation.buffer_size": 5,
+            "wsil.imitation.store_references": 0,
         },
     )

@@ -79,7 +79,11 @@ def test_one_override_picks_any_published_row(name):
         ("news_wsil.py", "adversarial.imitation.pool_size=3", "Raise imitation.pool_size"),
         ("yelp_wsil.py", "data.styles=0", "Name the suffixes of two styles"),
         ("yelp_wsil.py", "wsil.objective=smoothed", "Choose one of: autoencoder, scst"),
-        ("yelp_wsil.py:paper", "wsil.imitation.pool_size=1e9", "Lower imitation.pool_size"),
+        (
+            "yelp_wsil.py",
+            "wsil.objective=wsil-d wsil.imitation.pool_size=1e9",
+            "Lower imitation.pool_size",
+        ),
         ("msrvtt_wsil.py", "data.features=nothing", "nothing do not exist"),
     ],
 )
