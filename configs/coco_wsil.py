@@ -14,15 +14,15 @@ from nwsil.config import apply_variant, default_config
 def get_config(variant: str = "") -> ConfigDict:
     config = default_config("captioning", mle="mle", wsil="wsil-d")
     config.data.min_count = 20
-    config.model.update(embedding_size=64, hidden_size=128, encoder_size=256, dropout=0.2)
+    config.model.update(embedding_size=64, hidden_size=128, encoder_size=256, dropout=0.25)
     config.transport.masses = "idf"
     config.mle.update(
-        steps=3000, learning_rate=1e-2, warmup_steps=100, final_rate_share=0.02, weight_decay=0.1
+        steps=7000, learning_rate=1e-2, warmup_steps=100, final_rate_share=0.02, weight_decay=0.1
     )
-    config.wsil.update(steps=3000, learning_rate=1e-3, final_rate_share=0.1, min_references=2)
-    config.wsil.update(baseline="leave_one_out", samples=10, temperature=0.5)
+    config.wsil.update(steps=6000, learning_rate=1e-3, final_rate_share=0.1, min_references=2)
+    config.wsil.update(baseline="leave_one_out", samples=5, temperature=0.5)
     config.wsil.reward.wasserstein = 1.0
-    config.wsil.imitation.update(form="summed", weight=0.2, first_rate=1.0, baseline="greedy")
+    config.wsil.imitation.update(form="summed", weight=0.1, first_rate=1.0, baseline="greedy")
     config.wsil.imitation.update(buffer_size=2, store_references=1)
     return apply_variant(
         config,
@@ -33,6 +33,8 @@ def get_config(variant: str = "") -> ConfigDict:
             "mle.warmup_steps": 10,
             "wsil.steps": 300,
             "wsil.learning_rate": 2e-3,
+            "wsil.samples": 10,
+            "wsil.imitation.weight": 0.2,
             "model.dropout": 0.0,
             "data.max_eval_images": 500,
         },
@@ -51,7 +53,6 @@ def get_config(variant: str = "") -> ConfigDict:
             "wsil.learning_rate": 2e-4,
             "wsil.validate_every": 5000,
             "wsil.baseline": "greedy",
-            "wsil.samples": 5,
             "wsil.temperature": 1.0,
             "wsil.reward.wasserstein": 0.0,
             "wsil.imitation.form": "alternate",
