@@ -18,8 +18,8 @@ from tabulate import tabulate
 
 import nwsil
 from nwsil.data.io.files import read_json
-from nwsil.data.io.tables import read_records
-from nwsil.data.pairs.columns import Columns
+from nwsil.data.records.columns import Columns
+from nwsil.data.records.reading import read_records
 from nwsil.evaluation.judges.concepts import concept_coverage
 from nwsil.evaluation.judges.slots import place_names, slot_errors, slots
 
@@ -27,8 +27,8 @@ from nwsil.evaluation.judges.slots import place_names, slot_errors, slots
 def read_pairs(path: Path) -> list[tuple[str, str]]:
     if path.suffix == ".json":
         return [(record["input"], record["text"]) for record in read_json(path)]
-    rows = Columns().read(read_records(path, Columns().is_column))
-    return [(source, text) for _, source, texts in rows for text in texts]
+    rows = Columns().rows(read_records(path, Columns().is_column))
+    return [(source, text) for _, source, texts, _ in rows for text in texts]
 
 
 def shares(check: Callable, pairs: Sequence[tuple[str, str]]) -> dict[str, float]:

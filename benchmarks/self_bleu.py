@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
 
-    text = list(read_sentences(options.file, LineSettings()))
+    text = list(map(LineSettings().words, read_sentences(options.file)))
     if len(text) < max(options.sizes):
         parser.error(f"{options.file} has only {len(text):,} sentences.")
     random.Random(0).shuffle(text)

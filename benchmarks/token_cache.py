@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from nwsil.data.pairs.find import find_corpus
 from nwsil.data.pairs.load import load_pair_data
 from nwsil.data.pairs.settings import TranslationDataSettings
 
@@ -42,7 +43,7 @@ def write_corpus(folder: Path, pairs: int) -> None:
 
 def load(label: str, settings: TranslationDataSettings, limit: int, pairs: int) -> None:
     start = time.perf_counter()
-    load_pair_data(settings, limit, None)
+    load_pair_data(find_corpus(settings), settings, limit)
     seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     megabytes = peak / (1e6 if sys.platform == "darwin" else 1e3)

@@ -13,7 +13,6 @@ from nwsil.config import apply_variant, default_config
 
 def get_config(variant: str = "") -> ConfigDict:
     config = default_config("video", mle="mle", wsil="wsil-d")
-    config.max_length = 40  # Many descriptions are longer than the paper's 30 tokens.
     config.transport.masses = "idf"
     config.model.update(kind="attention", hidden_size=128, attention_size=64)
     config.data.max_frames = 8

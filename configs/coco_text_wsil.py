@@ -54,6 +54,7 @@ def get_config(variant: str = "") -> ConfigDict:
             "adversarial.validate_every": 10,
         },
         paper={
+            "max_length": 25,
             "precision": "bfloat16",
             "model.embedding_size": 300,
             "model.hidden_size": 128,

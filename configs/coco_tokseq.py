@@ -39,6 +39,7 @@ def get_config(variant: str = "") -> ConfigDict:
             "decode.method": "greedy",
         },
         paper={
+            "max_length": 25,
             "precision": "bfloat16",
             "model.embedding_size": 512,
             "model.hidden_size": 512,

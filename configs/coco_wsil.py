@@ -39,6 +39,7 @@ def get_config(variant: str = "") -> ConfigDict:
             "data.max_eval_images": 500,
         },
         paper={
+            "max_length": 25,
             "precision": "bfloat16",
             "data.min_count": 5,
             "model.embedding_size": 512,

@@ -34,6 +34,6 @@ def pretrained_values(config: ConfigDict, variant: str) -> dict[str, Any]:
     # In the words of an instruction that Flan was tuned on.
     values["model.prompt"] = "Concepts: {source} Write a sentence that includes all these words."
     # Concepts are covered because the references have them, and not for a reward of their own.
-    values |= {"wsil.reward.coverage": 0.0, "wsil.reward.wasserstein": 10.0, "max_length": 32}
+    values |= {"wsil.reward.coverage": 0.0, "wsil.reward.wasserstein": 10.0}
     sizes = {"mle.steps": 320, "mle.batch_size": 32, "wsil.steps": 320, "wsil.validate_every": 320}
     return values if variant == "quick" else values | sizes

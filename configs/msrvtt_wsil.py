@@ -48,6 +48,7 @@ def get_config(variant: str = "") -> ConfigDict:
             "data.max_eval_videos": 200,
         },
         paper={
+            "max_length": 30,
             "precision": "bfloat16",
             "model.embedding_size": 512,
             "model.hidden_size": 1024,

@@ -28,5 +28,5 @@ def get_config(variant: str = "") -> ConfigDict:
     config.smooth.token.update(tau=0.045, top_k=16)
     config.smooth.sequence.update(tau_all=0.09, tau_batch=0.125, tau_refs=0.2)
     quick = {"smooth.steps": 300, "smooth.warmup_steps": 20, "smooth.batch_size": 32, "buckets": 1}
-    quick |= {"data.max_eval_sentences": 100, "data.max_source_length": 24, "max_length": 24}
+    quick |= {"data.max_eval_sentences": 100}
     return apply_variant(config, variant, quick=quick | {"decode.method": "greedy"})

@@ -15,7 +15,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config = default_config("text", mle="mle", adversarial="adversarial")
     config.log_every = 25
     config.decode.batch_size = 100
-    config.update(max_length=50, val_samples=1000, test_samples=5000, temperatures="0.7,0.85,1.0")
+    config.update(val_samples=1000, test_samples=5000, temperatures="0.7,0.85,1.0")
     config.data.update(name="emnlp-news", split_punctuation=False)
     config.model.update(embedding_size=64, hidden_size=64, goal_size=2, dropout=0.1)
     config.critic.update(embedding_size=32, max_width=4, filter_share=0.2, hidden_size=32)
@@ -42,7 +42,6 @@ def get_config(variant: str = "") -> ConfigDict:
         config,
         variant,
         quick={
-            "max_length": 30,
             "data.min_count": 30,
             "val_samples": 200,
             "test_samples": 200,
@@ -57,6 +56,7 @@ def get_config(variant: str = "") -> ConfigDict:
             "adversarial.validate_every": 10,
         },
         paper={
+            "max_length": 50,
             "precision": "bfloat16",
             "test_samples": 10_000,
             "model.embedding_size": 300,

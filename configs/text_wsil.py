@@ -39,5 +39,5 @@ def pretrained_values(config: ConfigDict, variant: str) -> dict[str, Any]:
     values |= {"wsil.batch_size": 8, "wsil.samples": 4, "wsil.learning_rate": rate / 5}
     values |= {"wsil.warmup_steps": 5, "wsil.temperature": 0.7, "wsil.imitation.weight": 1.0}
     values |= {"model.dropout": 0.0, "decode.beam_size": 4, "decode.batch_size": 32}
-    quick = {"token_budget": 50_000, "data.max_eval_sentences": 32, "wsil.batch_size": 4}
+    quick = {"token_budget": 50_000, "data.max_eval_sentences": 100, "wsil.batch_size": 4}
     return values | quick if variant == "quick" else values

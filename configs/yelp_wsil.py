@@ -15,7 +15,6 @@ from nwsil.config import apply_variant, default_config
 
 def get_config(variant: str = "") -> ConfigDict:
     config = default_config("style", rebuild="autoencoder", transfer="autoencoder", wsil="wsil-d")
-    config.max_length = 16
     config.data.update(split_punctuation=False, min_count=10)
     config.model.update(embedding_size=64, hidden_size=128, attention_size=32)
     config.critic.update(embedding_size=32, max_width=5, filter_share=0.25, hidden_size=64)
@@ -61,6 +60,7 @@ def get_config(variant: str = "") -> ConfigDict:
             "wsil.batch_size": 8,
         },
         paper={
+            "max_length": 16,
             "precision": "bfloat16",
             "data.min_count": 5,
             "model.dropout": 0.5,

@@ -13,6 +13,7 @@ from nwsil.training.preemption import Preemption
 
 _COMMANDS = {
     "configs": "list the shipped configs, or print one",
+    "preview": "show what a run's model will be fed, without training",
     "study": "tune, train and compare several systems over several seeds",
     "generate": "caption, translate, restyle or sample with a trained run",
     "export": "write a fine-tuned run as a folder that transformers loads",
@@ -39,7 +40,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         f"nwsil {name}", description=command.__doc__, allow_abbrev=False
     )
     command.add_arguments(parser)
-    options = parser.parse_intermixed_args(rest)
+    if getattr(command, "TAKES_FIELDS", False):  # --config.FIELD=VALUE
+        options, fields = parser.parse_known_args(rest)
+        options.fields = fields
+    else:
+        options = parser.parse_intermixed_args(rest)
     status = exit_status(lambda: command.run(options))
     if status == 128 + signal.SIGINT and arguments is None:
         Preemption().leave(status)  # A normal exit would wait for the compiler.

@@ -8,6 +8,9 @@ from nwsil.errors import InputError
 
 WORDS = 1000  # In one sentence.
 CHARACTERS = 20 * WORDS
+SCORED_WORDS = 10_000  # Of a reference that a run is scored against.
+CONTEXT = 8192  # Tokens of a source, and of an output, where the model sets no limit.
+TOKENS = 1 << 20  # The most that a setting may ask for.
 REFERENCES = 200  # Of one item.
 LINE_CHARACTERS = 1 << 24  # Of a file that is streamed.
 FILE_CHARACTERS = 1 << 31  # Of a file that is read whole.
@@ -21,10 +24,11 @@ def check_words(text: str, where: str) -> None:
         )
 
 
-def shortened(text: str) -> str:
-    """As much of it as a sentence may have."""
-    words = text[:CHARACTERS].split() if len(text) > WORDS else []
-    return " ".join(words[:WORDS]) if len(words) > WORDS else text[:CHARACTERS]
+def shortened(text: str, most: int = WORDS) -> str:
+    """Its first so many words, within twenty characters for each."""
+    text = text[: most * CHARACTERS // WORDS]
+    words = text.split() if len(text) > most else []
+    return " ".join(words[:most]) if len(words) > most else text
 
 
 def check_references(count: int, where: str) -> None:

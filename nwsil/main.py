@@ -5,15 +5,12 @@ import contextlib
 import signal
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
+from nwsil.commands.run_flags import overrides_in, workdir_of
 from nwsil.commands.terminal import exit_status, show
-from nwsil.config_files import split_name
-from nwsil.data.io.storage import check_reachable, expand_home
 from nwsil.errors import InputError
 from nwsil.training.preemption import STOPPED, Preemption
 
-_FIELD = "--config."
 _INTERRUPTED = 128 + signal.SIGINT
 
 
@@ -26,7 +23,7 @@ def main(
     options, rest = _parser(name).parse_known_args(arguments)
     preemption = Preemption()
     with preemption.listening(owns_process=owns_process):
-        status = exit_status(lambda: _train(options, _overrides(rest), preemption), STOPPED)
+        status = exit_status(lambda: _train(options, overrides_in(rest), preemption), STOPPED)
         if status == _INTERRUPTED and preemption.signal:
             status = 128 + preemption.signal
         # At a normal exit JAX waits for its compiler, and for other hosts, which may have died.
@@ -59,7 +56,7 @@ def _parser(name: str) -> argparse.ArgumentParser:
 
 def _train(options: argparse.Namespace, overrides: dict[str, str], preemption: Preemption) -> None:
     # Imported late, so that --help and a mistyped flag answer at once.
-    from nwsil.config import check_config, load_config, recorded_run
+    from nwsil.config import check_config, load_config
 
     cluster = _cluster(options)
     config = load_config(options.config, overrides)
@@ -70,15 +67,12 @@ def _train(options: argparse.Namespace, overrides: dict[str, str], preemption: P
 
     from nwsil.reports.summary import summary
     from nwsil.runs.lock import WorkdirLock
-    from nwsil.runs.workdir import trained_run
+    from nwsil.runs.workdir import past_of
     from nwsil.training import hosts
     from nwsil.training.compilation import announce_devices, start_quickly
     from nwsil.training.run import run_phases
 
-    path, variant = split_name(options.config)
-    name = "-".join(filter(None, [Path(path).stem, variant]))
-    usual = recorded_run(options.config) or Path("runs", name)
-    check_reachable(folder := expand_home(options.workdir or usual))
+    folder = workdir_of(options)
     start_quickly(several_processes=(joins := bool(options.distributed or options.coordinator)))
     with contextlib.ExitStack() as stack:
         if joins:
@@ -87,7 +81,7 @@ def _train(options: argparse.Namespace, overrides: dict[str, str], preemption: P
         preemption.at_exit.append((lock := WorkdirLock(folder)).release)
         # Before the data takes minutes. A new folder is made only once the settings are checked.
         hosts.on_first(lambda: lock.acquire() if folder.is_dir() else None)
-        task = experiment.load_task(trained_run(folder, experiment.run.init_from))
+        task = experiment.load_task(past_of(folder, experiment.run.init_from))
         results = run_phases(task, *experiment, folder, lock, preemption)
         if hosts.is_first():
             show(summary(results.content, results.examples))
@@ -103,18 +97,6 @@ def _cluster(options: argparse.Namespace) -> tuple[str | None, int | None, int |
             "from 0 to N - 1."
         )
     return cluster
-
-
-def _overrides(arguments: Sequence[str]) -> dict[str, str]:
-    overrides, remaining = {}, iter(arguments)
-    for argument in remaining:
-        name, equals, value = argument.partition("=")
-        if not name.startswith(_FIELD):
-            raise InputError(f"Unknown argument {argument}. Set a field with {_FIELD}FIELD=VALUE.")
-        if not equals and (value := next(remaining, "--")).startswith("--"):
-            raise InputError(f"{name} has no value. Write {name}=VALUE.")
-        overrides[name.removeprefix(_FIELD)] = value
-    return overrides
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
+_CODES = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 _LATEX_NAMES = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "|": "bar"}
 _LATEX_NAMES |= {"<": "less", ">": "greater"}
 _LATEX = str.maketrans(
@@ -48,6 +49,11 @@ def _laid_out(table: Table, style: str, escaped: Callable[[str], str]) -> str:
     if style == "plain":  # As a header it would widen every column by two spaces.
         header, body = [], [header, *body]
     return tabulate(body, header, style, disable_numparse=True, colalign=sides)
+
+
+def indented(text: str, margin: str) -> str:
+    """With its line breaks and indents, but no other code that a terminal would obey."""
+    return _CODES.sub("\ufffd", text).replace("\n", f"\n{margin}")
 
 
 def one_line(text: str) -> str:

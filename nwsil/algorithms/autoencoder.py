@@ -56,7 +56,7 @@ def autoencoder(settings: AutoencoderSettings, context: Context) -> Algorithm:
             network.encode(inputs),
             network.policy(),
             soft_keys[:, None] if settings.gumbel_noise else None,
-            max_length=context.max_length,
+            max_length=inputs.mask.shape[1],
             beta=settings.beta,
         )
         margins = style_margins(network, decoded, inputs.style)[:, 0]

@@ -34,6 +34,8 @@ class Batch(NamedTuple):
         a distinct id, past the model's last.
       target: `[batch, length]`, the reference to learn by likelihood, in the model's ids.
       bucket: `[batch]`, the number of the length bucket that the batch fits, if there are any.
+      learnt: like the target's mask, but false on a chat's turns that are not the assistant's.
+        None if every token bears a loss.
     """
 
     ids: Array | np.ndarray
@@ -41,6 +43,11 @@ class Batch(NamedTuple):
     references: Sequences
     target: Sequences
     bucket: Array | np.ndarray | None = None
+    learnt: Array | np.ndarray | None = None
+
+    @property
+    def loss_mask(self) -> Array:
+        return jnp.asarray(self.target.mask if self.learnt is None else self.learnt)
 
 
 class Rollout(NamedTuple):

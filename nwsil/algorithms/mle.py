@@ -23,8 +23,8 @@ def mle_loss(
     loss = network.weighted_nll(
         network.encode(batch.inputs, seeds),
         take_rows(batch.target, jnp.s_[:, None]),
-        jnp.ones((len(keys), 1)),
+        batch.loss_mask[:, None].astype(jnp.float32),
         network.policy(allow_unknown=True),
         seeds,
     )
-    return loss, Aux(batch.target.mask.sum(), {})
+    return loss, Aux(batch.loss_mask.sum(), {})

@@ -24,7 +24,7 @@ from nwsil.objectives.policy_gradient import Baseline, advantages, merge_copies
 from nwsil.sampling.beam import beam_search
 from nwsil.sampling.policy import Decoded, Policy
 from nwsil.sampling.rollout import sample
-from nwsil.schema import bounded
+from nwsil.schema import added, bounded
 
 if TYPE_CHECKING:  # `wsil_step` is part of the library, which loads no Flax.
     from nwsil.models.generator import Network
@@ -55,6 +55,10 @@ class PolicySettings(PhaseSettings):
 @dataclass(frozen=True)
 class ScstSettings(PolicySettings):
     reward: RewardSettings = RewardSettings()
+    sample_length: int = added(0, at_least=0)  # 0 is the run's `max_length`.
+
+    def sample_room(self, max_length: int) -> int:
+        return self.sample_length or max_length
 
 
 def scst(settings: ScstSettings, context: Context) -> Algorithm:

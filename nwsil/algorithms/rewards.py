@@ -110,7 +110,7 @@ def load_rewards(weights: RewardSettings, context: Context, *, nested: bool = Fa
         weights,
         transport.word_solver(),
         vocabulary.special.eos,
-        _user_reward(name, vocabulary.words, context.max_length) if name else None,
+        compiled_reward(name, vocabulary.words, context.max_length) if name else None,
         words,
         _text_function(weights, context) if weights.text_function else None,
     )
@@ -298,7 +298,7 @@ def _text_function(settings: RewardSettings, context: Context) -> TextFunction:
     return TextFunction(settings, context.detokenize, columns, 0)
 
 
-def _user_reward(name: str, words: Sequence[str], length: int) -> SentenceReward:
+def compiled_reward(name: str, words: Sequence[str], length: int) -> SentenceReward:
     """It is tried on shapes alone, so that a fault shows before any training."""
     make = load_plugin(name, "reward.function")
     shapes = [(length,), (2, length + 1)]

@@ -37,6 +37,15 @@ class PhaseSettings:
         """If not, a task with several references may give its batches a stub of them."""
         return self.objective != "mle"
 
+    @property
+    def takes_loss_mask(self) -> bool:
+        """If not, each turn of a chat is a pair of its own."""
+        return self.objective == "mle"
+
+    def sample_room(self, max_length: int) -> int:
+        """The most tokens of a sample, with its EOS."""
+        return max_length
+
 
 @dataclass(frozen=True)
 class DiscriminatorTraining:

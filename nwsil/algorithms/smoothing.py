@@ -90,6 +90,10 @@ class SmoothingSettings(PhaseSettings):
         loss = Loss.named(self.loss)
         return bool(loss.reward) or loss.support == "refs"
 
+    @property
+    def takes_loss_mask(self) -> bool:
+        return not Loss.named(self.loss).sampler
+
     def __post_init__(self) -> None:
         loss = Loss.named(self.loss)
         if loss.form == "closed" and (loss.reward or loss.sampler != "hamming"):
@@ -169,7 +173,7 @@ def tok_seq_loss(
     if table := tables.token:
         targets, entropy = smooth_by_table(targets, table, settings.token.alpha)
         tokens = batch.target.tokens
-        smoothed = batch.target.mask & (table.entropy[tokens] > 0)
+        smoothed = batch.loss_mask & (table.entropy[tokens] > 0)
         # Both are shares of the whole row. The sparse form's own share is of the words it keeps.
         own = table.own_share * (1 if table.words is None else table.near_share)
         metrics["own_share"] = mean(own[tokens], smoothed)
@@ -180,7 +184,7 @@ def tok_seq_loss(
     seeds = jax.vmap(jax.random.bits)(keys)
     hidden, packing = network.teacher_force(network.encode(batch.inputs, seeds), forced, seeds)
     cross_entropy = weighted_nll(hidden, network.output_layer(), targets, packing.size, policy)
-    return cross_entropy - entropy, Aux(batch.target.mask.sum(), metrics)
+    return cross_entropy - entropy, Aux(batch.loss_mask.sum(), metrics)
 
 
 def sequence_targets(
@@ -191,7 +195,7 @@ def sequence_targets(
     reference, packing = take_rows(batch.target, jnp.s_[:, None]), Packing.of(batch.target.mask)
     tokens = packing.pack(batch.target.tokens)
     if not parts.sampler:
-        return reference, Targets.one_hot(tokens, packing.mask), {}
+        return reference, Targets.one_hot(tokens, packing.mask & packing.pack(batch.loss_mask)), {}
 
     around = neighbours.neighbourhood(parts.support, sequence, network, batch)
     if parts.form == "closed":

@@ -58,17 +58,25 @@ class TextFunction:
         return rewards
 
     def _rewards(self, rows: list[dict[str, Any]]) -> np.ndarray:
-        with users_code(self._name, "config.reward.text_function"):
-            result = self._function(**{name: [row[name] for row in rows] for name in rows[0]})
-            result = asyncio.run(result) if inspect.iscoroutine(result) else result
-        try:
-            # As in TRL, None says that the reward does not apply to a completion.
-            rewards = np.array([0 if x is None else x + 0 for x in result], np.float32)
-        except (TypeError, ValueError):
-            rewards = np.zeros(0, np.float32)
-        if rewards.shape != (len(rows),) or not np.isfinite(rewards).all():
-            raise InputError(
-                f"{self._name} gave {reprlib.repr(result)} for {len(rows)} completion(s). "
-                "It must return a list with a finite number, or None, for each."
-            )
-        return rewards
+        return text_rewards(self._name, rows, self._function)
+
+
+def text_rewards(
+    name: str, rows: list[dict[str, Any]], function: Callable | None = None
+) -> np.ndarray:
+    """What the plugin `name`, perhaps loaded as `function`, gives for each of `rows`."""
+    function = function or load_plugin(name, "reward.text_function")
+    with users_code(name, "config.reward.text_function"):
+        result = function(**{column: [row[column] for row in rows] for column in rows[0]})
+        result = asyncio.run(result) if inspect.iscoroutine(result) else result
+    try:
+        # As in TRL, None says that the reward does not apply to a completion.
+        rewards = np.array([0 if x is None else x + 0 for x in result], np.float32)
+    except (TypeError, ValueError):
+        rewards = np.zeros(0, np.float32)
+    if rewards.shape != (len(rows),) or not np.isfinite(rewards).all():
+        raise InputError(
+            f"{name} gave {reprlib.repr(result)} for {len(rows)} completion(s). "
+            "It must return a list with a finite number, or None, for each."
+        )
+    return rewards

@@ -26,7 +26,7 @@ def run(options: argparse.Namespace) -> None:
     from nwsil.data.images.photographs import find_images
     from nwsil.data.outputs.alignment import reference_groups
     from nwsil.data.outputs.pairing import with_item_ids
-    from nwsil.data.outputs.texts import REFERENCE_FIELDS, read_texts
+    from nwsil.data.outputs.texts import REFERENCES, read_texts
 
     images = find_images(options.images)
     if options.kind != "tags":
@@ -41,9 +41,7 @@ def run(options: argparse.Namespace) -> None:
             raise InputError(f"--threshold is {threshold}. Give a chance from 0 to below 1.")
         captions = None
         if options.captions:
-            captions = reference_groups(
-                [with_item_ids(read_texts(options.captions, REFERENCE_FIELDS))]
-            )
+            captions = reference_groups([with_item_ids(read_texts(options.captions, REFERENCES))])
         model = options.model or extraction.DETECTOR
         feature_writing.write_tags(images, options.out, model, threshold, captions)
     show(f"{options.out}: {len(images):,} image(s)")

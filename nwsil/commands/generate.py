@@ -1,16 +1,17 @@
 """Captions, translates, restyles or samples with a trained run."""
 
 import argparse
-import json
 import math
 import sys
 from collections.abc import Sequence
 
 from nwsil.commands import options as shared
-from nwsil.commands.terminal import check_spared, emit
+from nwsil.commands.terminal import check_spared, emit, show
 from nwsil.data.io.files import STANDARD_INPUT, json_text
 from nwsil.data.io.storage import write_atomically
-from nwsil.errors import InputError
+from nwsil.data.records.one_line import as_line, json_line
+from nwsil.errors import InputError, logger
+from nwsil.tables import indented
 
 _DECODE = {
     "beam_size": int,
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         type=shared.source,
         metavar="INPUT",
-        help="lines or a table of text; or images, tags or features (default: standard input)",
+        help="lines, a table or chats; or images, tags or features (default: standard input)",
     )
     parser.add_argument("--ensemble", action="append", default=[], metavar="RUN", help="repeatable")
     parser.add_argument("--count", type=shared.positive, help="samples, or best beams, an input")
@@ -65,8 +66,16 @@ def run(options: argparse.Namespace) -> None:
     )
     if not paths:
         ids, found = [str(n) for n in range(1, count + 1)], [[one] for one in found[0]]
+    if options.format == "text" and not options.out and sys.stdout.isatty():
+        return show("\n".join(_for_people([text for group in found for text, _ in group])))
     text = _formatted(options.format, ids, inputs or [None] * len(ids), found)
     write_atomically(options.out, text) if options.out else emit(text)
+
+
+def _for_people(texts: Sequence[str]) -> list[str]:
+    """If any has several lines, a rule parts them."""
+    rule = ["---"] if len(texts) > 1 and any("\n" in text for text in texts) else []
+    return [line for text in texts for line in (indented(text, ""), *rule)]
 
 
 def _formatted(
@@ -76,7 +85,12 @@ def _formatted(
     found: Sequence[list[tuple[str, float]]],
 ) -> str:
     if form == "text":
-        return "".join(f"{text}\n" for group in found for text, _ in group)
+        texts = [text for group in found for text, _ in group]
+        if quoted := sum(as_line(text) != text for text in texts):
+            logger.info(
+                "%d output(s) have line breaks, so each is one line as a JSON string.", quoted
+            )
+        return "".join(f"{as_line(text)}\n" for text in texts)
     # The COCO server matches no id that is written as a string.
     names = [int(x) if x.isdecimal() and len(x) < 16 and str(int(x)) == x else x for x in ids]
     if form == "coco":
@@ -91,5 +105,5 @@ def _formatted(
         values = (texts, log_probs) if len(group) > 1 else (texts[0], log_probs[0])
         record = {"id": name, "text": values[0], "log_prob": values[1]}
         record |= {"input": source} if isinstance(source, str) else {}
-        lines.append(json.dumps(record, ensure_ascii=False) + "\n")
+        lines.append(json_line(record) + "\n")
     return "".join(lines)

@@ -50,6 +50,7 @@ def add_scoring(parser: argparse.ArgumentParser, *, required: bool) -> None:
         metavar="A",
         help="that of the references, or several with commas between",
     )
+    add("--separator", default="", metavar="MARK", help="between references in one cell")
     add("--id-column", default="", metavar="A[,B]", help="of both, or of each in turn")
     add("--by-position", action="store_true", help="pair the items by their order, not by any id")
     add_meaning(parser)

@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from nwsil.data.outputs.alignment import Aligned, align
-from nwsil.data.outputs.texts import OUTPUT_FIELDS, REFERENCE_FIELDS, Texts, read_texts
+from nwsil.data.outputs.alignment import Aligned, align, refuse_references_as_outputs
+from nwsil.data.outputs.texts import OUTPUTS, REFERENCES, Texts, read_texts
 from nwsil.evaluation.judges.panel import JudgeModels
 from nwsil.evaluation.scoring import Scoring
 
@@ -18,12 +18,15 @@ def scoring(options: argparse.Namespace, names: Sequence[str]) -> Scoring:
 
 def references(options: argparse.Namespace) -> list[Texts]:
     columns = options.reference_column, options.id_column.split(",")[-1].strip()
-    return [read_texts(path, REFERENCE_FIELDS, *columns) for path in options.references]
+    side = REFERENCES._replace(separator=options.separator)
+    return [read_texts(path, side, *columns) for path in options.references]
 
 
 def aligned(options: argparse.Namespace, paths: Sequence[Path], truths: Sequence[Texts]) -> Aligned:
     columns = options.hypothesis_column, options.id_column.split(",")[0].strip()
-    outputs = [read_texts(path, OUTPUT_FIELDS, *columns) for path in paths]
+    outputs = [read_texts(path, OUTPUTS, *columns) for path in paths]
+    for texts in () if options.hypothesis_column else outputs:
+        refuse_references_as_outputs(texts, truths)
     if options.id_column:  # Then no other field has a say.
         outputs = [
             x._replace(entries=[one._replace(record={}) for one in x.entries]) for x in outputs

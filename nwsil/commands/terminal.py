@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from typing import TextIO
 
 from nwsil.errors import DivergedError, InputError, StorageError, logger
 
@@ -12,7 +13,7 @@ from nwsil.errors import DivergedError, InputError, StorageError, logger
 def exit_status(work: Callable[[], None], stopped: str = "Stopped.") -> int:
     """Does the work. Bad input gets one message and the status 2, and other failures 1."""
     try:
-        with _messages_shown():
+        with messages_shown(sys.stderr):
             work()
     except BrokenPipeError:  # As after `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -26,9 +27,9 @@ def exit_status(work: Callable[[], None], stopped: str = "Stopped.") -> int:
 
 
 @contextlib.contextmanager
-def _messages_shown() -> Iterator[None]:
+def messages_shown(stream: TextIO) -> Iterator[None]:
     handlers, propagate, level = logger.handlers, logger.propagate, logger.level
-    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.handlers, logger.propagate = [logging.StreamHandler(stream)], False
     logger.setLevel(logging.INFO)
     logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax warns about its own defaults.
     try:

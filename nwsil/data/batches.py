@@ -53,26 +53,40 @@ class Ragged(NamedTuple):
         return values, mask
 
 
-def padded_sizes(needed: np.ndarray) -> np.ndarray:
+def padded_sizes(needed: np.ndarray, most: int = 0) -> np.ndarray:
     """The size to pad each example to. A batch takes the largest of its examples'.
 
     Every shape compiles a step again, so all ordinary examples share one size: that of the
     largest within three times the ninth decile. Outliers get as few further sizes as keep them
     within three times their own. A size within a quarter of the next is not worth compiling, and
-    takes the next, so the most is 3.75 times.
+    takes the next, so the most is 3.75 times. With `most`, that is the largest size.
 
     >>> padded_sizes(np.array([5] * 40 + [7, 50, 60, 200]))[-5:].tolist()
     [7, 7, 60, 60, 200]
     """
+    needed = np.minimum(needed, most) if most else needed
     distinct, sizes = np.unique(needed), [0]
     least = np.quantile(needed, 0.9, method="lower")
     while len(larger := distinct[distinct > sizes[-1]]):
         sizes.append(larger[larger <= _MOST_PADDING * max(least, larger[0])][-1])
-    kept = [sizes.pop()]
+    kept = [max(sizes.pop(), most)]
     for size in reversed(sizes):
         if size * _LEAST_GAP < kept[0]:
             kept.insert(0, size)
     return np.array(kept)[np.searchsorted(kept, needed)]
+
+
+def sample_room(lengths: np.ndarray, starts: np.ndarray) -> int:
+    """Tokens enough for every input to write a quarter more than its middling reference.
+
+    Input `i` has the references of `lengths[starts[i]:starts[i + 1]]`.
+
+    >>> sample_room(np.array([8, 9, 50, 12]), np.array([0, 3, 4]))
+    15
+    """
+    counts = np.diff(starts)
+    order = np.lexsort((lengths, np.repeat(np.arange(len(counts)), counts)))
+    return -(-5 * int(lengths[order][starts[:-1] + (counts - 1) // 2].max()) // 4)
 
 
 def evenly_spaced(values: Sequence[T] | np.ndarray, count: int) -> list[T]:

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nwsil.data.captions.json_lines import parse_image
-from nwsil.data.captions.records import CaptionData, checked_splits, training_labels
+from nwsil.data.captions.records import CaptionData, training_labels, whole_splits
 from nwsil.data.images.feature_files import checked_regions
 from nwsil.data.io.location import SPLITS
-from nwsil.data.io.tables import Record
-from nwsil.data.pairs.columns import Columns
 from nwsil.data.pairs.corpus import Corpus, Pair
+from nwsil.data.records.columns import Columns
+from nwsil.data.records.reading import Record, Records
+from nwsil.data.records.splits import Cut
 from nwsil.errors import InputError
 from nwsil.plugins import load_plugin, users_code
 
@@ -21,13 +22,14 @@ def loader_name(loader: str) -> str:
     return loader.rpartition(":")[2]
 
 
-def loader_captions(loader: str, noun: str = "image") -> CaptionData:
+def loader_captions(loader: str, cut: Cut, noun: str = "image") -> CaptionData:
     """From records as in JSON lines. Either all or none have an array named "features"."""
     records = {split: list(_examples(loader, split)) for split in SPLITS}
     images = {split: [parse_image(*one) for one in part] for split, part in records.items()}
-    splits = checked_splits(images, loader, noun)
-    data = CaptionData(loader_name(loader), splits, training_labels(splits), False, "")
-    everything = [one for part in records.values() for one in part]
+    splits, notice = whole_splits(images, loader, cut, noun)
+    data = CaptionData(loader_name(loader), splits, training_labels(splits), False, "", cut=notice)
+    by_id = {x.id: one for s in SPLITS for x, one in zip(images[s], records[s], strict=True)}
+    everything = [by_id[name] for name in data.ids]
     lacking = [where for record, where in everything if "features" not in record]
     if len(lacking) == len(everything):
         return data
@@ -51,12 +53,11 @@ def loader_corpus(loader: str) -> Corpus:
     stamp = hashlib.sha256()
     for pair in pairs("train"):
         stamp.update(ascii(pair).encode())
-    return Corpus.of_pairs(loader_name(loader), pairs, stamp.hexdigest())
+    missing = [split for split in SPLITS[1:] if not next(pairs(split), None)]
+    return Corpus.of_pairs(loader_name(loader), pairs, stamp.hexdigest(), missing)
 
 
-def loader_records(
-    loader: str, named: Mapping[str, str], columns: Columns
-) -> tuple[str, dict[str, Iterator[Record]], Columns]:
+def loader_records(loader: str, named: Mapping[str, str], columns: Columns) -> dict[str, Records]:
     """From records, or from `(source, references)`. `named` has other names to ask for."""
     names = (columns.source or "source").split(",")[0], (columns.target or "target").split(",")[0]
 
@@ -68,9 +69,9 @@ def loader_records(
                 raise InputError(
                     f"{where} is {reprlib.repr(example)}. Give (source, references), or a dict."
                 )
-            yield Record(where, dict(example))
+            yield Record.of(where, dict(example))
 
-    return loader_name(loader), {split: records(split) for split in SPLITS}, columns
+    return {split: Records(f"{loader}, {split}", list(records(split))) for split in SPLITS}
 
 
 def loader_sentences(loader: str, split: str) -> Iterator[str]:

@@ -47,6 +47,18 @@ def word_vectors(words: Sequence[str], path: PathLike = "") -> np.ndarray:
     return load_vectors(words, str(path)).table
 
 
+def token_vectors(
+    tokens: Sequence[str], spellings: Sequence[str], path: str, *, are_subwords: bool
+) -> np.ndarray:
+    """For the tokens of a tokenizer that nwsil learnt, from the vectors of their `spellings`."""
+    vectors = load_vectors(spellings, path).table
+    if are_subwords:
+        # "the" inside a word is no synonym of the word "the", though both have one spelling.
+        vectors[[not token.startswith("\u2581") for token in tokens]] *= -1
+        vectors[[token.startswith("<0x") for token in tokens]] = 0  # A byte means nothing.
+    return vectors
+
+
 def load_vectors(words: Sequence[str], path: str = "") -> WordVectors:
     """A unit vector for each word, from the file or model `path`, or from wordllama if it is empty.
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from nwsil.data.batches import evenly_spaced
 from nwsil.data.outputs.alignment import Aligned
+from nwsil.data.records.one_line import as_line
 from nwsil.errors import InputError
 from nwsil.evaluation.metric_names import PYTHON_METRICS, folded, meanings
 from nwsil.evaluation.scales import shown
@@ -74,9 +75,10 @@ def compare(systems: Sequence[System], wanted: Sequence[str]) -> dict[str, Any]:
                 entries[name]["difference"] = test  # type: ignore[assignment]
         sources = [outputs.source for outputs in system.seeds]
         trained = [x for x in metrics if any(x in one.trained_on for one in system.seeds)]
-        rows.append(
-            {"name": system.name, "sources": sources, "trained_on": trained, "metrics": entries}
-        )
+        row: dict[str, Any] = {"name": system.name, "sources": sources, "trained_on": trained}
+        if any(reached := [outputs.reached for outputs in system.seeds]):
+            row |= {"kept_start": list(map(bool, reached)), "reached": reached}
+        rows.append(row | {"metrics": entries})
     return {"basis": first.basis, "items": len(first.ids), "resamples": RESAMPLES, "systems": rows}
 
 
@@ -99,7 +101,23 @@ def comparison_tables(comparison: Mapping[str, Any]) -> list[Table]:
         for one in others
     ]
     title = f"Differences from {first['name']}, by a paired bootstrap"
-    return tables + [Table(title, [["System", *metrics], *gains])] * bool(gains)
+    tables += [Table(title, [["System", *metrics], *gains])] if gains else []
+    kept = [
+        [one["name"], source, *(_reached(name, reached) for name in metrics)]
+        for one in systems
+        for source, reached in zip(one["sources"], one.get("reached", ()), strict=False)
+        if reached
+    ]
+    title = (
+        "These kept their starting parameters, whose scores stand above. Their last ones reached"
+    )
+    return tables + (
+        [Table(title, [["System", "Phase", *metrics], *kept], labels=2)] if kept else []
+    )
+
+
+def _reached(metric: str, scores: Mapping[str, float]) -> str:
+    return shown(metric, scores[metric]) if metric in scores else "-"
 
 
 def examples_table(systems: Sequence[System], count: int) -> Table:
@@ -107,7 +125,8 @@ def examples_table(systems: Sequence[System], count: int) -> Table:
     inputs, rows = systems[0].seeds[0].inputs, [["Input", "System", "Output"]]
     for item in evenly_spaced(range(len(inputs)), count):
         for number, system in enumerate(systems):
-            rows.append(["" if number else inputs[item], system.name, system.seeds[0].texts[item]])
+            texts = "" if number else inputs[item], system.name, system.seeds[0].texts[item]
+            rows.append(list(map(as_line, texts)))
     return Table("Outputs", rows, labels=3)
 
 

@@ -10,6 +10,7 @@ from nwsil.evaluation.plots import Line, Panel, chart
 from nwsil.reports.comparison import HEADLINES
 from nwsil.reports.markup import Markup, tag
 from nwsil.reports.score_tables import labelled_phases, score_tables
+from nwsil.reports.summary import kept_start_note
 from nwsil.runs.finished import FinishedRun
 from nwsil.schema import flatten
 
@@ -42,6 +43,9 @@ def page(runs: Sequence[FinishedRun], examples: int) -> str:
         notices = dict.fromkeys(run.results[x] for run in group for x in ("notice", "signature"))
         body += [tag("h2", f"Scores on {data}"), *score_tables(group)]
         body += [tag("p", notice, class_="note") for notice in notices if notice]
+        phases = ((label, run.results["phases"][x]) for run, x, label in labelled_phases(group))
+        kept = filter(None, (kept_start_note(*phase) for phase in phases))
+        body += [tag("p", note, class_="warning") for note in kept]
         body += [tag("h2", "Learning curves"), *_curves(group)]
         body += [tag("h2", f"Outputs on the {split} split"), *_outputs(group, split, examples)]
         if buffers := list(_buffers(group, examples)):

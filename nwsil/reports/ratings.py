@@ -10,7 +10,7 @@ import numpy as np
 from scipy import stats
 
 from nwsil.data.io.files import check_version, read_json
-from nwsil.data.io.tables import read_table
+from nwsil.data.records.tables import read_table
 from nwsil.errors import InputError, intact
 from nwsil.evaluation.agreement import exact_agreement, ordinal_alpha
 from nwsil.reports.rating_sheet import FORMAT_VERSION

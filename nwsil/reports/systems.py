@@ -13,7 +13,7 @@ import numpy as np
 from nwsil.data.io.storage import expand_home
 from nwsil.data.outputs.alignment import Aligned, align, examples
 from nwsil.data.outputs.pairing import with_item_ids
-from nwsil.data.outputs.texts import OUTPUT_FIELDS, read_texts
+from nwsil.data.outputs.texts import OUTPUTS, read_texts
 from nwsil.errors import InputError, intact, logger
 from nwsil.evaluation.significance import Sample
 from nwsil.reports.trained_on import trained_on
@@ -32,6 +32,7 @@ class Outputs(NamedTuple):
     basis: str
     references: list[list[str]] | None = None  # A run's.
     trained_on: frozenset[str] = frozenset()  # Metrics, if a run says so.
+    reached: dict[str, float] | None = None  # Its phase's last scores, if it kept its start.
 
 
 class System(NamedTuple):
@@ -89,12 +90,13 @@ def phase_outputs(run: FinishedRun, phase: str, split: str) -> Outputs:
     sample, source = Sample(scores, statistics), str(run.folder / phase)
     references = [one.get("references") or [] for one in records]
     scored = sample, ", ".join(filter(None, basis)), references
-    return Outputs(source, ids, inputs, texts, *scored, trained_on(run.manifest, phase))
+    reached = results["phases"][phase].get("reached", {}).get(split)
+    return Outputs(source, ids, inputs, texts, *scored, trained_on(run.manifest, phase), reached)
 
 
 def plain_outputs(path: Path) -> Outputs:
     """A file's outputs, unscored."""
-    texts = with_item_ids(read_texts(path, OUTPUT_FIELDS))
+    texts = with_item_ids(read_texts(path, OUTPUTS))
     while texts.lined and texts.entries and not "".join(texts.entries[-1].texts).strip():
         texts.entries.pop()
     stand_ins = texts._replace(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nwsil.evaluation.caption_metrics import BLEUS, TRANSPORT_METRICS
+from nwsil.evaluation.scales import OWN_REWARD
 
 _BLEUS = (*BLEUS, "sacreBLEU")
 _BY_REWARD = {
@@ -25,6 +26,8 @@ def trained_on(manifest: Mapping[str, Any], phase: str) -> frozenset[str]:
         if section["objective"].startswith("wsil"):
             rewards.add("nested_wasserstein")
         metrics.update(*(_BY_REWARD.get(reward, ()) for reward in rewards))
+        if rewards & {"text_function", "function"}:
+            metrics.add(OWN_REWARD)
         if config["task"] == "style" and section["objective"] != "autoencoder":
             metrics |= {"Source-BLEU", "G-score"}
         imitates = "sil" in config.get("method", "") and section["objective"] == "adversarial"

@@ -17,7 +17,7 @@ from nwsil.data.io import storage
 from nwsil.data.io.files import check_version, digest_of, read_json, write_json
 from nwsil.errors import InputError, logger
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It adds `criterion`, and a best step of 0.
 _INDEX = "checkpoint.json"  # Written last. Without it a folder is no checkpoint.
 # Fields of the state whose stored names differ from those in the code.
 _STORED_NAMES = {
@@ -29,7 +29,10 @@ _STORED_NAMES = {
 
 
 class Progress(NamedTuple):
-    """`sums` and `warnings` are those of the log's coming line."""
+    """`sums` and `warnings` are those of the log's coming line.
+
+    A `best_step` of 0 is the phase's start. `criterion` is a digest of how `best_score` was found.
+    """
 
     step: int = 0
     validated_step: int = 0
@@ -38,6 +41,7 @@ class Progress(NamedTuple):
     sums: dict[str, list[float]] | None = None
     warnings: list[str] | None = None
     seconds: float = 0.0
+    criterion: str = ""
 
 
 class Checkpoint(NamedTuple):
@@ -101,7 +105,7 @@ def restore(folder: Path, like: PyTree) -> Checkpoint:
 def restore_best(folder: Path, like: PyTree) -> PyTree:
     """The best parameters, or before any validation the newest, in the shapes of `like`."""
     place, state, best, progress = _newest(folder)
-    return _fitted(place, best if progress.best_step else _parameters(state), like)
+    return _fitted(place, best if progress.validated_step else _parameters(state), like)
 
 
 def _steps(folder: Path) -> list[int]:

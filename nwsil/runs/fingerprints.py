@@ -26,19 +26,31 @@ class Fingerprints(NamedTuple):
     files: dict[str, str]
     code: dict[str, str]
 
+    @classmethod
+    def load(cls, folder: Path) -> "Fingerprints | None":
+        if not (path := folder / _FILE).exists():
+            return None
+        with intact(path):
+            fields = read_versioned(path, _FORMAT_VERSION)
+            return cls(*(dict(fields[name]) for name in cls._fields))
+
     def save(self, folder: Path) -> None:
         write_json(folder / _FILE, {"format_version": _FORMAT_VERSION} | self._asdict())
 
-    def check(self, folder: Path, same_training: bool, tested: bool, cure: str) -> None:
-        """The test split may change until it is `tested`. The first release stored no file."""
-        stored = self
-        if (path := folder / _FILE).exists():
-            with intact(path):
-                fields = read_versioned(path, _FORMAT_VERSION)
-                stored = Fingerprints(*(dict(fields[name]) for name in self._fields))
+    def check(
+        self, folder: Path, same_training: bool, tested: bool, cure: str, misreading: str
+    ) -> None:
+        """The test split may change until it is `tested`. The first release stored no file.
+
+        `misreading` is any other message, for splits that changed though their files did not.
+        """
+        stored = self.load(folder) or self
         parts = [TRAIN] * (not same_training) + _changed(stored.parts, self.parts)
         if parts := [part for part in dict.fromkeys(parts) if tested or part != TEST]:
             files = ", ".join(_changed(stored.files, self.files))
+            is_read_anew = stored is not self and not files and {*parts} & {*SPLIT_PARTS.values()}
+            if misreading and is_read_anew and stored.files.keys() & self.files.keys():
+                raise InputError(misreading)
             raise InputError(
                 f"{folder} was trained on other data: {' and '.join(parts)} changed"
                 f"{f', in {files}' * bool(files)}. {cure}"

@@ -3,23 +3,32 @@
 from pathlib import Path
 from typing import Any
 
-from nwsil.data.io.files import digest_of, read_versioned
+from nwsil.data.io.files import check_version, digest_of, read_json
 from nwsil.errors import InputError
 from nwsil.schema import flatten
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # migration.py has what version 1 needs.
 # These change no result.
 _FREE_FIELDS = {"log_every", "checkpoint_every", "score_test", "profile", "phases", "temperatures"}
 _FREE_FIELDS |= {"data.dir", "data.file", "data.features"}  # Data is known by its fingerprint.
 _FREE_FIELDS |= {"layout"}  # It changes only the rounding.
-# Validation never follows `decode`, so a finished run can be decoded again in any other way.
+# It changes no update, and a finished run can be decoded again in any other way.
 _FREE_START = "decode."
 _FREE_END = "micro_batches"  # So that a run can move to smaller devices.
-_KINDS = {"data": str, "fingerprint": str, "phases": list, "config": dict, "origin": str}
+_KINDS = {
+    "format_version": int,
+    "data": str,
+    "fingerprint": str,
+    "phases": list,
+    "config": dict,
+    "origin": str,
+}
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    manifest = read_versioned(path := folder / "run.json", FORMAT_VERSION)
+    content = read_json(path := folder / "run.json")
+    manifest = content if isinstance(content, dict) else {}
+    check_version(path, manifest.get("format_version"), FORMAT_VERSION)
     whole = all(type(manifest.get(name)) is kind for name, kind in _KINDS.items())
     sections = (manifest["config"].get(str(name)) for name in manifest["phases"]) if whole else ()
     if not (whole and all(isinstance(section, dict) for section in sections)):

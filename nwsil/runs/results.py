@@ -78,12 +78,14 @@ class Results:
         progress: Progress,
         found: Mapping[str, tuple[dict[str, float], list[Output]]],
         replay_sample: dict[str, Any] | None,
+        notes: Mapping[str, Any],
     ) -> None:
         """`found` has each split's scores and outputs. `results.json` is written last."""
         self.content["phases"][phase] = entry = {
             "objective": objective,
             "best_step": progress.best_step,
             "seconds": round(progress.seconds, 1),
+            **notes,
         }
         for split, (scores, outputs) in found.items():
             entry[split], self.examples[phase] = scores, list(map(_record, outputs))

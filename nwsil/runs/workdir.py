@@ -12,15 +12,20 @@ from nwsil.errors import InputError, logger
 from nwsil.runs import checkpoints
 from nwsil.runs.fingerprints import Fingerprints
 from nwsil.runs.manifest import find_run, fixed_fields, read_manifest, recipe
+from nwsil.runs.migration import Past
 
 
 class Identity(NamedTuple):
-    """The content of `run.json`, the vocabulary, the config with every default, and digests."""
+    """The content of `run.json`, the vocabulary, the config with every default, and digests.
+
+    `misreading` refuses an earlier release's run whose unchanged files now read otherwise.
+    """
 
     manifest: dict[str, Any]
     vocabulary: Vocabulary
     defaults: dict[str, Any]
     fingerprints: Fingerprints
+    misreading: str = ""
 
 
 class TrainedPhase(NamedTuple):
@@ -54,7 +59,7 @@ def claim(
     `start` is the phase that `init_from` names, or None once this run has a checkpoint.
     """
     check(folder, identity)  # Again, now that the folder is locked.
-    manifest, vocabulary, _, fingerprints = identity
+    manifest, vocabulary, _, fingerprints, _ = identity
     if (folder / "run.json").exists():
         old, new = (one["config"].get("precision") for one in (read_manifest(folder), manifest))
         if old not in (new, None):
@@ -70,11 +75,16 @@ def claim(
     write_json(folder / "run.json", manifest | {"origin": origin})
 
 
-def trained_run(folder: Path, init_from: str) -> Path | None:
+def past_of(folder: Path, init_from: str) -> Past:
     """The run whose parameters this one goes on from, and so whose tokenizers it must use."""
     if (folder / "run.json").exists() and _started(folder, read_manifest(folder)):
-        return folder
-    return trained_phase("config.init_from", init_from).run if init_from else None
+        return Past.of(folder, resumes=True)
+    return start_of(init_from)
+
+
+def start_of(init_from: str) -> Past:
+    start = trained_phase("config.init_from", init_from).run if init_from else None
+    return Past.of(start, resumes=False)
 
 
 def trained_phase(what: str, name: str | Path) -> TrainedPhase:
@@ -105,7 +115,7 @@ def check_vocabulary(folder: Path, vocabulary: Vocabulary, cure: str) -> None:
 
 
 def _check_resumable(folder: Path, identity: Identity) -> None:
-    manifest, vocabulary, defaults, fingerprints = identity
+    manifest, vocabulary, defaults, fingerprints, misreading = identity
     stored, phases, cure = read_manifest(folder), manifest["phases"], "Choose another --workdir."
     if not (started := _started(folder, stored)):
         return
@@ -118,6 +128,11 @@ def _check_resumable(folder: Path, identity: Identity) -> None:
         for name, value in sorted(now.items())
         if before[name] != value and name.split(".")[0] not in free
     }
+    # A file may need its columns named today. The digests below tell whether it reads the same.
+    if misreading and (
+        renamed := changed.keys() & {"data.source", "data.target", "data.separator"}
+    ):
+        changed, misreading = {x: changed[x] for x in changed.keys() - renamed}, ""
     changes = [
         f"config.{name} was {old!r} and is now {new!r}" for name, (old, new) in changed.items()
     ]
@@ -128,9 +143,8 @@ def _check_resumable(folder: Path, identity: Identity) -> None:
             x.endswith("length") for x in changed
         )
         tested = any((folder / name / "test_outputs.json").exists() for name in started)
-        fingerprints.check(
-            folder, same, tested, f"Restore {stored['data']}, or choose another --workdir."
-        )
+        restore = f"Restore {stored['data']}, or choose another --workdir."
+        fingerprints.check(folder, same, tested, restore, misreading)
     check_vocabulary(folder, vocabulary, f"{causes}. {cure}")
     if changes:
         own = shlex.quote(f"--config={folder / 'run.json'}")

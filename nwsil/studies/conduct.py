@@ -13,7 +13,7 @@ from nwsil.reports.comparison import chosen_metrics, compare, lacking, shared_me
 from nwsil.reports.systems import Outputs, System, in_one_order, phase_outputs
 from nwsil.runs.lock import TakenError
 from nwsil.studies.plan import Candidate, Study
-from nwsil.studies.store import Store
+from nwsil.studies.store import REACHED, Store
 from nwsil.tasks.registry import Experiment
 from nwsil.training.run import check_phase
 
@@ -52,7 +52,10 @@ def conduct(study: Study, store: Store) -> dict[str, Any]:
     def score(name: str, candidate: Candidate, seed: int) -> _Scored:
         run, phases = candidate.experiment
         run = replace(run, seed=seed, score_test=split == "test")
-        with store.finished(Experiment(run, phases)) as found, intact(found.folder):
+        with (
+            store.finished(Experiment(run, phases), candidate.choose_by) as found,
+            intact(found.folder),
+        ):
             entry = found.results["phases"][phase := found.phases[-1]]
             outputs = phase_outputs(found, phase, split)
         report(name, candidate, seed, entry["val"])
@@ -63,7 +66,7 @@ def conduct(study: Study, store: Store) -> dict[str, Any]:
         run, phases = candidate.experiment
         try:
             run = replace(run, seed=study.tuning_seed, score_test=False)
-            scores = store.validation_scores(Experiment(run, phases))
+            scores = store.validation_scores(Experiment(run, phases), candidate.choose_by)
         except DivergedError as error:
             logger.warning("%s: %s", name, error)
             return None
@@ -107,7 +110,12 @@ def conduct(study: Study, store: Store) -> dict[str, Any]:
 
 def _best(name: str, trials: Mapping[int, Mapping[str, float] | None], metric: str) -> int:
     sign = -1 if lower_is_better(metric) else 1
-    scores = {number: sign * found[metric] for number, found in trials.items() if found}
+    # Settings that all kept the same start differ only in what they reached.
+    scores = {
+        number: (sign * found[metric], sign * found.get(REACHED + metric, found[metric]))
+        for number, found in trials.items()
+        if found
+    }
     if trials and not scores:
         raise DivergedError(f"Every setting of {name} diverged. Add a lower learning rate to tune.")
     return max(scores, key=scores.__getitem__, default=0)

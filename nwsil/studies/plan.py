@@ -11,6 +11,7 @@ from nwsil.data.io.files import read_lines
 from nwsil.errors import InputError
 from nwsil.schema import flatten
 from nwsil.tasks.registry import Experiment
+from nwsil.training.settings import DecodeSettings
 
 _KEYS = ("config", "seeds", "tuning_seed", "metrics", "all", "systems")
 
@@ -23,6 +24,7 @@ class Candidate(NamedTuple):
 
     tuned: dict[str, Any]
     experiment: Experiment
+    choose_by: DecodeSettings  # The system's own, before any of `decodings`.
     decodings: Sequence["Candidate"] = ()
 
 
@@ -94,14 +96,14 @@ def _candidates(config: str, fields: dict[str, Any], last: Mapping[str, str]) ->
         texts = {name: _text(name, value) for name, value in (fields | tuned).items()} | dict(last)
         if "seed" in texts:
             raise InputError("The study sets seed itself. List them at the top: seeds = [0, 1].")
-        return Candidate(tuned, check_config(load_config(config, texts)))
+        experiment = check_config(load_config(config, texts))
+        return Candidate(tuned, experiment, experiment.run.decode)
 
-    return [
-        candidate(tuned)._replace(
-            decodings=[candidate(tuned | flatten(one, "decode.")) for one in decodings]
-        )
-        for tuned in tries
-    ]
+    def with_decodings(own: Candidate) -> Candidate:
+        others = (candidate(own.tuned | flatten(one, "decode.")) for one in decodings)
+        return own._replace(decodings=[x._replace(choose_by=own.choose_by) for x in others])
+
+    return [with_decodings(candidate(tuned)) for tuned in tries]
 
 
 def _choices(fields: dict[str, Any], key: str, example: str) -> list[dict[str, Any]]:

@@ -25,6 +25,7 @@ from nwsil.training.run import identity_of, run_phases
 from nwsil.training.settings import DecodeSettings, RunSettings
 from nwsil.training.task import Task
 
+REACHED = "Reached "  # Before the scores of the last parameters of a phase that kept its start.
 _KEPT_TASKS = 2
 
 
@@ -34,38 +35,50 @@ class Store:
         self._tasks: dict[RunSettings, Task] = {}
 
     def task(self, experiment: Experiment) -> Task:
-        return self._task(*next(self._stages(experiment)))
+        return self._task(*next(self._stages(experiment, experiment.run.decode)))
 
     @contextlib.contextmanager
-    def finished(self, experiment: Experiment) -> Iterator[FinishedRun]:
+    def finished(self, experiment: Experiment, choose_by: DecodeSettings) -> Iterator[FinishedRun]:
         """The last phase, trained and scored if need be, and locked while it is read.
 
         Raises `TakenError` if another process is at work on a phase that this one needs.
+        Validation decodes as `choose_by` says, however the outputs are then decoded.
         """
-        *earlier, last = self._stages(experiment)
+        *earlier, last = self._stages(experiment, choose_by)
         for folder, stage in earlier:
             if not self._is_scored(folder, stage, any_way=True):
                 with self._locked(folder) as lock:
-                    self._train(folder, stage, lock)
+                    self._train(folder, stage, lock, choose_by)
         folder, stage = last
         with self._locked(folder) as lock:
             if not self._is_scored(folder, stage, any_way=False):
-                self._train(folder, stage, lock)
+                self._train(folder, stage, lock, choose_by)
             yield FinishedRun.read(folder)
 
-    def validation_scores(self, experiment: Experiment) -> dict[str, float]:
+    def validation_scores(
+        self, experiment: Experiment, choose_by: DecodeSettings
+    ) -> dict[str, float]:
         """They are kept for each way of decoding, as a run itself holds only its last."""
-        *_, (folder, stage) = self._stages(experiment)
+        *_, (folder, stage) = self._stages(experiment, choose_by)
         path = folder / f"val-{digest_of(dataclasses.asdict(stage.run.decode))[:10]}.json"
         if path.exists() and self._is_scored(folder, stage, any_way=True):
             return read_json(path)
-        with self.finished(experiment) as found:
-            write_json(path, scores := found.results["phases"][found.phases[-1]]["val"])
+        with self.finished(experiment, choose_by) as found:
+            entry = found.results["phases"][found.phases[-1]]
+            reached = entry.get("reached", {}).get("val", {})
+            write_json(path, scores := entry["val"] | {REACHED + x: reached[x] for x in reached})
         return scores
 
-    def _stages(self, experiment: Experiment) -> Iterator[tuple[Path, Experiment]]:
+    def _stages(
+        self, experiment: Experiment, choose_by: DecodeSettings
+    ) -> Iterator[tuple[Path, Experiment]]:
         whole, phases = experiment
         start = digest = whole.init_from
+        # It decides which parameters a phase keeps.
+        validation = replace(replace(whole, decode=choose_by).validation_decode, batch_size=1)
+        usual = replace(type(whole)().validation_decode, batch_size=1)
+        if validation != usual:
+            digest = digest_of([digest, dataclasses.asdict(validation)])
         for number, (name, phase) in enumerate(phases.items(), 1):
             tests = whole.score_test and number == len(phases)
             run = replace(whole, phases=name, init_from=start, score_test=tests)
@@ -84,8 +97,9 @@ class Store:
         """Loaded once for the runs that read the same data into the same model."""
         key = replace(stage.run, phases="", init_from="", score_test=True, decode=DecodeSettings())
         key = replace(key, transport=TransportSettings())
-        task = self._tasks.pop(key, None)
-        task = task or stage.load_task(workdir.trained_run(folder, stage.run.init_from))
+        past, task = workdir.past_of(folder, stage.run.init_from), self._tasks.pop(key, None)
+        if not task or task.past.manifest_fields != past.manifest_fields:
+            task = stage.load_task(past)
         self._tasks = dict([*self._tasks.items(), (key, task)][-_KEPT_TASKS:])
         return task
 
@@ -97,8 +111,10 @@ class Store:
         same_decode = found.results["decode"] == dataclasses.asdict(run.decode)
         return any_way or (same_decode and found.has("test" if run.score_test else "val"))
 
-    def _train(self, folder: Path, stage: Experiment, lock: WorkdirLock) -> None:
-        run_phases(self._task(folder, stage), *stage, folder, lock, self._preemption)
+    def _train(
+        self, folder: Path, stage: Experiment, lock: WorkdirLock, choose_by: DecodeSettings
+    ) -> None:
+        run_phases(self._task(folder, stage), *stage, folder, lock, self._preemption, choose_by)
         jax.clear_caches()
 
     @contextlib.contextmanager

@@ -21,6 +21,7 @@ from nwsil.data.io.storage import expand_home
 from nwsil.data.loader import loader_captions
 from nwsil.data.tfds.readers import read_tfds_captions
 from nwsil.errors import InputError
+from nwsil.runs.migration import Past, caption_cut
 from nwsil.schema import added, bounded, or_plugin
 from nwsil.tasks.describer import Describer
 from nwsil.tasks.describing import Describing
@@ -58,14 +59,14 @@ class CaptioningSettings(RunSettings):
 class Captioning(Describing):
     """Describes images, from one vector for each or from their regions."""
 
-    def __init__(self, settings: CaptioningSettings, stored: Path | None = None) -> None:
-        source = settings.data
+    def __init__(self, settings: CaptioningSettings, past: Past) -> None:
+        source, stored, cut = settings.data, past.folder, caption_cut(past)
         if source.loader:
-            data = loader_captions(source.loader)
+            data = loader_captions(source.loader, cut)
         elif source.tfds:
             data = read_tfds_captions(source.tfds, source.dir)
         else:
-            data = load_caption_data(source.dir)
+            data = load_caption_data(source.dir, cut)
         labels = InputFormat.load(stored).labels if stored else ()
         if set(map(str.casefold, labels)) == set(map(str.casefold, data.labels)):
             data = replace(data, labels=labels)  # The first release told "Person" from "person".

@@ -124,4 +124,6 @@ def stored_tokenisation(folder: Path) -> Tokenisation:
 
 
 def _has_arrays(path: Path) -> bool:
-    return path.suffix.lower() in (".npy", ".npz") or (path.is_dir() and any(path.glob("*.np[yz]")))
+    return path.suffix.lower() in (".npy", ".npz") or (
+        path.is_dir() and any(path.glob("[!.]*.np[yz]"))
+    )

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 from nwsil.algorithms.base import Batch
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import Sequences
-from nwsil.data.batches import Ragged, padded_sizes, shuffled_batch
+from nwsil.data.batches import Ragged, padded_sizes, sample_room, shuffled_batch
 from nwsil.data.captions.records import CaptionData
 from nwsil.data.images.regions import Regions
 from nwsil.data.io.digests import content_digest
@@ -31,7 +31,9 @@ from nwsil.rewards.ngrams import NgramTable, ragged_ngram_table
 from nwsil.runs.fingerprints import SPLIT_PARTS
 from nwsil.runs.results import Output, outputs_of
 from nwsil.tasks.describer import Describer, stored_tokenisation
-from nwsil.training.task import WHOLE, Prepared, Stream, Task
+from nwsil.tasks.lengths import with_max_length, with_sample_length
+from nwsil.training.settings import RunSettings
+from nwsil.training.task import WHOLE, Fed, Prepared, Stream, Task
 
 _MEANING_METRICS = ("Wasserstein", "Wasserstein-IDF")
 
@@ -53,7 +55,7 @@ class Describing(Task):
         stored: Path | None,
     ) -> None:
         """`features` has each split's `[inputs, dim]` vectors, or its regions."""
-        self._settings, self._data, self.model_kind = settings, data, settings.model.kind
+        self._data, self.model_kind = data, settings.model.kind
         texts = (caption for image in data.splits["train"].captions for caption in image)
         how = stored_tokenisation(stored) if stored else Tokenisation.of(texts)
         self._words = {
@@ -63,7 +65,9 @@ class Describing(Task):
         sentences = [words for image in self._words["train"] for words in image]
         known = ([word for word in words if word != UNKNOWN] for words in sentences)
         vocabulary = Vocabulary.of_training_text(known, settings.data.min_count)
-        self.pipeline = describer(settings, vocabulary)
+        lengths = np.array([len(words) + 1 for words in sentences])
+        self._settings, too_long = with_max_length(settings, lengths)
+        self.pipeline = describer(self._settings, vocabulary)
         self.pipeline.tokenisation = how
         self.signature = f"tok:{how}" * (how is Tokenisation.CHARACTERS)
         if not settings.vectors.path and (
@@ -86,8 +90,12 @@ class Describing(Task):
         self._splits = {x: self.pipeline.prepared(features[x], max_scored, width) for x in features}
         dangling = [token for token, word in enumerate(vocabulary.words) if word in DANGLING_WORDS]
         self.sample_metrics, self.data_name = partial(cut_off_samples, dangling), data.name
-        cut = f" Only the first {max_scored} {self.pipeline.noun}s of each split are scored."
-        self.notice = (data.notice + cut * (0 < max_scored < max(map(len, held_out)))).strip()
+        notices = [data.notice, data.cut, too_long]
+        if 0 < max_scored < max(map(len, held_out)):
+            notices += [
+                f"Only the first {max_scored} {self.pipeline.noun}s of each split are scored."
+            ]
+        self.notice = " ".join(filter(None, notices))
         digest = hashlib.sha256(json.dumps(self._data.splits["train"].ids).encode())
         some = self._splits["train"].inputs(np.linspace(0, self._image_of[-1], 300, dtype=int))
         for array in (self._captions.values, self._images.offsets, *jax.tree.leaves(some)):
@@ -105,6 +113,14 @@ class Describing(Task):
                 )
             else:
                 self.digests[SPLIT_PARTS[name]] += content_digest(*parts)
+
+    def sized(
+        self, run: RunSettings, phases: Mapping[str, PhaseSettings]
+    ) -> tuple[RunSettings, dict[str, PhaseSettings]]:
+        room = sample_room(self._captions.lengths, self._images.offsets)
+        return super().sized(
+            run, with_sample_length(run, phases, min(room, self._settings.max_length))
+        )
 
     def stream(self, phase: PhaseSettings, seed: int) -> Stream:
         eligible = self._images.lengths >= phase.min_references
@@ -125,14 +141,18 @@ class Describing(Task):
         shapes = np.column_stack(list(map(padded_sizes, needed)))
         if not phase.reads_references:  # Then outliers need not even cost their own batches.
             shapes = np.ones_like(shapes)
+        # RL reads no target, so there it gets no shapes of its own.
+        widths = padded_sizes(self._captions.lengths, self._settings.max_length)
+        widths = np.full_like(widths, widths.min()) if phase.on_policy else widths
 
         def batch(step: int, share: slice = WHOLE) -> Batch:
             chosen = captions[shuffled_batch(len(captions), phase.batch_size, seed, step)]
             # Of the global batch, as all hosts must run one program.
             count, length = shapes[slot[self._image_of[chosen]]].max(0)
+            width = widths[chosen].max()
             chosen, images = chosen[share], self._image_of[chosen[share]]
             rows, present = self._images.padded(images, count)
-            tokens, mask = self._captions.padded(chosen, self._settings.max_length)
+            tokens, mask = self._captions.padded(chosen, width)
             return Batch(
                 slot[images],
                 self._splits["train"].inputs(images),
@@ -151,6 +171,19 @@ class Describing(Task):
 
     def split(self, name: str) -> Prepared:
         return self._splits[name]
+
+    def fed(self, split: str) -> Iterator[Fed]:
+        vocabulary, most = self.pipeline.vocabulary, self._settings.max_length
+        for row, captions in enumerate(self._words[split]):
+            rows = [vocabulary.ended(vocabulary.encode(words)) for words in captions]
+            rows = [ids[:most] for ids in rows] if split == "train" else rows
+            yield Fed(
+                self._name(split, row), [self.pipeline.text(np.array(x)) for x in rows], [], rows
+            )
+
+    def reference_ids(self, split: str) -> list[list[list[int]]]:
+        words = self._all_words
+        return [[words.ended(words.encode(x)) for x in image] for image in self._words[split]]
 
     def held_out_text(self, split: str, rows: np.ndarray) -> Sequences:
         """Each input's first reference."""

@@ -27,14 +27,17 @@ def export(name: PathLike, out: Path) -> None:
     tuning = pipeline.fine_tuning
     assert tuning is not None
     origin, vocabulary = tuning.origin, pipeline.vocabulary
+    prompt = origin.source.frame.prompt
     config = {name: value for name, value in origin.config.items() if name not in _OUTDATED}
     config |= {name: "float32" for name in ("dtype", "torch_dtype") if name in config}
     with new_folder(out) as folder:
         write_json(folder / "config.json", config)
         write_json(folder / "generation_config.json", _generation_config(run, vocabulary))
-        write_json(folder / "tokenizer_config.json", _tokenizer_config(vocabulary, config))
+        write_json(
+            folder / "tokenizer_config.json", _tokenizer_config(vocabulary, config) | prompt.tokens
+        )
         write_atomically(folder / "tokenizer.json", origin.target.library.to_str())
-        write_atomically(folder / "chat_template.jinja", origin.source.prompt.chat_template)
+        write_atomically(folder / "chat_template.jinja", prompt.template)
         _write_weights(folder, tuning.tensors(parameters))
 
 

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from nwsil.data.io.digests import content_digest
-from nwsil.data.sentences.corpus import CorpusSettings, Sentences, encode_sentences, load_corpus
-from nwsil.data.tokenizers.vocabulary import Vocabulary
-from nwsil.errors import logger
+from nwsil.data.sentences.corpus import CorpusSettings, Sentences, load_corpus
+from nwsil.data.sentences.tokenizers import encoded, scored_words, sentence_tokenizer
 from nwsil.evaluation.set_bleu import self_bleu, set_bleu
 from nwsil.rewards.corpus_bleu import CorpusTable, corpus_table, f1_bleu
 from nwsil.runs.fingerprints import SPLIT_PARTS
+from nwsil.runs.migration import Past, sentence_cut
 from nwsil.runs.results import Output
+from nwsil.tasks.sentences import fitted_to
 from nwsil.tasks.unconditional import Unconditional, UnconditionalSettings
 
 _ORDERS = range(2, 6)
@@ -32,25 +32,24 @@ class FreeText(Unconditional):
     metrics: Sequence[str] = (*_BLEUS, "Distinct", "NLL")
     trade_offs = tuple((f"BLEU-{order}", f"Self-BLEU-{order}") for order in (4, 2, 3, 5))
 
-    def __init__(self, settings: TextSettings, stored: Path | None = None) -> None:
-        corpus = load_corpus(settings.data)
-        self._words, self.data_name, self.notice = corpus.splits, corpus.name, corpus.notice
-        vocabulary = Vocabulary.of_training_text(corpus.splits["train"], settings.data.min_count)
-        text = {name: encode_sentences(words, vocabulary) for name, words in corpus.splits.items()}
-        super().__init__(settings, vocabulary, text)
+    def __init__(self, settings: TextSettings, past: Past) -> None:
+        name, notice, splits = load_corpus(settings.data, sentence_cut(past))
+        tokenizer = sentence_tokenizer(settings.data, splits, name == "demo", past.folder)
+        text = {split: encoded(tokenizer, sentences) for split, sentences in splits.items()}
+        settings, too_long = fitted_to(settings, tokenizer, text, past.folder)
+        super().__init__(settings, tokenizer, text)
+        self.data_name, self.notice = name, f"{notice} {too_long}".strip()
+        self._cut = scored_words(tokenizer, splits["train"])
+        self._words = {split: list(map(self._cut, splits[split])) for split in splits}
         self.fingerprint = text["train"].digest()
-        self.digests = {SPLIT_PARTS[name]: content_digest(x) for name, x in corpus.splits.items()}
-        if cut := (text["train"].lengths > settings.max_length).sum():
-            logger.info(
-                "%d training sentence(s) are longer than config.max_length, and are cut.", cut
-            )
+        self.digests = {SPLIT_PARTS[name]: content_digest(x) for name, x in self._words.items()}
 
     def corpus_table(self) -> CorpusTable:
         train = self.sentences["train"]
         return corpus_table(*train.padded(np.arange(len(train.lengths)), self.settings.max_length))
 
     def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
-        samples = list(map(self.pipeline.vocabulary.decode, tokens))
+        samples = [self._cut(self.pipeline.text(ids)) for ids in tokens]
         return self._scores(split, samples), self.outputs(tokens)
 
     def baselines(self, split: str) -> dict[str, dict[str, float]]:

@@ -1,6 +1,8 @@
 """The batches of a phase on sources and references."""
 
 import random
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,42 +12,82 @@ from nwsil.arrays import Sequences
 from nwsil.data.batches import Ragged, padded_sizes
 from nwsil.data.pairs.buckets import LengthBuckets
 from nwsil.data.pairs.corpus import Example
+from nwsil.data.pairs.fields import Restates
 from nwsil.data.pairs.load import ROOM_FOR_NAMES, PairData
 from nwsil.data.pairs.names import swap_names
+from nwsil.data.pairs.turns import joined_turns
 from nwsil.errors import InputError
 from nwsil.models.source import Source
 from nwsil.training.task import WHOLE, Stream
 
+_SHORT = 128  # Tokens. Up to here one shape costs less than compiling several.
+_MOST_SHAPED_BUCKETS = 4
+
+
+class Swaps(NamedTuple):
+    """The share of the pairs whose names are swapped, if their reference `restates` its source."""
+
+    share: float
+    restates: Restates
+
+    def of(self, data: PairData) -> Callable[[Example, int, random.Random], Example]:
+        """From an example and the number of its reference, to the same with other names."""
+        pieces = data.target.vocabulary.words
+        words = [x[1:] for x in pieces if x[0] == "\u2581" and x[1:].isalpha()]
+
+        def swap(example: Example, own: int, rng: random.Random) -> Example:
+            is_safe = self.restates(example.source, example.references[own])
+            return swap_names(example, own, words, rng) if is_safe else example
+
+        return swap
+
 
 def pair_stream(
-    data: PairData, phase: PhaseSettings, seed: int, buckets: int, swapped_share: float
+    data: PairData, phase: PhaseSettings, seed: int, buckets: int, swaps: Swaps | None
 ) -> Stream:
     """Passes over the pairs or, for RL, over the inputs.
 
     Names are swapped only in pairs: an input of RL must be the same whenever its buffer is read.
+    With `buckets` of 0 each bucket has shapes of its own. Else they are branches of one program.
     """
     sources, targets, starts = data.train_source, data.train_target, data.references_of
-    counts, inputs = np.diff(starts), _usable_inputs(data, phase)
+    counts, inputs = np.diff(starts), usable_inputs(data, phase)
     # The input and the reference of each example.
     owner = inputs if phase.on_policy else np.repeat(inputs, counts[inputs])
     pair = starts[owner] + np.arange(len(owner)) - np.searchsorted(owner, owner)
-    swapped_share *= not phase.on_policy
+    swaps, learnt = None if phase.on_policy else swaps, None
+    if phase.takes_loss_mask and data.source.shared_context:
+        turns = list(map(sources.row, owner)), list(map(targets.row, pair))
+        joined = joined_turns(*turns, data.target.vocabulary.special.eos)
+        if len(joined.heads) < len(pair):
+            owner, pair = owner[joined.heads], np.arange(len(joined.heads))
+            targets, learnt = joined.targets, joined.learnt
 
     reads_all = phase.reads_references
     longest = np.maximum.reduceat(targets.lengths, starts[:-1]) if reads_all else targets.lengths
     sides = [sources.lengths, longest]
-    if swapped_share:
+    if swaps:
         rooms = (int(np.median(lengths)) + ROOM_FOR_NAMES for lengths in sides)
         sides = [
             np.maximum(x, min(a, b)) for x, a, b in zip(sides, rooms, data.limits, strict=False)
         ]
     rows_of = owner, owner if reads_all else pair
-    sizes = [padded_sizes(x)[rows] for x, rows in zip(sides, rows_of, strict=True)]
-    shapes = np.column_stack([*sizes, padded_sizes(counts)[owner] ** reads_all])
     lengths = np.maximum(*(x[rows] for x, rows in zip(sides, rows_of, strict=True)))
     # Rollouts have no length to sort by, and their step is the slowest to compile.
-    order = LengthBuckets(lengths, phase.batch_size, seed, 1 if phase.on_policy else buckets)
-    words = [x[1:] for x in data.target.vocabulary.words if x[0] == "\u2581" and x[1:].isalpha()]
+    most = (
+        1
+        if phase.on_policy
+        else buckets or (1 if lengths.max() <= _SHORT else _MOST_SHAPED_BUCKETS)
+    )
+    lengths = lengths if buckets else _rounded_up(lengths)
+    order = LengthBuckets(lengths, phase.batch_size, seed, most)
+    sizes = [padded_sizes(x)[rows] for x, rows in zip(sides, rows_of, strict=True)]
+    shapes = np.column_stack([*sizes, padded_sizes(counts)[owner] ** reads_all])
+    for number in range(0 if buckets else len(order.limits)):
+        members = np.searchsorted(order.limits, lengths) == number
+        for side, needed in enumerate(sides):
+            shapes[members, side] = padded_sizes(needed[rows_of[side][members]])
+    swap = swaps.of(data) if swaps else None
 
     def batch(step: int, share: slice = WHOLE) -> Batch:
         chosen, limit = order.batch(step)
@@ -58,29 +100,31 @@ def pair_stream(
         source = sources.padded(rows, source_length)
         references = targets.padded(np.where(present, first[:, None] + column, 0), length, present)
         own = pair[chosen] - first
-        for row, place in enumerate(places if swapped_share else ()):
-            if (rng := random.Random(f"{seed} {step} {place}")).random() < swapped_share:
+        for row, place in enumerate(places if swaps else ()):
+            rng = random.Random(f"{seed} {step} {place}")
+            if swaps and swap and rng.random() < swaps.share:
                 arrays = [x[row : row + 1] for x in source], [x[row] for x in references]
-                _swap(data, words, rng, *arrays, own[row], limit)
+                _swap(data, swap, rng, *arrays, own[row], limit)
         tokens, mask = (x[np.arange(len(rows)), own] for x in references)
         return Batch(
             np.searchsorted(inputs, rows).astype(np.int32),
             Source(source[1], source[0]),
             Sequences(*references),
             Sequences(data.target.vocabulary.in_vocabulary(tokens), mask),
-            np.full(len(rows), order.limits.index(limit), np.int32),
+            np.full(len(rows), order.limits.index(limit), np.int32) if buckets else None,
+            learnt.padded(pair[chosen], length)[0] > 0 if learnt else None,
         )
 
     return Stream(
         len(inputs),
         batch,
-        order.limits,
+        order.limits if buckets else (),
         lambda slot: data.example(inputs[slot]),
         lambda slot: data.as_given[inputs[slot]],
     )
 
 
-def _usable_inputs(data: PairData, phase: PhaseSettings) -> np.ndarray:
+def usable_inputs(data: PairData, phase: PhaseSettings) -> np.ndarray:
     counts = np.diff(data.references_of)
     if counts.max() < phase.min_references:
         raise InputError(
@@ -90,9 +134,15 @@ def _usable_inputs(data: PairData, phase: PhaseSettings) -> np.ndarray:
     return np.flatnonzero(counts >= phase.min_references)[: phase.max_inputs or None]
 
 
+def _rounded_up(lengths: np.ndarray) -> np.ndarray:
+    """To eight steps for each doubling, as the search for buckets is quadratic in their number."""
+    step = 2 ** np.maximum(np.log2(lengths).astype(int) - 3, 0)
+    return -(-lengths // step) * step
+
+
 def _swap(
     data: PairData,
-    words: list[str],
+    swap: Callable[[Example, int, random.Random], Example],
     rng: random.Random,
     source: list[np.ndarray],
     references: list[np.ndarray],
@@ -102,7 +152,7 @@ def _swap(
     """Writes over one example's `[tokens, mask]`, unless the new names do not fit."""
     texts = [data.reference_text(ids) for ids, mask in zip(*references, strict=True) if mask[0]]
     example = Example(data.source.decode(source[0][0]), texts)
-    new = swap_names(example, own, words, rng)
+    new = swap(example, own, rng)
     if new == example:
         return
     encoded = [

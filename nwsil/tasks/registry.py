@@ -10,7 +10,8 @@ from nwsil.data.io.digests import watching_reads
 from nwsil.data.io.files import cache_dir
 from nwsil.data.io.storage import is_remote
 from nwsil.errors import InputError
-from nwsil.runs.fingerprints import file_digests
+from nwsil.runs.fingerprints import Fingerprints, file_digests
+from nwsil.runs.migration import Past, with_old_limits
 from nwsil.schema import build, in_section
 from nwsil.tasks.captioning import Captioner, Captioning, CaptioningSettings
 from nwsil.tasks.free_text import FreeText, TextSettings
@@ -26,7 +27,7 @@ from nwsil.training.task import Pipeline, Task
 
 class TaskKind(NamedTuple):
     settings: type[RunSettings]  # The config's fields, and the objectives that phases can name.
-    load: Callable[[Any, Path | None], Task]  # The path is a run whose tokenizers must be used.
+    load: Callable[[Any, Past], Task]
     restore: Callable[[Any, Path], Pipeline]  # From a run's folder alone.
 
 
@@ -47,13 +48,30 @@ class Experiment(NamedTuple):
     run: RunSettings
     phases: dict[str, PhaseSettings]
 
-    def load_task(self, stored: Path | None = None) -> Task:
+    def load_task(self, past: Past | None = None) -> Task:
+        """A run that goes on from a `past` one uses that one's tokenizers."""
+        past = past or Past()
         with watching_reads() as read:
-            task = task_kind(self.run.task).load(self.run, stored)
-        ours = [cache_dir(), *([stored] if stored and not is_remote(stored) else [])]
-        users = (x for x in read if x.is_file() and not any(map(x.is_relative_to, ours)))
-        task.file_digests = file_digests(users)
+            try:
+                task = task_kind(self.run.task).load(with_old_limits(self.run, past), past)
+            except InputError as error:
+                raise _explained(error, past, read) from None
+        task.past, task.file_digests = past, _users_files(read, past)
         return task
+
+
+def _users_files(read: set[Path], past: Past) -> dict[str, str]:
+    ours = [cache_dir(), *([past.folder] if past.folder and not is_remote(past.folder) else [])]
+    return file_digests(x for x in read if x.is_file() and not any(map(x.is_relative_to, ours)))
+
+
+def _explained(error: InputError, past: Past, read: set[Path]) -> InputError:
+    """An earlier release may have read, by a guess, a file that is refused today."""
+    stored = Fingerprints.load(past.folder) if past.folder and past.is_version_1 else None
+    unchanged = _users_files(read, past).items() & stored.files.items() if stored else ()
+    if any(name in str(error) for name, _ in unchanged):
+        return InputError(f"{error} If it then reads otherwise, {past.misreading()}")
+    return error
 
 
 def task_kind(task: Any) -> TaskKind:

@@ -1,30 +1,36 @@
 """A model that reads text and writes text, with its tokenizers; and the settings of such runs."""
 
-import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from nwsil.algorithms.base import Batch
+from nwsil.algorithms.settings import PhaseSettings
 from nwsil.data.batches import Ragged
-from nwsil.data.io.tables import RECORD_SUFFIXES, read_records, suffix_of
-from nwsil.data.outputs.sources import read_sources
 from nwsil.data.pairs.settings import TextToTextDataSettings, TranslationDataSettings
 from nwsil.data.pretrained.origin import Origin
-from nwsil.data.tokenizers.reversible import Tokenizer, load_tokenizer
-from nwsil.data.tokenizers.training import SIDES
+from nwsil.data.records.chats import messages_in
+from nwsil.data.records.reading import Record, Records
+from nwsil.data.tokenizers.moses import is_tokenised, restored
+from nwsil.data.tokenizers.reversible import Tokenizer
 from nwsil.errors import InputError, logger
-from nwsil.limits import WORDS, checked_sentences
+from nwsil.limits import checked_sentences
 from nwsil.models.source import Source
+from nwsil.packing import is_dense
+from nwsil.runs import migration
 from nwsil.schema import added, bounded, or_plugin
 from nwsil.tasks.models import ModelSettings
 from nwsil.training.pretrained import FineTuning, PretrainedSettings
 from nwsil.training.settings import RunSettings
 from nwsil.training.task import LengthGroup, Pipeline, Prepared
 
-_SHORTEST_GROUP = 32
+_SHORTEST_GROUP, _WIDEST_FIRST_GROUP = 32, 128
+# Of one pass through a model on a CPU, padding included. An accelerator takes four times as many.
+_PASS_TOKENS, _PRETRAINED_PASS_TOKENS = 16_384, 4096
 
 Seq2SeqKind = Literal["bi_lstm", "copy_lstm", "transformer"]
 RewardUnits = Literal["words", "tokens"]
@@ -51,8 +57,7 @@ class TranslationSettings(RunSettings):
     sizes_itself = True
 
     task: str = "translation"
-    max_length: int = bounded(50, at_least=0, at_most=WORDS)
-    buckets: int = bounded(3, at_least=1)
+    buckets: int = bounded(3, at_least=0)
     data: TranslationDataSettings = TranslationDataSettings()
     model: TranslatorSettings = TranslatorSettings()
     reward_units: RewardUnits = added("tokens")
@@ -60,8 +65,7 @@ class TranslationSettings(RunSettings):
     token_budget: int = added(0, at_least=0)
 
     def __post_init__(self) -> None:
-        if self.max_length == 1:
-            raise InputError("{}max_length must be at least 2, or 0 to choose it from the data.")
+        super().__post_init__()
         if self.model.kind == "copy_lstm" and self.data.units != "shared":
             raise InputError(
                 "copy_lstm needs one vocabulary for both sides. Set {}data.units=shared, or "
@@ -76,8 +80,7 @@ class TranslationSettings(RunSettings):
 @dataclass(frozen=True)
 class TextToTextSettings(TranslationSettings):
     task: str = "text_to_text"
-    max_length: int = bounded(0, at_least=0, at_most=WORDS)
-    buckets: int = bounded(1, at_least=1)
+    buckets: int = bounded(0, at_least=0)
     data: TextToTextDataSettings = TextToTextDataSettings()
     model: CopierSettings = CopierSettings()
     reward_units: RewardUnits = "words"
@@ -116,12 +119,9 @@ class Seq2Seq(Pipeline):
     @classmethod
     def restore(cls, settings: TranslationSettings, folder: Path) -> "Seq2Seq":
         if settings.pretrained:
-            origin = Origin.load(folder)
+            origin = migration.load_origin(folder)
             return cls(settings, origin.source, origin.target, origin)
-        source, target = (load_tokenizer(folder, side) for side in SIDES)
-        if not (source and target):
-            name = f"{SIDES[bool(source)]}_vocabulary.json"
-            raise InputError(f"{folder} has no {name}. Copy the run's whole folder.")
+        source, target = migration.load_tokenizers(folder)
         return cls(settings, source, target)
 
     def save(self, folder: Path) -> None:
@@ -134,49 +134,77 @@ class Seq2Seq(Pipeline):
     def text(self, tokens: np.ndarray) -> str:
         return self._target.decode(tokens)
 
+    def passes(self, phase: PhaseSettings, sample_room: int, batch: Batch) -> int:
+        written = batch.target.mask.shape[1]
+        if phase.on_policy:
+            written = getattr(phase, "samples", 1) * sample_room
+        most = _PRETRAINED_PASS_TOKENS if self.fine_tuning else _PASS_TOKENS
+        tokens = len(batch.ids) * (batch.inputs.mask.shape[1] + written)
+        return -(-tokens // (4 * most if is_dense() else most))
+
     def read(self, paths: Sequence[Path]) -> tuple[list[str], list[Any]]:
-        """Lines or records, or for text to text a table's distinct sources."""
-        data, texts = self.settings.data, []
-        for path in paths:
-            if data.translates or suffix_of(path) not in RECORD_SUFFIXES:
-                texts += read_sources(path, data.columns)
-            else:
-                records = read_records(path, data.columns.is_column)
-                texts += dict.fromkeys(data.columns.sources(records))
+        """A source for each line or record."""
+        read = partial(self.settings.data.columns.read_sources, needs_header=not self._translates)
+        texts = [text for path in paths for text in read(path)]
         return [str(number) for number in range(1, len(texts) + 1)], texts
 
-    def prepare(self, inputs: Sequence[Any]) -> Prepared:
-        return self.prepared(checked_sentences(inputs, any_length=not self._translates), "inputs")
+    def listed(self, inputs: Any) -> list[Any]:
+        """An input may also be a list of messages, or a record. So messages alone are one input."""
+        given = [inputs] if messages_in(inputs, "The input") else super().listed(inputs)
 
-    def prepared(self, texts: Sequence[str], what: str) -> Prepared:
-        """Grouped by source length, so that a sentence's room does not depend on the others."""
+        def source(where: str, value: Any) -> Any:
+            if not (
+                isinstance(value, Mapping)
+                or (isinstance(value, list | tuple) and messages_in(value, where))
+            ):
+                return value
+            record = Record.of(where, dict(value) if isinstance(value, Mapping) else value)
+            return self.settings.data.columns.sources(Records("`inputs`", [record]))[0]
+
+        return [source(f"Input {number}", value) for number, value in enumerate(given, 1)]
+
+    def prepare(self, inputs: Sequence[Any]) -> Prepared:
+        texts = checked_sentences(inputs, any_length=not self._translates)
+        if self._translates and self._source.is_exact:  # As its parallel text was read.
+            texts = [restored(text, is_tokenised([text])) for text in texts]
+        return self.prepared(texts, "inputs")[0]
+
+    def prepared(self, texts: Sequence[str], what: str) -> tuple[Prepared, str]:
+        """With a notice of any that were cut.
+
+        They are grouped by length, so that a sentence's room does not depend on the others.
+        """
         settings, usual = self.settings, self.settings.data.max_source_length
-        encoded, is_cut = self._source.sources(
-            texts, sys.maxsize if self._translates else 2 * usual
-        )
-        if cut := sum(is_cut):
-            logger.warning(
-                "Cut %d of the %s to %d tokens, twice the longest in training.",
-                cut,
-                what,
-                2 * usual,
-            )
+        limit = settings.data.eval_source_length
+        context = self._source.shared_context
+        if context:
+            limit = min(limit, max(context - settings.max_length, context // 2))
+        encoded, is_cut = self._source.sources(texts, limit)
+        notice = ""
+        if any(is_cut):
+            notice = f"Cut {sum(is_cut):,} of the {what} to {limit:,} tokens "
+            notice += "(config.data.max_eval_source_length, within the model's context)."
+            logger.warning(notice)
         sources = Ragged.of(encoded)
-        if self._translates:  # The next power of two, so that few shapes are compiled.
-            widths = np.maximum(2 ** np.ceil(np.log2(sources.lengths)).astype(int), _SHORTEST_GROUP)
+        # The next power of two, so that few shapes are compiled.
+        widths = np.maximum(2 ** np.ceil(np.log2(sources.lengths)).astype(int), _SHORTEST_GROUP)
+        if self._translates:
             room = np.maximum(settings.max_length, 2 * widths)
         else:
-            widths = np.where(sources.lengths > usual, 2 * usual, usual)
+            first = min(usual, _WIDEST_FIRST_GROUP)
+            widths = np.minimum(np.where(sources.lengths > first, widths, first), limit)
             room = np.full_like(widths, settings.max_length * 3 // 2)
+            room = np.minimum(room, context - widths) if context else room
         # Short sources have short outputs, and a batch is decoded until its longest ends.
         order = np.argsort(sources.lengths, kind="stable")
-        groups = (order[widths[order] == width] for width in np.unique(widths))
+        groups = [order[widths[order] == width] for width in np.unique(widths)]
 
         def inputs(rows: np.ndarray) -> Source:
             tokens, mask = sources.padded(rows, widths[rows].max())
             return Source(mask, tokens)
 
-        return Prepared([LengthGroup(rows, int(room[rows[0]])) for rows in groups], inputs)
+        sized = [LengthGroup(rows, int(room[rows[0]]), int(widths[rows[0]])) for rows in groups]
+        return Prepared(sized, inputs), notice
 
     def example(self) -> Prepared:
         return self.prepare(["a"])

@@ -1,10 +1,9 @@
 """Rewriting a sentence in the other of two styles, learnt without parallel text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,23 +13,31 @@ from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import Sequences
 from nwsil.data.batches import Ragged, shuffled_batch
 from nwsil.data.io.digests import content_digest
-from nwsil.data.sentences.corpus import Sentences, encode_sentences
+from nwsil.data.sentences.corpus import Sentences
 from nwsil.data.sentences.styles import StyleDataSettings, load_styles
+from nwsil.data.sentences.tokenizers import (
+    BenchmarkWords,
+    encoded,
+    scored_words,
+    sentence_tokenizer,
+)
 from nwsil.data.tokenizers.languages import english_vectors_note
-from nwsil.data.tokenizers.vocabulary import Vocabulary
-from nwsil.data.vectors import load_vectors
+from nwsil.data.tokenizers.reversible import Tokenizer
+from nwsil.data.vectors import token_vectors
 from nwsil.errors import InputError, logger
 from nwsil.evaluation.ngram_metrics import Ngrams
 from nwsil.evaluation.statistics import Statistics, corpus_scores
-from nwsil.limits import WORDS, checked_sentences
+from nwsil.limits import checked_sentences
 from nwsil.models.style_gru import Restyling, StyleGru
 from nwsil.rewards.ngrams import NgramTable, ngram_table
 from nwsil.runs.fingerprints import SPLIT_PARTS
+from nwsil.runs.migration import Past, sentence_cut
 from nwsil.runs.results import Output, outputs_of
 from nwsil.schema import bounded
 from nwsil.tasks.models import DiscriminatorSettings
+from nwsil.tasks.sentences import SentencePipeline, batch_widths, fitted_to
 from nwsil.training.settings import RunSettings
-from nwsil.training.task import WHOLE, LengthGroup, Pipeline, Prepared, Stream, Task, usable_inputs
+from nwsil.training.task import WHOLE, Fed, LengthGroup, Prepared, Stream, Task, usable_inputs
 
 if TYPE_CHECKING:
     from nwsil.evaluation.style_classifier import StyleClassifier
@@ -47,7 +54,6 @@ class RewriterSettings:
 @dataclass(frozen=True)
 class StyleSettings(RunSettings):
     task: str = "style"
-    max_length: int = bounded(20, at_least=2, at_most=WORDS)
     data: StyleDataSettings = StyleDataSettings()
     model: RewriterSettings = RewriterSettings()
     critic: DiscriminatorSettings = DiscriminatorSettings()
@@ -57,11 +63,20 @@ class StyleSettings(RunSettings):
         return BETWEEN_STYLES
 
 
-class Restyler(Pipeline):
+class _Words(NamedTuple):
+    """A `StyledText` in the words that its scores count."""
+
+    sentences: Sentences
+    styles: np.ndarray
+    rewrites: list[Sentences]
+
+
+class Restyler(SentencePipeline):
     options = ("style",)
 
-    def __init__(self, settings: StyleSettings, vocabulary: Vocabulary) -> None:
-        super().__init__(settings, vocabulary)
+    def __init__(self, settings: StyleSettings, tokenizer: Tokenizer) -> None:
+        super().__init__(settings, tokenizer)
+        vocabulary = tokenizer.vocabulary
         classifier, sizes = settings.critic.build(vocabulary, settings.max_length), settings.model
         self.model = StyleGru(vocabulary_size=len(vocabulary), critic=classifier, **asdict(sizes))
 
@@ -69,12 +84,12 @@ class Restyler(Pipeline):
         data = self.settings.data
         if str(style) not in data.suffixes:
             raise InputError(f"Name the style to write in: {' or '.join(data.suffixes)}.")
-        ids = encode_sentences(list(map(data.words, checked_sentences(inputs))), self.vocabulary)
+        ids = encoded(self.tokenizer, checked_sentences(inputs))
         return self.prepared(ids, np.full(len(inputs), data.suffixes.index(str(style)), np.int32))
 
-    def prepared(self, sources: Ragged, wanted: Any, length: int = 0) -> Prepared:
-        """`wanted` is the style to write each in. Without a `length`, no sentence is cut."""
-        length = length or max(self.settings.max_length, int(sources.lengths.max()))
+    def prepared(self, sources: Ragged, wanted: Any) -> Prepared:
+        """`wanted` is the style to write each in. No sentence is cut."""
+        length = max(self.settings.max_length, int(sources.lengths.max()))
         groups = [LengthGroup(np.arange(len(wanted)), length)]
         return Prepared(groups, lambda rows: Restyling(*sources.padded(rows, length), wanted[rows]))
 
@@ -92,28 +107,38 @@ class StyleTransfer(Task):
     main_metric = "G-score"
     pipeline: Restyler
 
-    def __init__(self, settings: StyleSettings, stored: Path | None = None) -> None:
-        self._settings, self._data = settings, load_styles(settings.data)
-        self.data_name, self.notice = self._data.name, self._data.notice
-        splits, min_count = self._data.splits, settings.data.min_count
-        vocabulary = Vocabulary.of_training_text(splits["train"].sentences, min_count)
-        self._ids = {
-            name: encode_sentences(split.sentences, vocabulary) for name, split in splits.items()
+    def __init__(self, settings: StyleSettings, past: Past) -> None:
+        self._data = data = load_styles(settings.data, sentence_cut(past))
+        texts = {name: split.sentences for name, split in data.splits.items()}
+        tokenizer = sentence_tokenizer(settings.data, texts, data.name == "demo", past.folder)
+        self._ids = {name: encoded(tokenizer, sentences) for name, sentences in texts.items()}
+        self._settings, too_long = fitted_to(settings, tokenizer, self._ids, past.folder)
+        self.data_name, self.notice = data.name, f"{data.notice} {too_long}".strip()
+        self._cut = cut = scored_words(tokenizer, texts["train"])
+        self._words = splits = {
+            name: _Words(
+                list(map(cut, x.sentences)), x.styles, [list(map(cut, y)) for y in x.rewrites]
+            )
+            for name, x in data.splits.items()
         }
         self.fingerprint = self._ids["train"].digest(splits["train"].styles)
         self.digests = {SPLIT_PARTS[name]: content_digest(*split) for name, split in splits.items()}
-        self.pipeline = Restyler(settings, vocabulary)
+        self.pipeline = Restyler(self._settings, tokenizer)
         self.test_metrics = ("Human-BLEU",) if splits["test"].rewrites else ()
 
     def stream(self, phase: PhaseSettings, seed: int) -> Stream:
         count = len(self._ids["train"].lengths)
         # Shuffled first, as the styles lie one after the other.
         rows = np.random.default_rng(0).permutation(count)[: usable_inputs(phase, count)]
-        train = self.split("train", self._settings.max_length)
+        widths = batch_widths(self._ids["train"], phase, self._settings.max_length)
+        wanted = 1 - self._data.splits["train"].styles
 
         def batch(step: int, share: slice = WHOLE) -> Batch:
-            ids = shuffled_batch(len(rows), phase.batch_size, seed, step)[share]
-            tokens, mask, _ = inputs = train.inputs(rows[ids])
+            ids = shuffled_batch(len(rows), phase.batch_size, seed, step)
+            # Of the global batch, as all hosts must run one program.
+            width, ids = widths[rows[ids]].max(), ids[share]
+            tokens, mask = self._ids["train"].padded(rows[ids], width)
+            inputs = Restyling(tokens, mask, wanted[rows[ids]])
             references = Sequences(tokens[:, None], mask[:, None])
             return Batch(ids, inputs, references, Sequences(tokens, mask))
 
@@ -121,10 +146,13 @@ class StyleTransfer(Task):
 
     @cached_property
     def word_vectors(self) -> np.ndarray:
-        sentences, cure = self._data.splits["train"].sentences, "Set config.vectors.path to"
+        sentences, cure = self._words["train"].sentences, "Set config.vectors.path to"
         if not self._settings.vectors.path and (note := english_vectors_note(sentences, cure)):
             logger.warning(note)
-        return load_vectors(self.pipeline.vocabulary.words, self._settings.vectors.path).table
+        tokenizer, path = self.pipeline.tokenizer, self._settings.vectors.path
+        are_subwords = not isinstance(tokenizer, BenchmarkWords)
+        words = tokenizer.vocabulary.words
+        return token_vectors(words, tokenizer.spellings(), path, are_subwords=are_subwords)
 
     @cached_property
     def ngram_table(self) -> NgramTable:
@@ -134,28 +162,39 @@ class StyleTransfer(Task):
     def word_counts(self) -> np.ndarray:
         return np.bincount(self._ids["train"].values, minlength=len(self.pipeline.vocabulary))
 
-    def split(self, name: str, length: int = 0) -> Prepared:
-        return self.pipeline.prepared(self._ids[name], 1 - self._data.splits[name].styles, length)
+    def split(self, name: str) -> Prepared:
+        return self.pipeline.prepared(self._ids[name], 1 - self._data.splits[name].styles)
+
+    def fed(self, split: str) -> Iterator[Fed]:
+        """A sentence is its own reference, as it is for the auto-encoder."""
+        most = self._settings.max_length if split == "train" else None
+        for row in range(len(self._ids[split].lengths)):
+            ids = self._ids[split].row(row)[:most]
+            text = self.pipeline.text(ids)
+            yield Fed(text, [text], ids.tolist(), [ids.tolist()])
+
+    def reward_columns(self, split: str, outputs: Sequence[Output]) -> list[dict[str, Any]]:
+        each = zip(outputs, 1 - self._data.splits[split].styles, strict=True)
+        return [{"prompts": x.input, "references": [x.input], "styles": int(n)} for x, n in each]
 
     def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
         sources, _, rewrites = self._data.splits[split]
-        scores, statistics = self._scores(split, list(map(self.pipeline.vocabulary.decode, tokens)))
-        references = [list(map(" ".join, texts)) for texts in rewrites] or [[]] * len(sources)
         texts = list(map(self.pipeline.text, tokens))
-        return scores, outputs_of(map(" ".join, sources), texts, references, statistics)
+        scores, statistics = self._scores(split, list(map(self._cut, texts)))
+        return scores, outputs_of(sources, texts, rewrites or [[]] * len(sources), statistics)
 
     def baselines(self, split: str) -> dict[str, dict[str, float]]:
-        return {"copy the input": self._scores(split, self._data.splits[split].sentences)[0]}
+        return {"copy the input": self._scores(split, self._words[split].sentences)[0]}
 
     @cached_property
     def _classifier(self) -> "StyleClassifier":
         from nwsil.evaluation.style_classifier import StyleClassifier  # SciPy is slow to import.
 
-        train = self._data.splits["train"]
+        train = self._words["train"]
         return StyleClassifier(train.sentences, train.styles)
 
     def _scores(self, split: str, outputs: Sentences) -> tuple[dict[str, float], Statistics]:
-        sources, styles, rewrites = self._data.splits[split]
+        sources, styles, rewrites = self._words[split]
         statistics = {
             "Accuracy": 100.0 * (self._classifier.styles(outputs) != styles),
             "Source-BLEU": Ngrams(outputs, [[source] for source in sources]).bleu_statistics(),

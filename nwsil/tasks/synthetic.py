@@ -10,10 +10,13 @@ import numpy as np
 
 from nwsil.data.batches import Ragged
 from nwsil.data.io.location import SPLITS
+from nwsil.data.sentences.corpus import LineSettings
 from nwsil.data.sentences.oracle_weights import OracleSettings, load_oracle
+from nwsil.data.sentences.tokenizers import BenchmarkWords
 from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS, Vocabulary
 from nwsil.evaluation.oracle import oracle_nll, oracle_text
 from nwsil.limits import WORDS
+from nwsil.runs.migration import Past
 from nwsil.runs.results import Output
 from nwsil.schema import bounded
 from nwsil.special_tokens import SpecialTokens
@@ -37,7 +40,7 @@ class Synthetic(Unconditional):
     metrics: Sequence[str] = ("Oracle-NLL", "Distinct", "NLL")
     trade_offs = (("Oracle-NLL", "NLL"),)
 
-    def __init__(self, settings: SyntheticSettings, stored: Path | None = None) -> None:
+    def __init__(self, settings: SyntheticSettings, past: Past) -> None:
         source, length = settings.data, settings.max_length
         self._oracle, self.data_name, self.notice = load_oracle(source)
         counts = source.sentences, settings.val_samples, settings.test_samples
@@ -47,7 +50,7 @@ class Synthetic(Unconditional):
             for key, name, count in zip(keys, SPLITS, counts, strict=True)
         }
         words = map(str, range(len(self._oracle.embedding)))
-        super().__init__(settings, Vocabulary((*SPECIAL_WORDS, *words), _SPECIAL), text)
+        super().__init__(settings, _tokenizer((*SPECIAL_WORDS, *words)), text)
         # Not of the text: rounding on another machine may change a word here and there.
         weights = b"".join(map(np.ndarray.tobytes, self._oracle))
         self.fingerprint = hashlib.sha256(weights).hexdigest()
@@ -68,5 +71,8 @@ class Synthetic(Unconditional):
 
 
 def restore_synthetic(settings: SyntheticSettings, folder: Path) -> Sampler:
-    words = Vocabulary.load(folder / "vocabulary.json").words
-    return Sampler(settings, Vocabulary(words, _SPECIAL))
+    return Sampler(settings, _tokenizer(Vocabulary.load(folder / "vocabulary.json").words))
+
+
+def _tokenizer(words: tuple[str, ...]) -> BenchmarkWords:
+    return BenchmarkWords(Vocabulary(words, _SPECIAL), LineSettings())

@@ -1,23 +1,34 @@
 """From a source to text, with any number of references. Translation is the case of one."""
 
+import collections
 import math
-from collections.abc import Mapping
+import random
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
 
 import numpy as np
 
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.algorithms.smoothing import SmoothingSettings
+from nwsil.data.batches import evenly_spaced, sample_room
 from nwsil.data.io.digests import content_digest
 from nwsil.data.io.files import digest_of
+from nwsil.data.io.location import SPLITS
+from nwsil.data.pairs.corpus import Corpus
+from nwsil.data.pairs.fields import restating
+from nwsil.data.pairs.find import find_corpus
 from nwsil.data.pairs.load import load_pair_data
+from nwsil.data.pairs.settings import TextToTextDataSettings
+from nwsil.data.pairs.token_cache import kept_inputs
 from nwsil.data.pretrained.origin import Origin
 from nwsil.data.pretrained.prompts import SOURCE
+from nwsil.data.pretrained.spelling import spelling_notice
+from nwsil.data.records.chats import plain_messages
 from nwsil.data.reward_words import RewardWords, Side
 from nwsil.data.tokenizers.languages import Tokenisation, english_vectors_note
-from nwsil.data.vectors import load_vectors, word_vectors
+from nwsil.data.tokenizers.reversible import Tokenizer
+from nwsil.data.vectors import token_vectors, word_vectors
 from nwsil.errors import InputError, logger
 from nwsil.evaluation.caption_metrics import caption_statistics
 from nwsil.evaluation.grammar import cut_off_samples
@@ -25,61 +36,94 @@ from nwsil.evaluation.sacre import SACRE_METRICS, bleu_tokenizer, sacre_statisti
 from nwsil.evaluation.statistics import corpus_scores
 from nwsil.objectives.token_table import NEAR_WORDS
 from nwsil.rewards.ngrams import NgramTable, ragged_ngram_table
+from nwsil.runs import migration
 from nwsil.runs.fingerprints import SPLIT_PARTS, TRAIN
 from nwsil.runs.manifest import read_manifest
+from nwsil.runs.migration import Past
 from nwsil.runs.results import Output, outputs_of
-from nwsil.tasks.pair_stream import pair_stream
+from nwsil.tasks.lengths import with_sample_length
+from nwsil.tasks.pair_stream import Swaps, pair_stream
 from nwsil.tasks.seq2seq import Seq2Seq, TranslationSettings
 from nwsil.training.pretrained import find_origin
 from nwsil.training.settings import RunSettings
-from nwsil.training.task import Prepared, Stream, Task
+from nwsil.training.task import Fed, Prepared, Stream, Task
 
 _IDF_REFERENCES = 200_000  # Enough for document frequencies, and the table stays small.
 _WORD_METRICS = ("BLEU-4", "ROUGE-L", "CIDEr", "Wasserstein", "Wasserstein-IDF")
 _LONG_CIDER = "Long-CIDEr"  # On the third of the inputs with the longest sources.
+# Past this many words, CIDEr's penalty on a difference in length leaves little but noise.
+_LONG_REFERENCE = 40
 # Likelihood reads this many pairs, times the root of their number: 40 passes over a thousand, six
 # over 40,000, and one over a million and a half. RL takes an eighth as many steps.
 _PAIRS_READ, _FEWEST_READ, _RL_SHARE = 1280, 48_000, 1 / 8
 _USUAL_BATCH = 32
+_JUDGED_INPUTS = 500
 _PRETRAINED_SHARE = 1 / 12  # Of those pairs, as such a model knows the language.
 
 
 class TextToText(Task):
     """The `Task` of both `text_to_text` and `translation`, which differ in their settings."""
 
-    pipeline: Seq2Seq
-
-    def __init__(self, settings: TranslationSettings, stored: Path | None = None) -> None:
-        origin = _origin(settings, stored)
-        sides = (origin.source, origin.target) if origin else None
-        self._data = data = load_pair_data(settings.data, settings.max_length, stored, sides)
+    def __init__(self, settings: TranslationSettings, past: Past) -> None:
+        corpus = find_corpus(settings.data, migration.pair_reading(past))
+        self._origin = origin = _origin(settings, past, corpus)
+        sides: Sequence[Tokenizer] = ()
+        self._notices = []
+        if origin:
+            sides, self._notices = (origin.source, origin.target), [_described(origin, corpus)]
+        elif past.folder:
+            sides = migration.load_tokenizers(past.folder, upgraded=not past.is_version_1)
+        self._data = data = load_pair_data(
+            corpus,
+            settings.data,
+            settings.max_length,
+            sides,
+            is_pretrained=bool(origin),
+            drops_references=past.is_version_1,
+        )
         self._settings, self.model_kind = self._with_lengths(settings), settings.model.kind
-        self.data_name, self.fingerprint = data.name, data.fingerprint
-        self.pipeline = Seq2Seq(self._settings, data.source, data.target, origin)
+        self.data_name, self._swaps = data.name, self._chosen_swaps(past)
         self.digests = {SPLIT_PARTS[x]: content_digest(data.held_out[x]) for x in data.held_out}
         self.digests[TRAIN] = data.text_digest
-        if origin:
-            self.fingerprint = digest_of([data.fingerprint, origin.digest])
-            self._describe(origin)
         self.sample_metrics = partial(cut_off_samples, ())
-        self._splits = {
-            name: self.pipeline.prepared([x.source for x in examples], f"{name} sources")
-            for name, examples in data.held_out.items()
-        }
         self.metrics, self.main_metric = SACRE_METRICS, "sacreBLEU"
         if not settings.data.translates:
             self.metrics = (*SACRE_METRICS, *_WORD_METRICS, _LONG_CIDER)
             self.main_metric, self.watched = "CIDEr", ("sacreBLEU", _LONG_CIDER)
         lowercase = settings.data.lowercase or settings.score_lowercase
         texts = [text for x in data.held_out["val"] for text in x.references]
+        is_long = np.median([len(text.split()) for text in texts]) > _LONG_REFERENCE
+        if is_long and self.main_metric == "CIDEr" and not past.is_version_1:
+            self.main_metric, self.watched = "ROUGE-L", ("sacreBLEU", "CIDEr")
         self._how, tokenizer = Tokenisation.of(texts), bleu_tokenizer(texts, settings.data.language)
         self._sacre = partial(sacre_statistics, tokenizer=tokenizer, lowercase=lowercase)
         counts = {len(x.references) for split in data.held_out.values() for x in split}
         self.signature = self._sacre([""] * len(counts), [[""] * count for count in counts])[1]
         limit = settings.data.max_eval_sentences
-        reached = any(len(split) == limit for split in data.held_out.values())
-        cut = f"Only the first {limit} sentences of each split are scored." if reached else ""
-        self.notice = f"{data.notice} {cut}".strip()
+        if any(len(split) == limit for split in data.held_out.values()):
+            self._notices.append(f"Only the first {limit} sentences of each split are scored.")
+
+    # A preview needs none of these four, and so no weights.
+    @cached_property
+    def pipeline(self) -> Seq2Seq:  # type: ignore[override]
+        return Seq2Seq(self._settings, self._data.source, self._data.target, self._origin)
+
+    @cached_property
+    def fingerprint(self) -> str:  # type: ignore[override]
+        tuning, own = self.pipeline.fine_tuning, self._data.fingerprint
+        return digest_of([own, tuning.origin.digest]) if tuning else own
+
+    @cached_property
+    def _splits(self) -> dict[str, tuple[Prepared, str]]:
+        return {
+            name: self.pipeline.prepared([x.source for x in examples], f"{name} sources")
+            for name, examples in self._data.held_out.items()
+        }
+
+    @cached_property
+    def notice(self) -> str:  # type: ignore[override]
+        cuts = (notice for _, notice in self._splits.values())
+        return " ".join(filter(None, [self._data.notice, *cuts, *self._notices]))
 
     def sized(
         self, run: RunSettings, phases: Mapping[str, PhaseSettings]
@@ -89,7 +133,9 @@ class TextToText(Task):
         for name, phase in steps.items():
             if run.pretrained and isinstance(phase, SmoothingSettings) and not phase.token.top_k:
                 steps[name] = replace(phase, token=replace(phase.token, top_k=NEAR_WORDS))
-        return self._with_lengths(run), steps
+        data = self._data
+        room = min(sample_room(data.train_target.lengths, data.references_of), data.limits.target)
+        return self._with_lengths(run), with_sample_length(run, steps, room)
 
     def stream(self, phase: PhaseSettings, seed: int) -> Stream:
         settings = self._settings
@@ -98,8 +144,7 @@ class TextToText(Task):
                 "These rewards see subwords, so a word is matched as its fragments. "
                 "Set config.reward_units=words to reward whole words."
             )
-        swapped = 0.0 if settings.pretrained else settings.data.swap_names  # It can copy already.
-        return pair_stream(self._data, phase, seed, settings.buckets, swapped)
+        return pair_stream(self._data, phase, seed, settings.buckets, self._swaps)
 
     def word_counts(self) -> np.ndarray:
         return self.pipeline.vocabulary.in_vocabulary_counts(self._data.target_counts)
@@ -108,7 +153,38 @@ class TextToText(Task):
         return np.flatnonzero(self.word_counts()) if self._settings.pretrained else None
 
     def split(self, name: str) -> Prepared:
-        return self._splits[name]
+        return self._splits[name][0]
+
+    def fed(self, split: str) -> Iterator[Fed]:
+        data, examples = self._data, self._data.corpus.examples(split)
+        source, target, kept = data.source, data.target, data.limits
+        if split != "train":  # Their references are never cut, nor are a translator's sources.
+            most = self._settings.data.eval_source_length
+            kept = kept._replace(source=most, target=source.context, cuts_references=True)
+        for chunk in kept_inputs(examples, source, target, kept, collections.Counter()):
+            for _, ids, references in chunk:
+                ends = target.vocabulary.special.eos
+                texts = [target.as_fed(x[:-1] if x[-1] in ends else x) for x in references]
+                yield Fed(source.as_fed(ids), texts, ids, references)
+
+    def preview_notes(self) -> list[str]:
+        if not self._swaps:
+            return []
+        swap, rng = self._swaps.of(self._data), random.Random(0)
+        examples = map(self._data.example, range(len(self._data.train_source.lengths)))
+        changed = (new for old in examples if (new := swap(old, 0, rng)) != old)
+        source, (reference, *_) = next(changed, self._data.example(0))
+        share = f"{self._swaps.share:.0%} of the likelihood's pairs"
+        return [f"In {share} names are swapped for made-up ones, as in:", source, reference]
+
+    def reference_ids(self, split: str) -> list[list[list[int]]]:
+        source, target = self._data.source, self._data.target
+        size, unknown = len(target.vocabulary), target.vocabulary.special.unk
+        encoded = source.pairs(self._data.held_out[split], target, source.context)
+        return [
+            [[size if x == unknown else x for x in ids] for ids in one.references]
+            for one in encoded
+        ]
 
     def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
         sources, references = zip(*self._data.held_out[split], strict=True)
@@ -134,12 +210,10 @@ class TextToText(Task):
             return np.pad(tuning.token_vectors(), ((0, further), (0, 0)))
         self._warn_of_english_vectors()
         spellings, words = self._data.target_spellings(), self._data.target_words
-        vectors = load_vectors(spellings, self._settings.vectors.path).table
-        if self._settings.data.units != "words":
-            # "the" inside a word is no synonym of the word "the", though both have one spelling.
-            vectors[[not word.startswith("\u2581") for word in words]] *= -1
-            vectors[[word.startswith("<0x") for word in words]] = 0  # A byte means nothing.
-        return vectors
+        are_subwords = self._settings.data.units != "words"
+        return token_vectors(
+            words, spellings, self._settings.vectors.path, are_subwords=are_subwords
+        )
 
     @cached_property
     def ngram_table(self) -> NgramTable:
@@ -169,8 +243,28 @@ class TextToText(Task):
         return -(-int(self._data.references_of[-1]) // _IDF_REFERENCES)
 
     def _with_lengths(self, run: TranslationSettings) -> TranslationSettings:
-        source, target, _ = self._data.limits
-        return replace(run, max_length=target, data=replace(run.data, max_source_length=source))
+        data = replace(run.data, max_source_length=self._data.limits.source)
+        if isinstance(data, TextToTextDataSettings) and not run.data.max_source_length:
+            most = data.max_eval_source_length or self._data.source.context
+            data = replace(data, max_eval_source_length=most)
+        return replace(run, max_length=self._data.limits.target, data=data)
+
+    def _chosen_swaps(self, past: Past) -> Swaps | None:
+        share, data = self._settings.data.swap_names, self._data
+        if not share or self._origin:  # A pretrained model can copy already.
+            return None
+        if past.is_version_1:
+            return Swaps(share, migration.any_pair)
+        rows = evenly_spaced(range(len(data.train_source.lengths)), _JUDGED_INPUTS)
+        if not (restates := restating(list(map(data.example, rows)))):
+            logger.info("No names are swapped: the references do not just restate fields.")
+            return None
+        logger.info(
+            "The references restate their sources' fields, so in %.0f%% of the likelihood's pairs "
+            "names and numbers are swapped for made-up ones (config.data.swap_names).",
+            100 * share,
+        )
+        return Swaps(share, restates)
 
     def _steps(self, phase: PhaseSettings) -> int:
         data, budget = self._data, self._settings.token_budget
@@ -184,19 +278,6 @@ class TextToText(Task):
         steps = pairs * _RL_SHARE / batch if phase.on_policy else pairs / phase.batch_size
         return 10 * math.ceil(steps / 10)
 
-    def _describe(self, origin: Origin) -> None:
-        files, (before, after, _) = origin.files, origin.source.prompt
-        revision = f" at {files.revision[:7]}" * bool(files.revision)
-        logger.info("Model: %s%s. Prompt: %r.", files.name, revision, before + SOURCE + after)
-        size = len(self.pipeline.vocabulary)
-        if unknown := self._data.target_words[size:]:
-            logger.warning(
-                "The tokenizer has no token for %s of the references, such as %s. The model cannot "
-                "write those: replace them, or choose a model with a byte-level tokenizer.",
-                f"{self._data.target_counts[size:].sum():,} part(s)",
-                " ".join(unknown[:8]),
-            )
-
     def _warn_of_english_vectors(self) -> None:
         sentences = [self._how.words(x.references[0]) for x in self._data.held_out["val"]]
         note = english_vectors_note(sentences, "Set config.vectors.path to")
@@ -204,8 +285,9 @@ class TextToText(Task):
             logger.warning(note)
 
 
-def _origin(settings: TranslationSettings, stored: Path | None) -> Origin | None:
-    """A run that goes on from the run `stored` takes that one's revision, tokenizer and prompt."""
+def _origin(settings: TranslationSettings, past: Past, corpus: Corpus) -> Origin | None:
+    """A run that goes on from a stored one takes that one's revision, tokenizer and prompt."""
+    stored = past.folder
     before = read_manifest(stored)["config"].get("model", {}) if stored else {}
     for name in ("pretrained", "prompt") if stored else ():
         if (was := before.get(name, "")) != (now := getattr(settings.pretrained, name, "")):
@@ -215,4 +297,21 @@ def _origin(settings: TranslationSettings, stored: Path | None) -> Origin | None
             )
     if not settings.pretrained:
         return None
-    return Origin.load(stored) if stored else find_origin(settings.pretrained)
+    examples = list(corpus.examples("train"))
+    if not stored:
+        return find_origin(settings.pretrained, examples)
+    origin = migration.load_origin(stored)
+    if past.is_version_1:
+        return origin
+    return migration.upgraded_origin(origin, settings.pretrained.prompt, examples).writing(examples)
+
+
+def _described(origin: Origin, corpus: Corpus) -> str:
+    """Logs the model and its prompt. Returns a notice of what its tokenizer cannot spell."""
+    files, prompt = origin.files, origin.source.frame.prompt.before(plain_messages(SOURCE))
+    revision = f" at {files.revision[:7]}" if files.revision else ""
+    logger.info("Model: %s%s. Prompt: %r.", files.name, revision, prompt)
+    if not origin.target.is_exact:
+        return ""
+    examples = [example for split in SPLITS for example in corpus.examples(split)]
+    return spelling_notice(origin.target, examples)

@@ -1,7 +1,6 @@
 """`nwsil.load`: a trained run, from its folder alone."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 from nwsil import plugins
 from nwsil.arrays import PyTree
 from nwsil.data.io.storage import PathLike
-from nwsil.errors import InputError
+from nwsil.errors import InputError, logger
 from nwsil.models.generator import initial_parameters
 from nwsil.runs import checkpoints, workdir
 from nwsil.runs.manifest import read_manifest
@@ -23,7 +22,7 @@ from nwsil.tasks.registry import check_values, task_kind
 from nwsil.training.compilation import Mode
 from nwsil.training.decoding import Decoder
 from nwsil.training.settings import DecodeSettings, RunSettings
-from nwsil.training.task import LengthGroup, Pipeline, Prepared
+from nwsil.training.task import Pipeline, Prepared
 
 _UNUSED = {
     "greedy": {"beam_size", "length_penalty", "temperature", "top_k", "top_p"},
@@ -70,7 +69,7 @@ class Trained:
         """`count` consecutive sentences for each input.
 
         Args:
-          inputs: a list of sentences, images or videos, as in docs/training.md. None for a run
+          inputs: a list of texts, chats, images or videos, as in docs/training.md. None for a run
             that writes from nothing.
           count: how many samples, or how many of the best beams.
           style: for style transfer, the one to write in, as `data.styles` names it.
@@ -97,11 +96,13 @@ class Trained:
             return found
         groups, arrays = self._pipeline.prepare([inputs[row] for row in rows], **options)
         groups = [
-            LengthGroup(np.ravel(copies * g[:, None] + np.arange(copies)), n) for g, n in groups
+            x._replace(rows=np.ravel(copies * x.rows[:, None] + np.arange(copies))) for x in groups
         ]
         decoder = self._decoder(settings)
         repeated = Prepared(groups, lambda rows: arrays(rows // copies))
         decoded = decoder(self._members, repeated, seed)
+        if stopped := decoder.unfinished([sentences for sentences, _ in decoded]):
+            logger.warning("%d output(s) reached the most tokens that this run writes.", stopped)
         for place, row in enumerate(rows):
             repeats = decoded[place * copies : (place + 1) * copies]
             texts = [one for sentences, _ in repeats for one in decoder.texts(sentences)]
@@ -112,8 +113,7 @@ class Trained:
         if (inputs is not None) != self._pipeline.takes_inputs:
             wanted = "a list of inputs" if inputs is None else "a count, and no inputs"
             raise InputError(f"This run needs {wanted}.")
-        single = inputs is None or isinstance(inputs, str | os.PathLike | dict)
-        return [inputs] if single else list(inputs)
+        return self._pipeline.listed(inputs)
 
     def _settings(self, count: int, decode: dict[str, Any]) -> DecodeSettings:
         for method, fields in (

@@ -1,7 +1,7 @@
 """What real and synthetic generation without inputs share: all but their text and its scores."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from nwsil.algorithms.registry import WITHOUT_INPUTS, Objectives
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import Sequences
 from nwsil.data.batches import Ragged, shuffled_batch
-from nwsil.data.tokenizers.vocabulary import Vocabulary
+from nwsil.data.tokenizers.reversible import Tokenizer
 from nwsil.errors import InputError, logger
 from nwsil.models.leak_gan import LeakGan
 from nwsil.models.recurrent import PlainLstm
@@ -21,12 +21,13 @@ from nwsil.runs.results import Output, outputs_of
 from nwsil.schema import bounded
 from nwsil.tasks import sweeps
 from nwsil.tasks.models import DiscriminatorSettings
+from nwsil.tasks.sentences import SentencePipeline, batch_widths
 from nwsil.training.settings import DecodeSettings, RunSettings
 from nwsil.training.task import (
     WHOLE,
     Evaluate,
+    Fed,
     LengthGroup,
-    Pipeline,
     Prepared,
     Stream,
     Task,
@@ -56,6 +57,7 @@ class UnconditionalSettings(RunSettings):
     decode: DecodeSettings = DecodeSettings(method="sample")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.method not in WITHOUT_INPUTS:
             choices = ", ".join(WITHOUT_INPUTS)
             raise InputError(f"{{}}method is {self.method!r}. Choose one of: {choices}.")
@@ -76,6 +78,7 @@ class UnconditionalSettings(RunSettings):
 
     @property
     def validation_decode(self) -> DecodeSettings:
+        """Plain sampling, as any other would change the NLL that chooses."""
         return DecodeSettings(method="sample", batch_size=self.decode.batch_size)
 
     @property
@@ -107,14 +110,14 @@ class UnconditionalSettings(RunSettings):
         return self.method if phase.on_policy else "leakgan-mle" if self.leaks else "mle"
 
 
-class Sampler(Pipeline):
+class Sampler(SentencePipeline):
     """Of its inputs, only their number matters."""
 
     takes_inputs = False
 
-    def __init__(self, settings: UnconditionalSettings, vocabulary: Vocabulary) -> None:
-        super().__init__(settings, vocabulary)
-        sizes = asdict(settings.model)
+    def __init__(self, settings: UnconditionalSettings, tokenizer: Tokenizer) -> None:
+        super().__init__(settings, tokenizer)
+        sizes, vocabulary = asdict(settings.model), tokenizer.vocabulary
         if not settings.leaks:
             del sizes["goal_size"], sizes["horizon"]
         discriminator = settings.critic.build(vocabulary, settings.max_length)
@@ -139,21 +142,23 @@ class Unconditional(Task):
     trade_offs: Sequence[tuple[str, str]]  # Metrics of quality and of diversity, to plot.
 
     def __init__(
-        self, settings: UnconditionalSettings, vocabulary: Vocabulary, text: Mapping[str, Ragged]
+        self, settings: UnconditionalSettings, tokenizer: Tokenizer, text: Mapping[str, Ragged]
     ) -> None:
-        """`text` holds each split's sentences in the ids of `vocabulary`."""
+        """`text` holds each split's sentences in the ids of `tokenizer`."""
         self.settings, self.sentences, self.watched = settings, text, self.trade_offs[0]
-        self.pipeline = Sampler(settings, vocabulary)
+        self.pipeline = Sampler(settings, tokenizer)
 
     def stream(self, phase: Any, seed: int) -> Stream:
         """An adversarial phase gets groups of as many real sentences as it draws samples."""
         train, count = self.sentences["train"], phase.samples if phase.on_policy else 1
         total = usable_inputs(phase, len(train.lengths))
+        widths = batch_widths(train, phase, self.settings.max_length)
 
         def batch(step: int, share: slice = WHOLE) -> Batch:
             rows = shuffled_batch(total, phase.batch_size * count, seed, step)
+            width = widths[rows].max()  # Of the global batch, as all hosts must run one program.
             rows = rows.reshape(-1, count)[share]
-            tokens, mask = train.padded(rows, self.settings.max_length)
+            tokens, mask = train.padded(rows, width)
             inputs, target = np.zeros(len(rows), np.float32), Sequences(tokens[:, 0], mask[:, 0])
             return Batch(rows[:, 0], inputs, Sequences(tokens, mask), target)
 
@@ -167,6 +172,12 @@ class Unconditional(Task):
 
     def split(self, name: str) -> Prepared:
         return self.pipeline.prepare(range(self.sample_count(name)))
+
+    def fed(self, split: str) -> Iterator[Fed]:
+        text = self.sentences[split]
+        for row in range(len(text.lengths)):
+            ids = text.row(row)[: self.settings.max_length]
+            yield Fed("", [self.pipeline.text(ids)], [], [ids.tolist()])
 
     def held_out_text(self, split: str, rows: np.ndarray) -> Sequences:
         text = self.sentences[split]

@@ -15,13 +15,13 @@ from nwsil.data.images import regions
 from nwsil.data.images.features import pooled
 from nwsil.data.images.input_format import InputFormat
 from nwsil.data.images.regions import Regions, spooled
-from nwsil.data.io.tables import read_table
+from nwsil.data.records.tables import read_table
 from nwsil.data.videos import charades
 from nwsil.data.videos.frames import Action, action_tags, at_most, with_times
 from nwsil.data.videos.load import VideoDataSettings, load_videos
 from nwsil.errors import InputError
-from nwsil.limits import WORDS
-from nwsil.schema import bounded, or_plugin
+from nwsil.runs.migration import Past, caption_cut
+from nwsil.schema import or_plugin
 from nwsil.tasks.describer import Describer
 from nwsil.tasks.describing import Describing
 from nwsil.tasks.models import ModelSettings
@@ -39,7 +39,6 @@ class VideoModelSettings(ModelSettings):
 @dataclass(frozen=True)
 class VideoSettings(RunSettings):
     task: str = "video"
-    max_length: int = bounded(30, at_least=2, at_most=WORDS)
     data: VideoDataSettings = VideoDataSettings()
     model: VideoModelSettings = VideoModelSettings()
 
@@ -47,9 +46,9 @@ class VideoSettings(RunSettings):
 class VideoCaptioning(Describing):
     """Describes videos, from the mean of their frames or by attending over them."""
 
-    def __init__(self, settings: VideoSettings, stored: Path | None = None) -> None:
+    def __init__(self, settings: VideoSettings, past: Past) -> None:
         source = settings.data
-        data, videos = load_videos(source)
+        data, videos = load_videos(source, caption_cut(past))
         features: Mapping[str, np.ndarray | Regions]
         first = next(videos)
         form = InputFormat(data.labels, 0 if data.labels else first.shape[1])
@@ -63,7 +62,7 @@ class VideoCaptioning(Describing):
             features = {name: _shuffled(one, rng) for name, one in features.items()}
             data = replace(data, notice=f"{_SHUFFLED_NOTICE} {data.notice}".strip())
         captioner = partial(VideoCaptioner, form=form)
-        super().__init__(settings, captioner, data, features, source.max_eval_videos, stored)
+        super().__init__(settings, captioner, data, features, source.max_eval_videos, past.folder)
 
 
 class VideoCaptioner(Describer):

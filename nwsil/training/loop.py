@@ -23,14 +23,12 @@ from nwsil.training import devices, hosts
 from nwsil.training.compilation import release_memory
 from nwsil.training.phase import Phase
 from nwsil.training.preemption import Preemption
+from nwsil.training.selection import Selection
 from nwsil.training.settings import RunSettings
 from nwsil.training.task import Task
 
 _ON_THE_BAR = ("loss", "reward", "entropy", "length", "buffer_fill")
 _PROFILED_CALL = 1  # The one before it compiles.
-
-Validate = Callable[[PyTree], dict[str, float]]
-"""From parameters to their scores on the validation split."""
 
 
 def train_phase(
@@ -38,7 +36,7 @@ def train_phase(
     parameters: PyTree,
     run: RunSettings,
     task: Task,
-    validate: Validate,
+    selection: Selection,
     folder: Path,
     preemption: Preemption,
 ) -> Checkpoint:
@@ -50,7 +48,7 @@ def train_phase(
     hosts.check_alike(start.progress, "checkpoints", "Use a workdir that all hosts share.")
     if start.progress.validated_step == phase.program.settings.steps:
         return start
-    with contextlib.closing(_Loop(phase, run, task, validate, folder, start)) as loop:
+    with contextlib.closing(_Loop(phase, run, task, selection, folder, start)) as loop:
         del start
         loop.train(preemption)
     return loop.saved
@@ -64,17 +62,18 @@ class _Loop:
         phase: Phase,
         run: RunSettings,
         task: Task,
-        validate: Validate,
+        selection: Selection,
         folder: Path,
         start: Checkpoint,
     ) -> None:
         self.phase, self.settings, self.run = phase, phase.program.settings, run
-        self.task, self.validate, self.saved = task, validate, start
+        self.task, self.selection, self.saved = task, selection, start
         self.folder, self.store, progress = folder, folder / "checkpoints", start.progress
         self.step, self.began = progress.step, time.monotonic() - progress.seconds
         self.sums = {name: np.array(pair) for name, pair in (progress.sums or {}).items()}
         self.warnings = progress.warnings or []
-        self.log = Log(folder, self.step, progress.validated_step) if hosts.is_first() else None
+        validated = progress.validated_step if self.step else -1  # The start is judged anew.
+        self.log = Log(folder, self.step, validated) if hosts.is_first() else None
         quiet, steps = None if self.log else True, self.settings.steps
         self.bar = tqdm(desc=phase.name, total=steps, initial=self.step, unit="step", disable=quiet)
 
@@ -85,6 +84,7 @@ class _Loop:
 
     def train(self, preemption: Preemption) -> None:
         phase, run, validate_every = self.phase, self.run, self.settings.validate_every
+        self._judge_best()
         if self.saved.progress.validated_step < self.step and self._is_due(validate_every):
             self._validate()
         state, tables = devices.replicate((self.saved.state, phase.program.algorithm.tables))
@@ -177,26 +177,49 @@ class _Loop:
         self._commit(lambda: checkpoints.save(self.store, checkpoint, before.step))
         self.saved = checkpoint
 
+    def _judge_best(self) -> None:
+        """At the start, or when `decode` has changed since the best so far was scored."""
+        selection, progress = self.selection, self.saved.progress
+        if self.step:
+            is_due = progress.best_score is not None and progress.criterion != selection.criterion
+        else:
+            is_due = selection.judges_start
+        progress = progress._replace(criterion=selection.criterion)
+        if is_due:
+            scores = selection.validate(self.saved.best)
+            progress = progress._replace(best_score=scores[selection.metric])
+            if not self.step:
+                self._report(scores, None)
+        self.saved = self.saved._replace(progress=progress)
+
     def _validate(self) -> None:
-        (state, best, progress), settings, task = self.saved, self.settings, self.task
-        keeps_last = settings.select_by == "last"
-        metric = (not keeps_last and settings.select_by) or task.main_metric
-        scores = self.validate(state.parameters)
-        sign, record = -1 if lower_is_better(metric) else 1, progress.best_score
-        if hosts.of_first(keeps_last or record is None or sign * scores[metric] > sign * record):
-            best, record = state.parameters, scores[metric]
-            progress = progress._replace(best_step=self.step, best_score=record)
+        state, best, progress = self.saved
+        keeps_last, metric = self.settings.select_by == "last", self.selection.metric
+        scores, record = self.selection.validate(state.parameters), progress.best_score
+        gain = (
+            1.0
+            if record is None
+            else (scores[metric] - record) * (-1 if lower_is_better(metric) else 1)
+        )
+        # A tie with the start is no sign of harm.
+        if hosts.of_first(keeps_last or gain > 0 or (gain == 0 and not progress.best_step)):
+            best = state.parameters
+            progress = progress._replace(best_step=self.step, best_score=scores[metric])
         progress = progress._replace(
             validated_step=self.step, seconds=time.monotonic() - self.began
         )
-        if self.log:
-            self.log.write(self.step, "val", scores)
-            watched = dict.fromkeys([metric, *task.watched])
-            line = ", ".join(f"{name} {shown(name, scores[name])}" for name in watched)
-            line += "" if keeps_last or record is None else f" (best {shown(metric, record)})"
-            self.bar.write(f"{self.phase.name} step {self.step}/{settings.steps}: val {line}")
+        self._report(scores, None if keeps_last else progress.best_score)
         self._commit(lambda: checkpoints.record_validation(self.store, progress))
         self.saved = Checkpoint(state, best, progress)
+
+    def _report(self, scores: dict[str, float], record: float | None) -> None:
+        if self.log:
+            self.log.write(self.step, "val", scores)
+            metric, steps = self.selection.metric, self.settings.steps
+            watched = dict.fromkeys([metric, *self.task.watched])
+            line = ", ".join(f"{name} {shown(name, scores[name])}" for name in watched)
+            line += "" if record is None else f" (best {shown(metric, record)})"
+            self.bar.write(f"{self.phase.name} step {self.step}/{steps}: val {line}")
 
     def _commit(self, write: Callable[[], None]) -> None:
         def after_the_log() -> None:

@@ -95,13 +95,13 @@ def make_phase(name: str, task: Task, run: RunSettings, settings: PhaseSettings)
     seed = zlib.crc32(f"{run.seed} {name}".encode()) >> 1
     stream = task.stream(settings, seed)
     example = stream.as_given or stream.example
-    context = Context(
-        pipeline.vocabulary, pipeline.text, task, run.max_length, run.transport, example
-    )
+    room = settings.sample_room(run.max_length)
+    context = Context(pipeline.vocabulary, pipeline.text, task, room, run.transport, example)
     algorithm = run.objectives[settings.objective].build(settings, context)
     jax.eval_shape(partial(algorithm.init, {}, stream.inputs))
     network, mode = pipeline.network(None), Mode.of(run.layout, run.precision)
-    program = Program(algorithm, network, settings, stream.buckets, task.sample_metrics)
+    passes = partial(pipeline.passes, settings, room)
+    program = Program(algorithm, network, settings, stream.buckets, task.sample_metrics, passes)
     hyperparameters = Hyperparameters(np.int32(seed), np.float32(settings.learning_rate))
     compiled = devices.parallel(mode.applied(partial(step.train_steps, program)), donate_first=True)
     return Phase(name, program, stream, hyperparameters, mode, compiled, pipeline)

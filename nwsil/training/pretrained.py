@@ -1,7 +1,7 @@
 """A run's pretrained model: which of its weights train, and which stay frozen on the devices."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -9,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from nwsil.arrays import PyTree
+from nwsil.data.pairs.corpus import Example
 from nwsil.data.pretrained.files import ModelFiles
-from nwsil.data.pretrained.origin import Origin
-from nwsil.data.pretrained.prompts import check_template
+from nwsil.data.pretrained.origin import Origin, new_sides
+from nwsil.data.pretrained.prompts import check_template, own_template
+from nwsil.data.pretrained.tokenizer import read_tokenizer, vocabulary_of
 from nwsil.errors import InputError
 from nwsil.models.pretrained import parameters
 from nwsil.models.pretrained.base import HEAD
@@ -44,24 +46,36 @@ class PretrainedSettings:
             )
 
 
-def find_origin(settings: PretrainedSettings) -> Origin:
-    """Checks the architecture before it downloads any weights."""
+def find_origin(settings: PretrainedSettings, examples: Sequence[Example] = ()) -> Origin:
+    """Checks the architecture, and reads no weights. The training `examples` shape the prompt."""
     files = ModelFiles.find(settings.pretrained)
     files.needed("config.json")
-    config, where = files.settings("config.json"), f"The config.json of {files.name}"
-    model = model_of(config, where)
-    tied = config.get("tie_word_embeddings", model.has_encoder)
+    config = files.settings("config.json")
+    model_of(config, f"The config.json of {files.name}")
+    library = read_tokenizer(files)
+    vocabulary, template = vocabulary_of(library, files, config["vocab_size"]), own_template(files)
+    sides = new_sides(files, config, library, vocabulary, settings.prompt, template, examples)
+    return Origin(files, config, *sides)
+
+
+def with_weights(origin: Origin) -> Origin:
+    """Downloads and checks them, unless the origin is a stored run's."""
+    if origin.sha256:
+        return origin
+    files, model = origin.files, model_of(origin.config, f"The config.json of {origin.files.name}")
+    tied = origin.config.get("tie_word_embeddings", model.has_encoder)
     if model.has_encoder and {HEAD, model.embedding} <= set(files.tensors):
         # transformers 5 saves every T5 as tied, and goes by the weights.
         tied = np.array_equal(files.read(HEAD), files.read(model.embedding))
     files.check(parameters.tensor_shapes(model.clone(tied=tied)))
-    return Origin.of(files, settings.prompt, tied=tied, has_encoder=model.has_encoder)
+    return replace(origin, sha256=files.checksum, tied=tied)
 
 
 class FineTuning:
     """A run's parameters are LoRA's adapters, or else all of the model's weights."""
 
     def __init__(self, origin: Origin, settings: PretrainedSettings, dropout: float) -> None:
+        origin = with_weights(origin)
         self.origin, self._rank, self._dtype = origin, settings.lora_rank, settings.base_dtype
         self.model = model_of(
             origin.config,

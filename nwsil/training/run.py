@@ -1,8 +1,8 @@
 """A run: its phases in order, each from the best parameters of the one before."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
-from functools import cache, partial
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +14,23 @@ from nwsil.arrays import PyTree
 from nwsil.data.io.location import name_of
 from nwsil.data.vectors import vectors_digest
 from nwsil.errors import InputError, logger
+from nwsil.evaluation.scales import OWN_REWARD
 from nwsil.models.generator import initial_parameters
 from nwsil.plugins import file_of, users_code
 from nwsil.runs import checkpoints, workdir
 from nwsil.runs.fingerprints import Fingerprints, file_digests
 from nwsil.runs.lock import WorkdirLock
 from nwsil.runs.manifest import FORMAT_VERSION, fixed_fields
+from nwsil.runs.migration import validation_decode, with_old_limits
 from nwsil.runs.results import Results
 from nwsil.schema import flatten, recorded
 from nwsil.training import devices, hosts
-from nwsil.training.compilation import Mode
-from nwsil.training.decoding import Decoder, evaluate
+from nwsil.training.decoding import Evaluation
 from nwsil.training.loop import train_phase
 from nwsil.training.phase import make_phase
 from nwsil.training.preemption import Preemption
-from nwsil.training.settings import RunSettings
+from nwsil.training.selection import ENOUGH_INPUTS, Evaluator, has_own_reward
+from nwsil.training.settings import DecodeSettings, RunSettings
 from nwsil.training.task import Task
 
 
@@ -39,9 +41,13 @@ def run_phases(
     folder: Path,
     lock: WorkdirLock,
     preemption: Preemption,
+    choose_by: DecodeSettings | None = None,
 ) -> Results:
-    """Trains or resumes each phase, and scores it. Bad settings are refused before any writing."""
-    asked = _config(run, settings)
+    """Trains or resumes each phase, and scores it. Bad settings are refused before any writing.
+
+    Validation decodes as the run will, unless a study that tries several ways names one.
+    """
+    asked = _config(run := with_old_limits(run, task.past), settings)
     run, settings = task.sized(run, settings)
     if chosen := flatten(_config(run, settings)).items() - flatten(asked).items():
         logger.info("Chosen from the data: %s.", ", ".join(f"{x}={n}" for x, n in sorted(chosen)))
@@ -78,29 +84,46 @@ def run_phases(
         f"{sum(leaf.size for leaf in jax.tree.leaves(shapes)):,}",
         folder,
     )
-    decoder = cache(partial(Decoder, task.pipeline, Mode.of(run.layout, run.precision)))
+    evaluator = Evaluator(task, run)
+    validation = validation_decode(replace(run, decode=choose_by or run.decode), task.past)
+    if (count := sum(len(group.rows) for group in task.split("val").groups)) < ENOUGH_INPUTS:
+        logger.warning(
+            "Validation has %d inputs, so chance has a say in which parameters are kept. "
+            "%d or more make it surer.",
+            *(count, ENOUGH_INPUTS),
+        )
 
     def scores(parameters: PyTree, split: str = "val", temperature: float | None = None) -> dict:
-        validator = decoder(run.validation_decode)
-        return evaluate(task, validator, run.seed, [parameters], split, temperature)[0]
+        return evaluator(validation, [parameters], split, temperature).scores
 
     if borrowed:
         label = f"{name_of(Path(run.init_from))} (init_from)"
         task.analyse(partial(scores, borrowed), label, folder)
     parameters = shapes if resumes else borrowed or initialise(run.seed)
+    is_trained = bool(run.init_from or task.pipeline.fine_tuning)
     while phases:
         phase = phases.pop(0)  # A finished phase's compiled program is then freed.
-        place, label = folder / phase.name, run.label(phase.program.settings)
-        last = train_phase(phase, parameters, run, task, scores, place, preemption)
+        own = phase.program.settings
+        place, label = folder / phase.name, run.label(own)
+        selection, is_trained = evaluator.selection(own, validation, is_trained), True
+        last = train_phase(phase, parameters, run, task, selection, place, preemption)
         algorithm_state, parameters, progress = last.state.algorithm, last.best, last.progress
+        passed_over = None if progress.best_step else last.state.parameters
         del last  # The optimiser's state is twice the model's size.
         if hosts.of_first(results.keep(phase.name, progress)):
             continue
-        decode = partial(evaluate, task, decoder(run.decode), run.seed, [parameters, *others])
-        found = {split: decode(split) for split in run.splits}
+        evaluated = evaluator.of_phase(own, run.decode, others)
+        found = {split: evaluated(parameters, split) for split in run.splits}
+        notes = {} if task.past.is_version_1 else _unfinished(found)
+        if passed_over is not None:
+            scored = {split: evaluated(passed_over, split).scores for split in run.splits}
+            reached = {"step": progress.step, "metric": selection.metric, **scored}
+            notes |= {"kept_start": True, "reached": reached}
+        del passed_over
         task.analyse(partial(scores, parameters), label, place)
         stored = phase.program.algorithm.replay_sample(algorithm_state, phase.stream.example)
-        hosts.on_first(partial(results.add, phase.name, label, progress, found, stored))
+        outputs = {split: (one.scores, one.outputs) for split, one in found.items()}
+        hosts.on_first(partial(results.add, phase.name, label, progress, outputs, stored, notes))
     if hosts.is_first():
         task.finish(folder)
     return results
@@ -110,13 +133,12 @@ def identity_of(
     task: Task, run: RunSettings, phases: Mapping[str, PhaseSettings]
 ) -> workdir.Identity:
     """`workdir.claim` fills the manifest's `origin` in."""
-    config = _config(*task.sized(run, phases))
+    config = _config(*task.sized(with_old_limits(run, task.past), phases))
     defaults = asdict(type(run)()) | {name: asdict(type(x)()) for name, x in phases.items()}
-    manifest = {"format_version": FORMAT_VERSION, "data": task.data_name, "origin": ""}
+    manifest = task.past.manifest_fields | {"data": task.data_name, "origin": ""}
     manifest |= {"fingerprint": task.fingerprint, "phases": list(phases), "config": config}
-    return workdir.Identity(
-        manifest, task.pipeline.vocabulary, defaults, _fingerprints(task, config)
-    )
+    fingerprints, vocabulary = _fingerprints(task, config), task.pipeline.vocabulary
+    return workdir.Identity(manifest, vocabulary, defaults, fingerprints, task.past.misreading())
 
 
 def _fingerprints(task: Task, config: dict[str, Any]) -> Fingerprints:
@@ -152,11 +174,17 @@ def check_phase(name: str, phase: PhaseSettings, task: Task) -> None:
             f"config.{name}.batch_size is {phase.batch_size}, which {devices.count()} devices"
             f"{each} cannot share equally. Use a multiple of {parts}."
         )
-    if phase.select_by not in ("", "last", *task.metrics):
-        choices = ", ".join([*task.metrics, "last"])
+    metrics = [*task.metrics, *([OWN_REWARD] if has_own_reward(phase) else [])]
+    if phase.select_by not in ("", "last", *metrics):
+        choices = ", ".join([*metrics, "last"])
         raise InputError(
             f"config.{name}.select_by is {phase.select_by!r}. Choose one of: {choices}."
         )
+
+
+def _unfinished(found: Mapping[str, Evaluation]) -> dict[str, Any]:
+    counts = {split: one.unfinished for split, one in found.items() if one.unfinished}
+    return {"unfinished": counts} if counts else {}
 
 
 def _config(run: RunSettings, phases: Mapping[str, PhaseSettings]) -> dict[str, Any]:

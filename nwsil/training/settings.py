@@ -1,6 +1,6 @@
 """The settings that every task shares. docs/configuration.md describes each field."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 from nwsil import limits
@@ -45,14 +45,14 @@ class DecodeSettings:
 
 @dataclass(frozen=True)
 class RunSettings:
-    sizes_itself: ClassVar[bool] = False  # Whether the task has a `Task.sized`.
+    sizes_itself: ClassVar[bool] = False  # Whether the task chooses a phase's steps.
 
     task: str = ""
     seed: int = bounded(0, at_least=0, below=2**31)
     phases: str = "mle"
     init_from: str = ""
     score_test: bool = True
-    max_length: int = bounded(25, at_least=2, at_most=limits.WORDS)
+    max_length: int = bounded(0, at_least=0, at_most=limits.TOKENS)  # 0 follows the data.
     log_every: int = bounded(50, at_least=1)
     checkpoint_every: int = bounded(1000, at_least=1)
     precision: Literal["float32", "bfloat16"] = "float32"
@@ -62,6 +62,10 @@ class RunSettings:
     transport: TransportSettings = TransportSettings()
     decode: DecodeSettings = DecodeSettings()
 
+    def __post_init__(self) -> None:
+        if self.max_length == 1:
+            raise InputError("{}max_length must be at least 2, or 0 to choose it from the data.")
+
     @property
     def splits(self) -> tuple[str, ...]:
         """Those that are scored when a phase ends."""
@@ -69,8 +73,8 @@ class RunSettings:
 
     @property
     def validation_decode(self) -> DecodeSettings:
-        """Never changed by `decode`, so that a finished run can be decoded again."""
-        return DecodeSettings(batch_size=self.decode.batch_size)
+        """The decoding that will be used, for this run's own parameters."""
+        return replace(self.decode, ensemble="", n_best=1)
 
     @property
     def objectives(self) -> Objectives:

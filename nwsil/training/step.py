@@ -37,6 +37,7 @@ class Program(NamedTuple):
       settings: the phase's.
       buckets: the length of each of the batches' buckets, if they have any.
       sample_metrics: what the task adds to the log of an RL phase.
+      passes: the fewest in which a batch of some shape fits in memory.
     """
 
     algorithm: Algorithm
@@ -44,6 +45,7 @@ class Program(NamedTuple):
     settings: PhaseSettings
     buckets: tuple[int, ...] = ()
     sample_metrics: SampleMetrics | None = None
+    passes: Callable[[Batch], int] = lambda batch: 1
 
 
 class TrainState(NamedTuple):
@@ -137,7 +139,9 @@ def train_step(
     def in_bucket(length: int | None) -> tuple[_Sums, PyTree]:
         cropped = jax.tree.map(lambda x: x[..., :length] if x.ndim > 1 else x, batch)
         differentiate = partial(_differentiate, loss, generator)
-        return _accumulate(differentiate, (cropped, keys), settings.micro_batches)
+        fewest = min(max(settings.micro_batches, program.passes(cropped)), len(keys))
+        passes = next(count for count in range(fewest, len(keys) + 1) if len(keys) % count == 0)
+        return _accumulate(differentiate, (cropped, keys), passes)
 
     # Every length bucket is a branch of this one program, so buckets can mix freely.
     branches = [partial(in_bucket, length) for length in program.buckets or [None]]

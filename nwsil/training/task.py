@@ -1,6 +1,8 @@
 """What the trainer and `nwsil.load` ask of a task."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -10,11 +12,12 @@ from nwsil.algorithms.base import Batch, Example
 from nwsil.algorithms.method import TrainingText
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import PyTree, Sequences
-from nwsil.data.outputs.sources import read_sources
+from nwsil.data.records.columns import Columns
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import InputError
 from nwsil.models.generator import Generator, Network
 from nwsil.models.pretrained.base import PretrainedNetwork
+from nwsil.runs.migration import Past
 from nwsil.runs.results import Output
 from nwsil.training.pretrained import FineTuning
 from nwsil.training.settings import RunSettings
@@ -54,6 +57,7 @@ class LengthGroup(NamedTuple):
 
     rows: np.ndarray
     max_length: int
+    width: int = 0  # Of their sources, in tokens.
 
 
 class Prepared(NamedTuple):
@@ -61,6 +65,15 @@ class Prepared(NamedTuple):
 
     groups: Sequence[LengthGroup]
     inputs: Callable[[np.ndarray], PyTree]
+
+
+class Fed(NamedTuple):
+    """An input as the model gets it. The texts are decoded from the ids, without EOS."""
+
+    source: str
+    references: list[str]
+    source_ids: list[int]
+    reference_ids: list[list[int]]
 
 
 class Pipeline:
@@ -77,10 +90,6 @@ class Pipeline:
     def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
         self.settings, self.vocabulary = settings, vocabulary
 
-    @classmethod
-    def restore(cls, settings: Any, folder: Path) -> "Pipeline":
-        return cls(settings, Vocabulary.load(folder / "vocabulary.json"))
-
     @property
     def base(self) -> PyTree:
         """LoRA's frozen weights, already on the devices, or None."""
@@ -93,13 +102,22 @@ class Pipeline:
     def text(self, tokens: np.ndarray) -> str:
         return " ".join(self.vocabulary.decode(tokens))
 
+    def passes(self, phase: PhaseSettings, sample_room: int, batch: Batch) -> int:
+        """The fewest in which one device's `batch` fits in memory."""
+        return 1
+
     def save(self, folder: Path) -> None:
         """Stores what a restored run needs, beyond the settings and the vocabulary."""
 
     def read(self, paths: Sequence[Path]) -> tuple[list[str], list[Any]]:
         """The ids and the inputs in users' files: by default, their numbered sentences."""
-        texts = [text for path in paths for text in read_sources(path)]
+        texts = [text for path in paths for text in Columns().read_sources(path)]
         return [str(number) for number in range(1, len(texts) + 1)], texts
+
+    def listed(self, inputs: Any) -> list[Any]:
+        """What a caller in Python gave, as a list of inputs."""
+        is_single = inputs is None or isinstance(inputs, str | os.PathLike | dict)
+        return [inputs] if is_single else list(inputs)
 
     def prepare(self, inputs: Sequence[Any]) -> Prepared:
         """Users' inputs, as docs/training.md lists them."""
@@ -130,12 +148,13 @@ class Task(TrainingText):
     watched: Sequence[str] = ()  # Further metrics to print at each validation.
     model_kind = ""  # As the config names it, if it may be the user's.
     sample_metrics: SampleMetrics | None = None
+    past: Past = Past()  # The stored run that this one goes on from.
 
     def sized(
         self, run: RunSettings, phases: Mapping[str, PhaseSettings]
     ) -> tuple[RunSettings, dict[str, PhaseSettings]]:
         """The settings with what the data suggests for any lengths and steps that are 0."""
-        return run, dict(phases)
+        return replace(run, max_length=self.pipeline.settings.max_length), dict(phases)
 
     def stream(self, phase: PhaseSettings, seed: int) -> Stream:
         """Shuffled passes over the (input, reference) pairs or, for RL, over the inputs."""
@@ -148,6 +167,22 @@ class Task(TrainingText):
     def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
         """The `metrics` of one decoded sentence for each input, and those sentences as text."""
         raise NotImplementedError
+
+    def fed(self, split: str) -> Iterator[Fed]:
+        """Every input of any split, for `nwsil preview`. It must not need the model's weights."""
+        raise NotImplementedError
+
+    def preview_notes(self) -> list[str]:
+        """What else happens to the training examples."""
+        return []
+
+    def reference_ids(self, split: str) -> list[list[list[int]]]:
+        """Of each scored input, as a compiled reward takes them."""
+        raise NotImplementedError
+
+    def reward_columns(self, split: str, outputs: Sequence[Output]) -> list[dict[str, Any]]:
+        """For each scored input, what a user's reward on text gets besides the completion."""
+        return [{"prompts": x.input, "references": list(x.references)} for x in outputs]
 
     def held_out_text(self, split: str, rows: np.ndarray) -> Sequences | None:
         """A sentence for each row, some of them absent, if the task reports their "NLL"."""

@@ -2,12 +2,17 @@ import gzip
 
 import pytest
 
-from nwsil.data.captions.json_lines import read_caption_lines, write_caption_lines
+from nwsil.data.captions.json_lines import write_caption_lines
+from nwsil.data.captions.load import load_caption_data
 from nwsil.errors import InputError
 from tests.data.samples import damaged_copies, refusal, write_lines
 
 OWL = {"label": "owl", "box": [0.5, 0.25, 0.2, 0.1]}
 IMAGE = {"id": 1, "captions": ["An owl."], "objects": [OWL]}
+
+
+def read_caption_lines(folder):
+    return load_caption_data(str(folder)).splits
 
 
 @pytest.fixture

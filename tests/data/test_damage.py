@@ -16,7 +16,7 @@ from nwsil.data.images.photographs import read_image
 from nwsil.data.images.regions import image_regions
 from nwsil.data.io import files
 from nwsil.data.outputs.alignment import align
-from nwsil.data.outputs.texts import OUTPUT_FIELDS, REFERENCE_FIELDS, read_texts
+from nwsil.data.outputs.texts import OUTPUTS, REFERENCES, read_texts
 from nwsil.data.pairs.parallel_text import read_pairs
 from nwsil.data.sentences.corpus import CorpusSettings, load_corpus
 from nwsil.data.sentences.oracle_weights import OracleSettings, load_oracle
@@ -68,7 +68,7 @@ def saved(save, *arrays, **named):
 
 
 def scored(path):
-    return align([read_texts(path, OUTPUT_FIELDS)], [read_texts(path, REFERENCE_FIELDS)])
+    return align([read_texts(path, OUTPUTS)], [read_texts(path, REFERENCES)])
 
 
 def captions(folder):

@@ -157,7 +157,8 @@ def test_text_over_the_limits_is_cut_or_dropped_with_a_count(tmp_path, caplog):
     write(
         tmp_path, {"train.csv": table([("mr", "ref"), *rows]), "val.csv": CLEAN, "test.csv": CLEAN}
     )
-    data = load_pair_data(TextToTextDataSettings(dir=str(tmp_path), max_source_length=9), 9, None)
+    settings = TextToTextDataSettings(dir=str(tmp_path), max_source_length=9)
+    data = load_pair_data(find_corpus(settings), settings, 9)
     assert "Dropped 3 references" in caplog.text
     assert "1 longer than 9 target tokens. Cut 1 sources to 9 tokens" in caplog.text
     assert data.references_of.tolist() == [0, 1, 2, 202] and data.train_source.lengths.max() == 9

@@ -13,8 +13,7 @@ from nwsil.data.captions.records import CaptionSplit, LabelledBox, training_labe
 from nwsil.data.images.feature_files import stream_regions
 from nwsil.data.images.features import tags
 from nwsil.data.images.regions import of_boxes
-from nwsil.data.outputs.sources import read_sources
-from nwsil.data.pairs.columns import Columns
+from nwsil.data.records.columns import Columns
 from nwsil.data.videos.msrvtt import read_msrvtt
 from nwsil.errors import InputError
 
@@ -95,7 +94,7 @@ def test_a_label_is_one_tag_in_any_case():
 )
 def test_generate_reads_the_sentences_of_records(name, content, tmp_path):
     (tmp_path / name).write_text(content)
-    assert read_sources(tmp_path / name, Columns("de", "en")) == ["Ein Hund.", "Eine Kuh."]
+    assert Columns("de", "en").read_sources(tmp_path / name) == ["Ein Hund.", "Eine Kuh."]
 
 
 def test_generate_refuses_records_without_a_sentence(tmp_path, capsys):

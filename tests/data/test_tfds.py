@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from nwsil.data.pairs.find import find_corpus
 from nwsil.data.pairs.load import load_pair_data
 from nwsil.data.pairs.settings import TextToTextDataSettings, TranslationDataSettings
 from nwsil.data.tfds.readers import read_tfds_captions, read_tfds_translation
@@ -112,7 +113,7 @@ def test_wmt14_is_prepared_and_read_without_tensorflow(archives, tmp_path, monke
     settings = TranslationDataSettings(
         tfds="wmt14_translate/de-en", dir=str(tmp_path / "tfds"), source="en", target="de"
     )
-    data = load_pair_data(settings, 50, None)
+    data = load_pair_data(find_corpus(settings), settings, 50)
 
     def sentences(ids, tokenizer):
         return [tokenizer.decode(ids.values[start:]) for start in ids.offsets[:-1]]
@@ -130,7 +131,7 @@ def test_wmt14_is_prepared_and_read_without_tensorflow(archives, tmp_path, monke
     assert "tensorflow" not in sys.modules
 
     monkeypatch.setenv("NWSIL_OFFLINE", "1")
-    assert load_pair_data(settings, 50, None).fingerprint == data.fingerprint
+    assert load_pair_data(find_corpus(settings), settings, 50).fingerprint == data.fingerprint
 
 
 def test_coco_captions_is_prepared_and_read_without_tensorflow(archives, tmp_path, monkeypatch):
@@ -235,7 +236,8 @@ def test_any_set_of_text_is_grouped_by_its_source(tmp_path):
     folder = _prepare(
         tmp_path, features, {"train": rows, "validation": rows[:1], "test": rows[1:2]}
     )
-    data = load_pair_data(TextToTextDataSettings(tfds="tiny_set", dir=folder), 0, None)
+    settings = TextToTextDataSettings(tfds="tiny_set", dir=folder)
+    data = load_pair_data(find_corpus(settings), settings, 0)
     found = {source: sorted(texts) for source, texts in map(data.example, range(3))}
     assert found == {f"dog, toy{n}": [f"Text {n}.", f"Text {n + 3}."] for n in range(3)}
     assert data.held_out["val"] == [("dog, toy0", ["Text 0."])]

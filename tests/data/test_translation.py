@@ -10,9 +10,11 @@ import pytest
 from nwsil.data.io.files import cache_dir
 from nwsil.data.pairs import load as translation
 from nwsil.data.pairs import token_cache
+from nwsil.data.pairs.find import find_corpus
 from nwsil.data.pairs.load import load_pair_data
 from nwsil.data.pairs.settings import TranslationDataSettings
 from nwsil.errors import InputError
+from nwsil.runs.migration import load_tokenizers
 from tests.special import EOS, FIRST_WORD, UNK
 
 GERMAN = ["Der Hund läuft.", "Die Katze schläft.", "Der Hund schläft, oder?"]
@@ -34,7 +36,9 @@ def folder(tmp_path):
 
 
 def load(folder, limit=50, stored=None, **settings):
-    return load_pair_data(TranslationDataSettings(dir=str(folder), **settings), limit, stored)
+    settings = TranslationDataSettings(dir=str(folder), **settings)
+    sides = load_tokenizers(stored) if stored else ()
+    return load_pair_data(find_corpus(settings), settings, limit, sides)
 
 
 def sources(data, split):
@@ -80,6 +84,7 @@ def test_target_words_outside_the_vocabulary_keep_ids_of_their_own(folder, monke
 
 def test_rare_characters_of_the_target_keep_ids_of_their_own(folder, tmp_path):
     first = load(folder)
+    first.source.save(tmp_path / "run", "source")
     first.target.save(tmp_path / "run", "target")
     write(folder, "train", ["Hund"], ["dog 猫犬 dog"])
     data = load(folder, stored=tmp_path / "run")

@@ -4,7 +4,7 @@ import io
 import numpy as np
 import pytest
 
-from nwsil.data.io.tables import read_table
+from nwsil.data.records.tables import read_table
 from nwsil.data.videos.load import VideoDataSettings, load_videos
 from nwsil.errors import InputError
 from tests.data.samples import damaged_copies, refusal, write_json

@@ -111,7 +111,9 @@ def digests():
                     f"get_config = lambda: default_config({task!r}, p={name!r})"
                 )
                 [candidate] = read_study(study, {}).systems["s"]
-                [(place, _)] = Store(Path(folder), None)._stages(candidate.experiment)
+                [(place, _)] = Store(Path(folder), None)._stages(
+                    candidate.experiment, candidate.choose_by
+                )
             found[f"{task} {name}"] = [digest[:16], place.parent.name]
     return found
 

@@ -11,6 +11,7 @@ from nwsil.data.images import regions
 from nwsil.errors import InputError
 from nwsil.main import main
 from nwsil.runs import workdir
+from nwsil.runs.migration import Past
 from nwsil.training.run import identity_of
 from tests.training import tiny
 
@@ -45,7 +46,9 @@ def claimed(run, task, **fields):
 
     def identity(stored=run, **changes):
         experiment = check_config(tiny.config(task, {"p": objective}, **fields | changes))
-        return identity_of(loaded := experiment.load_task(stored), *experiment), loaded
+        return identity_of(
+            loaded := experiment.load_task(Past.of(stored, resumes=True)), *experiment
+        ), loaded
 
     first, loaded = identity(None)
     workdir.claim(run, first, None, loaded.pipeline.save)

@@ -10,13 +10,12 @@ from nwsil.data.captions.records import (
     CaptionedImage,
     CaptionSplit,
     LabelledBox,
-    checked_splits,
     parse_captions,
     parse_label,
 )
 from nwsil.data.io.fields import field, id_field, list_field
 from nwsil.data.io.files import read_numbered_json_lines
-from nwsil.data.io.location import SPLITS
+from nwsil.data.io.location import SPLITS, find_split
 from nwsil.data.io.storage import write_atomically
 from nwsil.errors import InputError
 
@@ -25,31 +24,28 @@ _LOWEST, _HIGHEST = -0.5, 1.5
 _OBJECTS = ("object", "objects")
 
 
-def has_caption_lines(folder: Path) -> bool:
-    """False for files of these names whose records are of another layout."""
-    paths = [path for split in SPLITS for path in _files(folder, split)]
-    first = next((x for path in paths[:1] for _, x in read_numbered_json_lines(path)), None)
-    other = (
-        isinstance(first, dict)
-        and not first.keys() & {"objects"}
-        and not first.keys() >= {"id", "captions"}
-    )
-    return bool(paths) and not other
+def caption_line_files(folder: Path) -> dict[str, Path]:
+    """By split. There are none if the files of these names have records of another layout."""
+    paths = {}
+    for split in SPLITS:
+        if (folder / f"{split}.jsonl").exists() and (folder / f"{split}.jsonl.gz").exists():
+            raise InputError(f"{folder} has both {split}.jsonl and {split}.jsonl.gz. Keep one.")
+        if path := find_split(folder, split, "jsonl"):
+            paths[split] = path
+    first = next((x for path in paths.values() for _, x in read_numbered_json_lines(path)), None)
+    names = first.keys() if isinstance(first, dict) else {"objects"}
+    is_ours = ("objects" in names or names >= {"id", "captions"}) and "split" not in names
+    return paths if is_ours else {}
 
 
-def read_caption_lines(folder: Path) -> dict[str, CaptionSplit]:
-    paths = {split: _only_file(folder, split) for split in SPLITS}
-    images = {
-        split: [
-            parse_image(record, f"{path}, line {number}")
-            for number, record in read_numbered_json_lines(path)
-        ]
-        for split, path in paths.items()
-    }
+def read_caption_lines(paths: Mapping[str, Path]) -> dict[str, list[CaptionedImage]]:
+    images: dict[str, list[CaptionedImage]] = {split: [] for split in SPLITS}
     for split, path in paths.items():
+        for number, record in read_numbered_json_lines(path):
+            images[split].append(parse_image(record, f"{path}, line {number}"))
         if not images[split]:
-            raise InputError(f"{path} is empty. Give each of train, val and test an image or more.")
-    return checked_splits(images, str(folder))
+            raise InputError(f"{path} is empty. Give it an image or more, or delete it.")
+    return images
 
 
 def write_caption_lines(folder: Path, splits: Mapping[str, CaptionSplit]) -> None:
@@ -61,23 +57,6 @@ def write_caption_lines(folder: Path, splits: Mapping[str, CaptionSplit]) -> Non
                 record["objects"] = [box._asdict() for box in split.objects[index]]
             lines.append(json.dumps(record, separators=(",", ":")) + "\n")
         write_atomically(folder / f"{name}.jsonl", "".join(lines))
-
-
-def _files(folder: Path, split: str) -> list[Path]:
-    paths = (folder / f"{split}.jsonl", folder / f"{split}.jsonl.gz")
-    return [path for path in paths if path.exists()]
-
-
-def _only_file(folder: Path, split: str) -> Path:
-    paths = _files(folder, split)
-    if not paths:
-        raise InputError(
-            f"{folder} has no {split}.jsonl or {split}.jsonl.gz. "
-            "Add it: train, val and test are all needed."
-        )
-    if len(paths) > 1:
-        raise InputError(f"{folder} has both {split}.jsonl and {split}.jsonl.gz. Keep one.")
-    return paths[0]
 
 
 def parse_image(record: Any, where: str) -> CaptionedImage:

@@ -6,11 +6,13 @@ import reprlib
 import sys
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nwsil.data.io.location import SPLITS
+from nwsil.data.io.location import SPLITS, name_of
+from nwsil.data.records.splits import Cut
 from nwsil.errors import InputError
 from nwsil.limits import check_references, check_words
 
@@ -54,6 +56,7 @@ class CaptionData:
     is_demo: bool
     notice: str  # a sentence to print beside any score, or ""
     features: Sequence[np.ndarray] = ()  # `[parts, dim]` for each of `ids`, if the data has its own
+    cut: str = ""  # a sentence about the splits that were cut from training
 
     @property
     def ids(self) -> list[str]:
@@ -93,6 +96,14 @@ def checked_splits(
     return {split: _split(images[split], has_objects) for split in SPLITS}
 
 
+def whole_splits(
+    images: Mapping[str, Sequence[CaptionedImage]], source: str, cut: Cut, noun: str = "image"
+) -> tuple[dict[str, CaptionSplit], str]:
+    """As `checked_splits`, with those that are missing cut from training; and a notice of that."""
+    found, notice = cut(images, lambda image: image.id, source) if images["train"] else (images, "")
+    return checked_splits(found, source, noun), notice.replace(source, name_of(Path(source)))
+
+
 def training_labels(splits: Mapping[str, CaptionSplit]) -> tuple[str, ...]:
     """Of labels that differ in case alone, one spelling stands for all."""
     spellings = sorted({box.label for boxes in splits["train"].objects or () for box in boxes})
@@ -106,10 +117,10 @@ def label_columns(labels: Sequence[str]) -> Callable[[str], int | None]:
     return lambda label: exact[label] if label in exact else folded.get(label.casefold())
 
 
-def annotated_data(name: str, splits: dict[str, CaptionSplit]) -> CaptionData:
+def annotated_data(name: str, splits: dict[str, CaptionSplit], notice: str = "") -> CaptionData:
     """A real set, whose objects, if it has any, were marked by people."""
     labels = training_labels(splits)
-    return CaptionData(name, splits, labels, is_demo=False, notice=_TAGS_NOTICE if labels else "")
+    return CaptionData(name, splits, labels, False, _TAGS_NOTICE if labels else "", cut=notice)
 
 
 def parse_label(value: Any, where: str) -> str:

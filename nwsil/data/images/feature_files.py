@@ -22,7 +22,7 @@ from nwsil.errors import InputError
 # Each image's array, with the file that it came from.
 _Arrays = Iterator[tuple[np.ndarray, Path]]
 _COCO_NAME = re.compile(r"(?:COCO_[a-z]+\d{4}_)?0*(\d+)")
-_IMAGE_SUFFIX = re.compile(r"\.(?:jpe?g|png)$", re.IGNORECASE)
+_MEDIA_SUFFIX = re.compile(r"\.(?:jpe?g|png|webp|avi|mp4|mov|mkv|webm|mpe?g)$", re.IGNORECASE)
 _PARTS = {"image": "regions", "video": "frames"}
 _CHANNELS_PER_SIDE = 2  # A grid has more than so many times as many channels as cells on a side.
 _OTHER_FORMATS = [
@@ -101,7 +101,7 @@ def bare_id(name: str) -> str:
     >>> bare_id("COCO_val2014_000000000042.jpg"), bare_id("garden.png")
     ('42', 'garden')
     """
-    name = _IMAGE_SUFFIX.sub("", name)
+    name = _MEDIA_SUFFIX.sub("", name)
     match = _COCO_NAME.fullmatch(name)
     return match[1] if match else name
 
@@ -117,7 +117,8 @@ def read_archive(path: Path, what: str) -> dict[str, np.ndarray]:
 
 
 def _array_files(folder: Path) -> list[Path]:
-    return sorted(file for file in folder.iterdir() if file.suffix.lower() in (".npy", ".npz"))
+    shown = (file for file in folder.iterdir() if not file.name.startswith("._"))  # A Mac's.
+    return sorted(file for file in shown if file.suffix.lower() in (".npy", ".npz"))
 
 
 def _from_folder(folder: Path, ids: Sequence[str], noun: str) -> _Arrays:

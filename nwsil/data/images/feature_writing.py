@@ -22,7 +22,7 @@ _SAVE_EVERY = 200
 def write_features(images: Mapping[str, Path], folder: Path, extractor: Extractor) -> None:
     """`ID.npy` for each image. One that is there, and newer than its image, is kept."""
     made_by = Extractor.beside(folder)
-    if made_by != extractor and (folder.is_file() or any(folder.glob("*.np[yz]"))):
+    if made_by != extractor and (folder.is_file() or any(folder.glob("[!.]*.np[yz]"))):
         other = f"features of {made_by.model}, grid {made_by.grid}" if made_by else "other content"
         raise InputError(f"{folder} has {other}. Choose another --out.")
     features = extraction.feature_maker(extractor)

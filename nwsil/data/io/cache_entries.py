@@ -11,7 +11,7 @@ from nwsil.data.io.storage import publish
 from nwsil.errors import InputError, logger
 
 T = TypeVar("T")
-_VERSION = 1  # raise it when an entry's files change in layout or meaning
+_VERSION = 2  # raise it when an entry's files change in layout or meaning
 _DAMAGE = (OSError, ValueError, KeyError, TypeError)
 
 

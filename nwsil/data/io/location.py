@@ -1,6 +1,7 @@
 """Where a run's data is. Data that the user named is never replaced by other data."""
 
 import os
+import re
 from pathlib import Path
 
 from nwsil.data.io.storage import expand_home, is_remote
@@ -8,7 +9,35 @@ from nwsil.errors import InputError, logger
 
 SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "dev", "validation"), "test": ("test",)}
 SPLITS = tuple(SPLIT_NAMES)
+_SPLIT_OF = {word: split for split, words in SPLIT_NAMES.items() for word in words}
+_SPLIT_OF |= {"training": "train", "restval": "train", "validate": "val", "development": "val"}
+_SPLIT_OF |= {"eval": "val", "testing": "test", "evaluation": "test"}
+_RUN_FILE = re.compile(r"(run|results|fingerprints|pretrained|inputs|token\w+|\w*vocabulary)\.json")
 _LISTED = 12
+
+
+def split_named(word: object) -> str | None:
+    """The split that a record, a sheet or a file means by this word."""
+    return _SPLIT_OF.get(str(word).strip().lower())
+
+
+def data_files(folder: Path, deep: bool = True) -> list[Path]:
+    """All that could be data: none that is hidden, such as a Mac's `._` files, or a run's own.
+
+    Two levels of folders are enough for what Hugging Face ships: `NAME/train/0000.parquet`.
+    """
+    files, is_run = [], (folder / "run.json").exists()
+    places = [folder]
+    for _ in range(3 if deep else 1):
+        shown = [x for place in places for x in place.glob("[!.~_]*")]
+        files += [x for x in shown if x.is_file() and not (is_run and _RUN_FILE.fullmatch(x.name))]
+        places = [x for x in shown if x.is_dir() and not _is_written_by_a_run(x)]
+    return sorted(files)
+
+
+def _is_written_by_a_run(folder: Path) -> bool:
+    is_phase = (folder / "log.jsonl").exists() and (folder / "tensorboard").exists()
+    return is_phase or any((folder / name).exists() for name in ("run.json", ".lock"))
 
 
 def names_demo(directory: str) -> bool:

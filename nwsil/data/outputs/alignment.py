@@ -9,6 +9,8 @@ from nwsil.data.captions.records import has_word
 from nwsil.data.outputs.inputs import inputs_of, with_inputs
 from nwsil.data.outputs.pairing import in_order, paired
 from nwsil.data.outputs.texts import Entry, Texts
+from nwsil.data.records.names import listed, role_of
+from nwsil.data.tokenizers.moses import joined_fragments
 from nwsil.errors import InputError, logger
 from nwsil.limits import check_references
 
@@ -77,7 +79,27 @@ def align(
                 f"{_names(outputs)}: item {name} has {len(group)} outputs, but item "
                 f"{next(iter(truths))} has {len(groups[0])}. Give all items equally many."
             )
-    return Aligned(list(truths), groups, list(truths.values()), inputs_of(references[0], truths))
+    sides = _whole_words(groups, _names(outputs)), _whole_words(list(truths.values()), names)
+    return Aligned(list(truths), *sides, inputs_of(references[0], truths))
+
+
+def refuse_references_as_outputs(outputs: Texts, references: Sequence[Texts]) -> None:
+    """A copy of the references' table, with the outputs in a new column of an unknown name."""
+    truths = references[0]
+    if outputs.columns != truths.columns or not (outputs.entries and truths.entries):
+        return
+    known = {text for entry in truths.entries for text in entry.texts}
+    ties = truths.entries if outputs.source != truths.source else []
+    shared = {x for entry in ties for x in (entry.id, *entry.record.values()) if isinstance(x, str)}
+    fields = outputs.entries[0].record.items()
+    others = [
+        x for x, one in fields if isinstance(one, str) and not role_of(x) and one not in shared
+    ]
+    if others and all(text in known for entry in outputs.entries for text in entry.texts):
+        raise InputError(
+            f"{outputs.source}: {listed(outputs.columns)} holds the references themselves, and the "
+            f"outputs may be in {listed(others)}. Name their column with --hypothesis-column."
+        )
 
 
 def reference_groups(references: Sequence[Texts]) -> dict[str, list[str]]:
@@ -111,6 +133,13 @@ def examples(ids: Collection[str], noun: str = "id") -> str:
     """
     shown = [name[:40] for name in list(ids)[:_EXAMPLES]] + ["..."] * (len(ids) > _EXAMPLES)
     return f"{len(ids):,} {noun}(s): {', '.join(shown)}"
+
+
+def _whole_words(groups: list[list[str]], source: str) -> list[list[str]]:
+    whole = [list(map(joined_fragments, group)) for group in groups]
+    if whole != groups:
+        logger.info("Joined the fragments that %s marks with @@.", source)
+    return whole
 
 
 def _by_id(texts: Texts, *, merge: bool) -> dict[str, list[str]]:

@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from nwsil.data.io.fields import parse_id
-from nwsil.data.outputs.texts import Texts, folded
+from nwsil.data.outputs.texts import Texts
+from nwsil.data.records.names import folded
 from nwsil.errors import InputError
 
 _FIELDS = ("objects", "concepts", "mr", "meaningrepresentation", "source", "input")

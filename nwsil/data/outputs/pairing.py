@@ -4,12 +4,24 @@ import itertools
 from collections.abc import Sequence
 
 from nwsil.data.io.fields import parse_id
-from nwsil.data.outputs.texts import OUTPUT_FIELDS, REFERENCE_FIELDS, Texts, folded
+from nwsil.data.outputs.texts import Texts
+from nwsil.data.records.names import folded, role_of, stem
 from nwsil.errors import InputError, logger
 
 # Fields that name an item in a file that stands alone, besides the usual ids.
-_ITEM_FIELDS = ("filename", "image", "imagename", "imagepath", "imgid", "mr", "source", "input")
-_TEXT_FIELDS = {*map(folded, (*OUTPUT_FIELDS, *REFERENCE_FIELDS)), "captionstr"}
+_ITEM_FIELDS = (
+    "filename",
+    "image",
+    "imagename",
+    "imagepath",
+    "imgid",
+    "video",
+    "videoname",
+    "mr",
+    "source",
+    "input",
+)
+_TEXT_ROLES = ("gold", "answer", "prediction", "text", "prose")
 _ID = ""  # Stands for a file's own ids among its fields.
 _CURE = (
     "Name the field that does with --id-column, or if their order is the same add --by-position."
@@ -111,7 +123,8 @@ def _columns(texts: Texts) -> _Columns:
     """The fields that could name an item: those with text or a whole number in every record."""
     columns = {} if texts.lined else {_ID: [entry.id for entry in texts.entries]}
     for name in texts.entries[0].record if texts.entries else ():
-        if name != texts.id_field and folded(name).rstrip("0123456789") not in {*_TEXT_FIELDS, ""}:
+        is_text = role_of(name) in _TEXT_ROLES or stem(name) in ("", "captionstr")
+        if name != texts.id_field and not is_text:
             values = [entry.record.get(name) for entry in texts.entries]
             if all(type(x) is int or (isinstance(x, str) and x.strip()) for x in values):
                 columns[name] = [" ".join(parse_id(x, texts.source).split()) for x in values]

@@ -2,6 +2,9 @@
 
 import re
 
+from nwsil.data.io.storage import PathLike
+from nwsil.data.records.reading import DELIMITED, Record, Records, suffix_of
+from nwsil.data.records.tables import IsColumn
 from nwsil.errors import InputError
 
 _FILE = r"\.(?:jpe?g|png|gif|bmp|webp|tiff?|wav|mp3|flac|ogg|mp4|avi|mov|mkv|webm|npy)"
@@ -16,22 +19,23 @@ _ANY_FILE = re.compile(rf"\w{_FILE}\b", re.IGNORECASE)
 _HEADER = re.compile(r"[\w ]{1,30}(?:[\t,;|][\w ]{1,30}){1,2}")
 
 
-def begins_with_file_name(line: str) -> bool:
-    return bool(_NAMED.fullmatch(line))
-
-
-def named_lines(lines: list[tuple[int, str]], source: str) -> dict[int, tuple[str, str]]:
-    """By line number, each id and text; or nothing, if most filled `lines` are text alone."""
+def named_lines(text: list[str], source: PathLike, is_column: IsColumn) -> Records | None:
+    """None if most filled lines are text alone, or if the file is JSON or a table with a header."""
+    lines = [(number, line) for number, line in enumerate(text, 1) if line.strip()]
+    first, suffix = lines[0][1] if lines else "", suffix_of(source)
 
     def most(found: list) -> bool:
         return 2 * sum(map(bool, found)) > len(lines)
 
+    is_table = suffix in DELIMITED or ("\t" in first and all(map(is_column, first.split("\t"))))
+    if first.lstrip()[:1] in "[{" or (is_table and not _NAMED.fullmatch(first)):
+        return None
     has_files = most([_ANY_FILE.search(line) for _, line in lines])
     if not has_files and not most(["\t" in line.strip() for _, line in lines]):
-        return {}
-    if has_files and _HEADER.fullmatch(lines[0][1].strip()):
+        return None
+    if has_files and _HEADER.fullmatch(first.strip()):
         lines = lines[1:]
-    found = {}
+    found = []
     for number, line in lines:
         match = _NAMED.fullmatch(line) if has_files else _TABBED.fullmatch(line.rstrip(" "))
         if not match or "\t" in match[2].strip() or (has_files and _ANY_FILE.search(match[2])):
@@ -40,7 +44,8 @@ def named_lines(lines: list[tuple[int, str]], source: str) -> dict[int, tuple[st
                 f"{number} is not an id followed by one text. Save it as .tsv or .csv, with a "
                 "header such as id, caption; or keep one text alone on each line."
             )
-        text = match[2].strip()
-        quoted = "," in line[: match.start(2)] and len(text) > 1 and text[0] == text[-1] == '"'
-        found[number] = match[1], text[1:-1].replace('""', '"') if quoted else text
-    return found
+        own = match[2].strip()
+        quoted = "," in line[: match.start(2)] and len(own) > 1 and own[0] == own[-1] == '"'
+        own = own[1:-1].replace('""', '"') if quoted else own
+        found.append(Record.of(f"{source}, line {number}", own, match[1]))
+    return Records(str(source), found, "lines")

@@ -2,37 +2,66 @@
 
 import dataclasses
 import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
 
-from nwsil.data.io.location import data_folder, demo_notice, find_split, name_of, names_demo
+from nwsil.data.io.location import (
+    data_files,
+    data_folder,
+    demo_notice,
+    find_split,
+    name_of,
+    names_demo,
+)
 from nwsil.data.io.storage import expand_home, is_remote
-from nwsil.data.loader import loader_corpus, loader_records
-from nwsil.data.pairs.corpus import Corpus, grouped_corpus
+from nwsil.data.loader import loader_corpus, loader_name, loader_records
+from nwsil.data.pairs.corpus import Corpus
 from nwsil.data.pairs.demo_facts import demo_concepts, demo_facts
 from nwsil.data.pairs.demo_translations import demo_translations
-from nwsil.data.pairs.parallel_text import read_parallel_folder
+from nwsil.data.pairs.grouping import grouped_corpus, in_splits
+from nwsil.data.pairs.parallel_text import completed, read_parallel_folder
 from nwsil.data.pairs.settings import TranslationDataSettings
-from nwsil.data.pairs.split_files import find_splits, has_tables, split_records
+from nwsil.data.records.columns import Row
+from nwsil.data.records.reading import RECORD_SUFFIXES, Records, suffix_of
+from nwsil.data.records.split_files import find_splits, is_aligned, split_records
+from nwsil.data.records.splits import Cut, cut_missing
 from nwsil.data.tfds.readers import read_tfds_records, read_tfds_translation
+from nwsil.data.tokenizers.moses import is_tokenised, restored
 
 
-def find_corpus(settings: TranslationDataSettings) -> Corpus:
+class Reading(NamedTuple):
+    """The steps from rows to a corpus that a stored run may have taken in another way."""
+
+    row: Callable[[Row], Row] = lambda row: row
+    cut: Cut = cut_missing
+    finish: Callable[[Corpus], Corpus] = completed
+
+
+def find_corpus(settings: TranslationDataSettings, reading: Reading = Reading()) -> Corpus:  # noqa: B008
     """Parallel text is streamed pair by pair, as it may be huge. All else is grouped by source."""
-    languages, columns, names = (
-        (settings.source, settings.target),
-        settings.columns,
-        settings.split_names,
-    )
+    found = _found(settings)
+    if not isinstance(found, Corpus):
+        name, splits = found
+        rows = {split: list(map(reading.row, some)) for split, some in splits.items()}
+        found = grouped_corpus(name, rows, reading.cut)
+    return reading.finish(found)
+
+
+def _found(settings: TranslationDataSettings) -> Corpus | tuple[str, dict[str, list[Row]]]:
+    languages, named = (settings.source, settings.target), settings.split_names
     if settings.loader and settings.translates:
         return loader_corpus(settings.loader)
     if settings.loader:
-        return grouped_corpus(*loader_records(settings.loader, names, columns))
+        records = loader_records(settings.loader, named, settings.columns)
+        return loader_name(settings.loader), in_splits(_rows(records, settings), named)
     if names_demo(settings.dir):
         return _demo(settings)
     if settings.tfds and settings.translates:
         return read_tfds_translation(settings.tfds, settings.dir, *languages)
     if settings.tfds:
-        records = read_tfds_records(settings.tfds, settings.dir, names)
-        return grouped_corpus(settings.tfds, records, columns)
+        records = read_tfds_records(settings.tfds, settings.dir, named)
+        return settings.tfds, in_splits(_rows(records, settings), named)
 
     place = expand_home(settings.dir)
     if is_remote(place) or not os.path.isfile(place):
@@ -41,12 +70,33 @@ def find_corpus(settings: TranslationDataSettings) -> Corpus:
             demo = _demo(settings)
             return dataclasses.replace(demo, notice=demo_notice(demo.notice, settings.dir))
         place = folder
-        is_parallel = settings.translates and not names
-        if is_parallel and (find_split(folder, "train", settings.source) or not has_tables(folder)):
+        if settings.translates and not named and _is_parallel(folder, settings.source):
             return read_parallel_folder(folder, *languages)
-    files = find_splits(place, names, columns)
-    records = {split: split_records(paths, columns) for split, paths in files.items()}
-    return grouped_corpus(name_of(place), records, columns)
+    files = find_splits(place, named, settings.columns)
+    rows = _rows({x: split_records(files[x], settings.columns) for x in files}, settings)
+    rows |= {split: _restored(rows[split]) for split in files if is_aligned(files[split])}
+    return name_of(place), in_splits(rows, named)
+
+
+def _rows(files: Mapping[str, Records], settings: TranslationDataSettings) -> dict[str, list[Row]]:
+    """A held-out file may lack its answers, as those of a competition do."""
+    rows = settings.columns.rows
+    return {split: rows(files[split], needs_references=split == "train") for split in files}
+
+
+def _restored(rows: list[Row]) -> list[Row]:
+    """Aligned files are parallel text too."""
+    source = is_tokenised(row.source for row in rows)
+    target = is_tokenised(text for row in rows for text in row.references)
+    return [
+        Row(where, restored(text, source), [restored(x, target) for x in references])
+        for where, text, references, _ in rows
+    ]
+
+
+def _is_parallel(folder: Path, source: str) -> bool:
+    has_tables = any(suffix_of(path) in RECORD_SUFFIXES for path in data_files(folder))
+    return bool(find_split(folder, "train", source)) or not has_tables
 
 
 def _demo(settings: TranslationDataSettings) -> Corpus:

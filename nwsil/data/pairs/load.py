@@ -2,9 +2,8 @@
 
 import collections
 import hashlib
-import itertools
 import json
-import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +17,6 @@ from nwsil.data.io.cache_entries import cached
 from nwsil.data.io.files import digest_of, read_json
 from nwsil.data.io.storage import write_atomically
 from nwsil.data.pairs.corpus import Corpus, Example
-from nwsil.data.pairs.find import find_corpus
 from nwsil.data.pairs.settings import TranslationDataSettings
 from nwsil.data.pairs.token_cache import (
     Limits,
@@ -30,15 +28,12 @@ from nwsil.data.pairs.token_cache import (
 from nwsil.data.tokenizers import training
 from nwsil.data.tokenizers.reversible import Tokenizer, load_tokenizer
 from nwsil.data.tokenizers.training import SIDES
-from nwsil.data.tokenizers.word_splitting import clean
 from nwsil.errors import InputError, logger
 
 _TOKENISED_NOTICE = (
     "The references are already tokenised, so these scores are not comparable with scores on "
     "detokenised text."
 )
-_MEASURED_INPUTS = 20_000
-_LONGEST_CHOSEN = 400, 250  # Of a source and of a reference. A user may set more.
 ROOM_FOR_NAMES = 12  # Tokens. A name that training never saw takes more than one that it did.
 
 
@@ -98,16 +93,15 @@ class _Survey(NamedTuple):
 
 
 def load_pair_data(
+    corpus: Corpus,
     settings: TranslationDataSettings,
     max_target_length: int,
-    stored: Path | None,
-    pretrained: tuple[Tokenizer, Tokenizer] | None = None,
+    tokenizers: Sequence[Tokenizer] = (),
+    *,
+    is_pretrained: bool = False,
+    drops_references: bool = False,
 ) -> PairData:
-    """Reads the data that `settings` name.
-
-    Its tokenizers are the `pretrained` ones, or those in the folder `stored`, or else are learnt.
-    """
-    corpus = find_corpus(settings)
+    """Without `tokenizers` for its two sides, they are learnt. A length of 0 follows the data."""
     # First, so that a fault in a small file does not wait for a large one to be tokenised.
     held_out = {split: _read_held_out(corpus, split, settings) for split in ("val", "test")}
     survey = _survey(corpus)
@@ -118,29 +112,27 @@ def load_pair_data(
         "min_count": settings.min_count if settings.units == "words" else 1,
         "lowercase": settings.lowercase,
     }
-    if pretrained:
+    if is_pretrained:
         recipe = {"text": survey.digest}
-    source, target = pretrained or (
-        load_tokenizer(stored, side) if stored else None for side in SIDES
-    )
-    if source is None or target is None:
-        trained = _trained_tokenizers(corpus, survey.inputs, recipe)
-        source, target = source or trained[0], target or trained[1]
-    lengths = [settings.max_source_length, max_target_length]
-    if not all(lengths):
-        room = 0 if pretrained else ROOM_FOR_NAMES
-        chosen = _chosen_lengths(corpus, survey.inputs, source, target, room)
-        lengths = [named or found for named, found in zip(lengths, chosen, strict=True)]
-    kept = Limits(lengths[0], lengths[1], cuts_sources=not settings.translates)
-    train = _tokenised(corpus, survey.digest, source, target, kept)
-    notices = corpus.notice, _TOKENISED_NOTICE * _is_tokenised(held_out["test"])
+    source, target = tokenizers or _trained_tokenizers(corpus, survey.inputs, recipe)
+    asked, cuts = (settings.max_source_length, max_target_length), not settings.translates
+    most = [length or source.context for length in asked]
+    widest = Limits(most[0], most[1], cuts, cuts_references=cuts and not drops_references)
+    train = _tokenised(corpus, survey.digest, source, target, widest)
+    room = 0 if is_pretrained else ROOM_FOR_NAMES
+    lengths = [
+        named or min(max(int(side.lengths.max()) + room, 2), source.context)
+        for named, side in zip(asked, (train.source, train.target), strict=True)
+    ]
+    notices = [corpus.notice, _loss_notice(train, widest, source.shared_context)]
+    notices += [_shorten_references(held_out), _tokenised_notice(held_out["test"])]
     return PairData(
         name=corpus.name,
         notice=" ".join(filter(None, notices)),
         fingerprint=digest_of([recipe, lengths]),
         source=source,
         target=target,
-        limits=kept,
+        limits=widest._replace(source=lengths[0], target=lengths[1]),
         train_source=train.source,
         train_target=train.target,
         references_of=train.references_of,
@@ -160,16 +152,19 @@ def _read_held_out(corpus: Corpus, split: str, settings: TranslationDataSettings
         for number, (source, references) in enumerate(examples, 1):
             where = f"Line {number} of the {split} split of {corpus.name}"
             limits.check_words(max(source, *references, key=len), where)
-    examples = examples[: settings.max_eval_sentences or None]
-    if long := sum(x != limits.shortened(x) for example in examples for x in example.references):
-        logger.warning(
-            "Cut %d references of the %s split to %d words or %d characters.",
-            *(long, split, limits.WORDS, limits.CHARACTERS),
-        )
-    return [
-        Example(clean(source), [clean(limits.shortened(text)) for text in references])
-        for source, references in examples
-    ]
+    return examples[: settings.max_eval_sentences or None]
+
+
+def _shorten_references(held_out: dict[str, list[Example]]) -> str:
+    """In place, so that scoring stays within memory. Returns a notice if it cut any."""
+    cut = 0
+    for examples in held_out.values():
+        for row, (source, references) in enumerate(examples):
+            kept = [limits.shortened(text, limits.SCORED_WORDS) for text in references]
+            cut += sum(map(str.__ne__, kept, references))
+            examples[row] = Example(source, kept)
+    notice = f"{cut:,} reference(s) are scored by their first {limits.SCORED_WORDS:,} words."
+    return notice if cut else ""
 
 
 def _survey(corpus: Corpus) -> _Survey:
@@ -212,21 +207,6 @@ def _trained_tokenizers(corpus: Corpus, usable: int, recipe: dict[str, Any]) -> 
     return cached("codecs", recipe, write, read)
 
 
-def _chosen_lengths(
-    corpus: Corpus, inputs: int, source: Tokenizer, target: Tokenizer, room: int
-) -> list[int]:
-    """Room for all text but outliers: those of over one and a half times the 99th centile."""
-    stride = -(-inputs // _MEASURED_INPUTS)
-    some = list(itertools.islice(corpus.examples("train"), 0, None, stride))
-    sides = [x.source for x in some], [text for x in some for text in x.references]
-    chosen = []
-    for tokenizer, texts, most in zip((source, target), sides, _LONGEST_CHOSEN, strict=True):
-        lengths = [len(ids) + 1 for ids in tokenizer.encode_all(texts)]
-        usual = int(1.5 * np.quantile(lengths, 0.99))
-        chosen.append(min(min(max(lengths), usual) + room, most))
-    return chosen
-
-
 def _tokenised(
     corpus: Corpus, text_digest: str, source: Tokenizer, target: Tokenizer, kept: Limits
 ) -> TokenisedPairs:
@@ -234,25 +214,43 @@ def _tokenised(
         logger.info("Tokenising %s into %s. Later runs reuse it.", corpus.name, folder.parent)
         write_tokens(folder, corpus.examples("train"), source, target, kept)
 
-    inputs = text_digest, source.digest(), target.digest(), kept if kept.cuts_sources else kept[:2]
+    inputs = text_digest, source.digest(), target.digest(), kept
     train = cached("tokens", inputs, write, read_tokens)
     pairs, dropped = len(train.target.lengths), train.empty + train.too_long
-    source_limit = "" if kept.cuts_sources else f"{kept.source} source or "
-    too_long = f"longer than {source_limit}{kept.target} target tokens"
     if not pairs:
         raise InputError(
-            f"Every training pair of {corpus.name} is empty or {too_long}. "
-            "Raise config.data.max_source_length and the limit of the target's length."
+            f"Every training pair of {corpus.name} is empty or too long. "
+            "Raise config.data.max_source_length and config.max_length."
         )
-    cut = f" Cut {train.cut} sources to {kept.source} tokens." * kept.cuts_sources
-    logger.log(
-        logging.WARNING if dropped or train.cut else logging.INFO,
-        f"Training on {pairs} of {pairs + dropped} pairs: dropped {train.empty} with an empty side "
-        f"and {train.too_long} {too_long}.{cut}",
-    )
+    if dropped:
+        logger.warning(
+            f"Training on {pairs} of {pairs + dropped} pairs: dropped {train.empty} with an empty "
+            f"side and {train.too_long} longer than the limits."
+        )
     return train
 
 
-def _is_tokenised(examples: list[Example]) -> bool:
-    sentences = [text for example in examples for text in example.references]
-    return 2 * sum(sentence.endswith(" .") for sentence in sentences) > len(sentences)
+def _loss_notice(train: TokenisedPairs, kept: Limits, shared_context: int) -> str:
+    """What training does not see whole, with the fields that change it."""
+    source = f"{kept.source:,} tokens (config.data.max_source_length)"
+    target = f"{kept.target:,} tokens (config.max_length)"
+    either = target if kept.cuts_sources else f"{source} in the source, or {target}"
+    losses = {
+        f"cut {train.cut_sources:,} source(s) to {source}": train.cut_sources,
+        f"cut {train.cut_references:,} reference(s) to {target}": train.cut_references,
+        f"dropped {train.too_long:,} pair(s) with over {either}": train.too_long,
+    }
+    if not any(losses.values()):
+        return ""
+    notice = f"Training {' and '.join(text for text, count in losses.items() if count)}."
+    if 0 < shared_context < kept.source + kept.target:
+        notice += f" The two must also fit the model's context together: {shared_context:,} tokens."
+    logger.warning(notice)
+    return notice
+
+
+def _tokenised_notice(examples: list[Example]) -> str:
+    sentences = [text.rstrip() for example in examples for text in example.references]
+    return (
+        _TOKENISED_NOTICE if 2 * sum(x.endswith(" .") for x in sentences) > len(sentences) else ""
+    )

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from nwsil import limits
 from nwsil.data.io.location import SPLITS
-from nwsil.data.pairs.columns import Columns
+from nwsil.data.records.columns import Columns
 from nwsil.errors import InputError
 from nwsil.schema import added, bounded
 
@@ -30,7 +30,7 @@ class TranslationDataSettings:
     target_size: int = bounded(8000, at_least=0)
     min_count: int = bounded(1, at_least=1)  # words only
     lowercase: bool = False
-    max_source_length: int = bounded(50, at_least=0)  # with EOS
+    max_source_length: int = bounded(0, at_least=0)  # with EOS
     max_eval_sentences: int = bounded(0, at_least=0)
     train: str = added("")
     val: str = added("")
@@ -59,6 +59,11 @@ class TranslationDataSettings:
         """Of the references, if the config says."""
         return self.target if self.translates else ""
 
+    @property
+    def eval_source_length(self) -> int:
+        """The most tokens of a source that is decoded."""
+        return limits.TOKENS
+
 
 @dataclass(frozen=True)
 class TextToTextDataSettings(TranslationDataSettings):
@@ -70,5 +75,10 @@ class TextToTextDataSettings(TranslationDataSettings):
     units: Units = "shared"
     source_size: int = bounded(0, at_least=0)
     target_size: int = bounded(0, at_least=0)
-    max_source_length: int = bounded(0, at_least=0, at_most=limits.WORDS)
+    max_source_length: int = bounded(0, at_least=0, at_most=limits.TOKENS)
+    max_eval_source_length: int = added(0, at_least=0, at_most=limits.TOKENS)
     swap_names: float = bounded(0.2, at_least=0, at_most=1)
+
+    @property
+    def eval_source_length(self) -> int:
+        return self.max_eval_source_length or 2 * self.max_source_length

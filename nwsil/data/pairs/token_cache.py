@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import itertools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,19 +13,20 @@ from nwsil.data.batches import Ragged
 from nwsil.data.io.files import read_json, write_json
 from nwsil.data.pairs.corpus import Example
 from nwsil.data.tokenizers.reversible import Tokenizer
-from nwsil.data.tokenizers.word_splitting import clean
 
-_CHUNK_PAIRS = 8192
+_CHUNK_PAIRS, _CHUNK_CHARACTERS = 8192, 1 << 22
 _FILES = ("source", "target", "groups")
+_COUNTS = ("empty", "too_long", "cut_sources", "cut_references")
 _VALUE, _OFFSET = np.dtype("<i4"), np.dtype("<i8")
 
 
 class Limits(NamedTuple):
-    """The most ids of a source and of a reference, with EOS. Longer references are dropped."""
+    """The most ids of a source and of a reference, with EOS. What is not cut is dropped."""
 
     source: int
     target: int
-    cuts_sources: bool = False  # Else their inputs are dropped.
+    cuts_sources: bool = False
+    cuts_references: bool = False  # They then have no EOS, so the model learns no false end.
 
 
 class TokenisedPairs(NamedTuple):
@@ -37,7 +37,8 @@ class TokenisedPairs(NamedTuple):
     target_counts: np.ndarray
     empty: int  # pairs dropped
     too_long: int
-    cut: int  # sources
+    cut_sources: int
+    cut_references: int
 
 
 class Kept(NamedTuple):
@@ -55,23 +56,29 @@ def kept_inputs(
     limits: Limits,
     counts: collections.Counter[str],
 ) -> Iterator[list[Kept]]:
-    """A chunk at a time. It adds the "empty" and "too_long" pairs and "cut" sources to `counts`."""
+    """A chunk at a time. Adds what it drops and cuts to `counts`, named as in `TokenisedPairs`."""
     for chunk in _chunks(examples):
-        encoded = iter(target.encode_all([text for x in chunk for text in x.references]))
-        sources, kept = source.sources([x.source for x in chunk], limits.source), []
-        for example, source_ids, is_cut in zip(chunk, *sources, strict=True):
+        kept = []
+        for example, encoded in zip(chunk, source.pairs(chunk, target, limits.source), strict=True):
+            room = limits.target
+            if source.shared_context:
+                room = min(room, source.shared_context - len(encoded.source))
             texts, rows = [], []
-            for text, ids in zip(example.references, encoded, strict=False):
-                if not ids or not clean(example.source):
+            for text, ids in zip(example.references, encoded.references, strict=True):
+                is_long = len(ids) > room
+                if not (text.strip() and example.source.strip()):
                     counts["empty"] += 1
-                elif (is_cut and not limits.cuts_sources) or len(ids) >= limits.target:
+                elif (encoded.is_cut and not limits.cuts_sources) or (
+                    is_long and not limits.cuts_references
+                ):
                     counts["too_long"] += 1
                 else:
+                    counts["cut_references"] += is_long
                     texts.append(text)
-                    rows.append(target.vocabulary.ended(ids))
+                    rows.append(ids[:room])
             if rows:
-                counts["cut"] += is_cut
-                kept.append(Kept(Example(example.source, texts), source_ids, rows))
+                counts["cut_sources"] += encoded.is_cut
+                kept.append(Kept(Example(example.source, texts), encoded.source, rows))
         yield kept
 
 
@@ -80,13 +87,13 @@ def write_tokens(
 ) -> None:
     further: dict[str, int] = {}
     counts = np.zeros(len(target.vocabulary), np.int64)
-    index = collections.Counter(dict.fromkeys(("pairs", "inputs", "empty", "too_long", "cut"), 0))
+    index = collections.Counter(dict.fromkeys(("pairs", "inputs", *_COUNTS), 0))
     with contextlib.ExitStack() as stack:
         sources, targets, groups = (stack.enter_context(_RaggedWriter(folder, x)) for x in _FILES)
         for chunk in kept_inputs(examples, source, target, limits, index):
             rows = [ids for one in chunk for ids in one.references]
             for ids, text in zip(rows, (x for one in chunk for x in one.example[1]), strict=True):
-                if target.vocabulary.special.unk in ids:
+                if target.vocabulary.special.unk in ids and not source.shared_context:
                     _name_unknowns(ids, text, target, further)
             sources.append([one.source for one in chunk])
             groups.skip([len(one.references) for one in chunk])
@@ -98,9 +105,8 @@ def write_tokens(
 
 
 def read_tokens(folder: Path) -> TokenisedPairs:
-    """Entries of the first release lack "inputs" and "cut": each pair is an input there."""
     index = read_json(folder / "index.json")
-    pairs, inputs = index["pairs"], index.get("inputs", index["pairs"])
+    pairs, inputs = index["pairs"], index["inputs"]
     alone = inputs == pairs
     return TokenisedPairs(
         _map_ragged(folder, "source", inputs),
@@ -108,9 +114,7 @@ def read_tokens(folder: Path) -> TokenisedPairs:
         np.arange(pairs + 1) if alone else _map(folder / "groups.offsets", _OFFSET, inputs + 1),
         tuple(index["further_words"]),
         np.array(index["target_counts"], np.int64),
-        index["empty"],
-        index["too_long"],
-        index.get("cut", 0),
+        *(index[name] for name in _COUNTS),
     )
 
 
@@ -118,14 +122,20 @@ def _name_unknowns(
     ids: list[int], text: str, tokenizer: Tokenizer, further: dict[str, int]
 ) -> None:
     """Gives each unknown word a distinct id, so that no reward takes two of them as equal."""
-    for place, token in enumerate(tokenizer.tokens(text)):
+    for place, token in enumerate(tokenizer.tokens(text)[: len(ids)]):
         if ids[place] == tokenizer.vocabulary.special.unk:
             ids[place] = further.setdefault(token, len(tokenizer.vocabulary) + len(further))
 
 
 def _chunks(examples: Iterable[Example]) -> Iterator[list[Example]]:
-    stream = iter(examples)
-    while chunk := list(itertools.islice(stream, _CHUNK_PAIRS)):
+    chunk, characters = [], 0
+    for example in examples:
+        chunk.append(example)
+        characters += len(example.source) + len(example.references[0])
+        if len(chunk) == _CHUNK_PAIRS or characters > _CHUNK_CHARACTERS:
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
         yield chunk
 
 

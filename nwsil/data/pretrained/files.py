@@ -150,7 +150,10 @@ class ModelFiles:
                 f"{self.setting}, or for a private model set HF_TOKEN"
             )
         except errors.LocalEntryNotFoundError as error:
-            if file != "config.json" and self._was_downloaded(file):
+            # A mirror's 404 lacks the header by which the Hub says that a file does not exist.
+            if file != "config.json" and (
+                _status(error.__cause__) == 404 or self._was_downloaded(file)
+            ):
                 return None
             reason = "NWSIL_OFFLINE is set" if offline else _refusal(error.__cause__)
             cause = f"its {file} is not in the cache, and {reason}. Download it, or name a folder"
@@ -169,6 +172,10 @@ class ModelFiles:
         return not other.startswith("model-") and any(isinstance(path, str) for path in found)
 
 
+def _status(error: BaseException | None) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
 def _refusal(error: BaseException | None) -> str:
-    status = getattr(getattr(error, "response", None), "status_code", None)
+    status = _status(error)
     return f"the Hub answers {status}" if status else "the Hub cannot be reached"

@@ -1,72 +1,107 @@
 """What a run keeps of the model that it started from: everything but the weights."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 
-from nwsil.data.io.files import digest_of, read_versioned, write_json
+from nwsil import limits
+from nwsil.data.io.files import check_version, digest_of, read_json, write_json
 from nwsil.data.io.storage import write_atomically
+from nwsil.data.pairs.corpus import Example
 from nwsil.data.pretrained.files import ModelFiles
 from nwsil.data.pretrained.prompts import Prompt, make_prompt
-from nwsil.data.pretrained.tokenizer import (
-    PretrainedTokenizer,
+from nwsil.data.pretrained.sides import (
+    FORMAT_VERSION,
+    AnswerTokenizer,
+    Frame,
     PromptTokenizer,
-    added_text,
-    read_tokenizer,
-    vocabulary_of,
+    two_sides,
+    writing,
 )
+from nwsil.data.pretrained.specials import control_tokens
+from nwsil.data.pretrained.tokenizer import named_tokens
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import InputError, intact
 
-FILE, _TOKENIZER, _FORMAT_VERSION = "pretrained.json", "tokenizer.json", 1
+FILE, _TOKENIZER = "pretrained.json", "tokenizer.json"
+
+Sides = tuple[PromptTokenizer, AnswerTokenizer]
+
+
+def new_sides(
+    files: ModelFiles,
+    config: dict[str, Any],
+    library: tokenizers.Tokenizer,
+    vocabulary: Vocabulary,
+    setting: str,
+    template: str,
+    examples: Sequence[Example],
+) -> Sides:
+    """For the `setting` of `model.prompt`, the model's own `template`, and the training data."""
+    ends = [vocabulary.words[token] for token in vocabulary.special.eos]
+    has_encoder = config["model_type"] in ("t5", "mt5")
+    own = Prompt(template, named_tokens(files), ends[0])
+    frame = Frame(
+        make_prompt(setting, own, ends, library, examples, has_encoder),
+        control_tokens(library, vocabulary.special, template),
+        has_encoder,
+        config.get("max_position_embeddings") or config.get("n_positions") or limits.CONTEXT,
+    )
+    return two_sides(library, writing(vocabulary, library, frame, examples), frame)
+
+
+def stored_sides(library: tokenizers.Tokenizer, vocabulary: Vocabulary, fields: dict) -> Sides:
+    frame = Frame(**fields["frame"] | {"prompt": Prompt(**fields["frame"]["prompt"])})
+    return two_sides(library, vocabulary, frame)
 
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """`config` is the model's `config.json`, and `tied` whether its two tables are one."""
+    """`config` is the model's `config.json`, and `tied` whether its two tables are one.
+
+    `sha256` is that of the weights. It is empty, and `tied` unknown, until they have been read.
+    """
 
     files: ModelFiles
-    sha256: str
     config: dict[str, Any]
-    tied: bool
     source: PromptTokenizer
-    target: PretrainedTokenizer
+    target: AnswerTokenizer
+    sha256: str = ""
+    tied: bool = True
 
     @classmethod
-    def of(cls, files: ModelFiles, template: str, *, tied: bool, has_encoder: bool) -> "Origin":
-        config, tokenizer = files.settings("config.json"), read_tokenizer(files)
-        vocabulary = vocabulary_of(tokenizer, files, config["vocab_size"])
-        end = vocabulary.words[vocabulary.special.eos[0]] * has_encoder
-        prompt = make_prompt(template, files, added_text(tokenizer), end)
-        return cls(files, files.checksum, config, tied, *_sides(tokenizer, vocabulary, prompt))
-
-    @classmethod
-    def load(cls, folder: Path) -> "Origin":
+    def load(cls, folder: Path, sides: Callable[..., Sides] = stored_sides) -> "Origin":
         for name in (FILE, _TOKENIZER):
             if not (folder / name).exists():
                 raise InputError(f"{folder} has no {name}. Copy the run's whole folder.")
-        fields = read_versioned(folder / FILE, _FORMAT_VERSION)
-        stored, vocabulary = (folder / _TOKENIZER).read_bytes(), folder / "vocabulary.json"
+        fields, stored = read_json(folder / FILE), (folder / _TOKENIZER).read_bytes()
         with intact(folder):
+            check_version(folder / FILE, fields["format_version"], FORMAT_VERSION)
             if hashlib.sha256(stored).hexdigest() != fields["tokenizer_sha256"]:
                 raise InputError(f"{folder / _TOKENIZER} is damaged, or another run's. Restore it.")
-            tokenizer, prompt = tokenizers.Tokenizer.from_buffer(stored), Prompt(**fields["prompt"])
-            sides = _sides(tokenizer, Vocabulary.load(vocabulary), prompt)
+            library = tokenizers.Tokenizer.from_buffer(stored)
+            both = sides(library, Vocabulary.load(folder / "vocabulary.json"), fields)
             files = ModelFiles(fields["name"], fields["revision"])
-            return cls(files, fields["sha256"], fields["config"], fields["tied"], *sides)
+            return cls(files, fields["config"], *both, fields["sha256"], fields["tied"])
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / _TOKENIZER, stored := self.target.library.to_str().encode())
-        fields = {"format_version": _FORMAT_VERSION, "name": self.files.name}
-        fields |= {"revision": self.files.revision, "sha256": self.sha256, "tied": self.tied}
-        fields |= {"tokenizer_sha256": hashlib.sha256(stored).hexdigest()}
-        write_json(
-            folder / FILE, fields | {"prompt": self.source.prompt._asdict(), "config": self.config}
-        )
+        fields = self.source.stored() | {"name": self.files.name, "revision": self.files.revision}
+        fields |= {"sha256": self.sha256, "tied": self.tied}
+        fields |= {"tokenizer_sha256": hashlib.sha256(stored).hexdigest(), "config": self.config}
+        write_json(folder / FILE, fields)
+
+    def writing(self, examples: Sequence[Example]) -> "Origin":
+        """Free to write the markers of these references too."""
+        library, frame = self.target.library, self.target.frame
+        vocabulary = writing(self.target.vocabulary, library, frame, examples)
+        source, target = two_sides(library, vocabulary, frame)
+        return replace(self, source=source, target=target)
 
     @cached_property
     def digest(self) -> str:
@@ -80,11 +115,3 @@ class Origin:
         if self.files.checksum != self.sha256:
             raise InputError(f"The weights of {name} have changed since this run began. {cure}")
         return self.files
-
-
-def _sides(
-    tokenizer: tokenizers.Tokenizer, vocabulary: Vocabulary, prompt: Prompt
-) -> tuple[PromptTokenizer, PretrainedTokenizer]:
-    return PromptTokenizer(tokenizer, vocabulary, prompt), PretrainedTokenizer(
-        tokenizer, vocabulary
-    )

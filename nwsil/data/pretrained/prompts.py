@@ -1,30 +1,64 @@
-"""What a run puts around each source."""
+"""What a run puts around each source. It is always one chat template, which the export keeps."""
 
-import json
-from typing import Any, NamedTuple
+import datetime
+import reprlib
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
+import tokenizers
+
+from nwsil.data.pairs.corpus import Example
+from nwsil.data.pretrained import templates
 from nwsil.data.pretrained.files import ModelFiles
+from nwsil.data.pretrained.templates import STAND_IN, Messages
+from nwsil.data.pretrained.tokenizer import added_text
+from nwsil.data.records.chats import Chat, plain_messages
 from nwsil.errors import InputError
 
 SOURCE = "{source}"
-_STAND_IN = "\ue000source\ue000"  # No template has these private characters.
+_LABELLED = "User:\n{source}\n\nAssistant:\n"  # For chats, if the model has no template.
+_ASKING = [{"role": "user", "content": "a"}]
+_THINK = "<think>"
 
 
 class Prompt(NamedTuple):
-    """The text before and after a source, special tokens included; and a template that adds it."""
+    """A template with the special tokens that it may name, and the token that ends its answers."""
 
-    before: str
-    after: str
-    chat_template: str
+    template: str
+    tokens: dict[str, str]
+    end: str
 
-    @classmethod
-    def around(cls, before: str, after: str) -> "Prompt":
-        """
-        >>> print(Prompt.around("Say: ", "\\n").chat_template)
-        {{ "Say: " + messages[-1]["content"] + "\\n" }}
-        """
-        first, last = (json.dumps(text, ensure_ascii=False) for text in (before, after))
-        return cls(before, after, "{{ " + first + ' + messages[-1]["content"] + ' + last + " }}")
+    def before(self, messages: Messages) -> str:
+        """All that a model reads before it answers."""
+        return self._rendered(messages, prompts=True)
+
+    def answer(self, messages: Messages, before: str, text: str) -> str:
+        """What the whole exchange has between `before` and the answer's last token."""
+        whole = self.exchange(messages, text)
+        if whole.startswith(before) and self.end in whole[len(before) :]:
+            return whole[len(before) :].partition(self.end)[0]
+        # The template knows no assistant, or it drops the thinking that its prompt opens.
+        opened = before.rstrip().endswith(_THINK) and text.startswith(_THINK)
+        return text.removeprefix(_THINK).lstrip("\n") if opened else text
+
+    def exchange(self, messages: Messages, text: str) -> str:
+        return self._rendered([*messages, {"role": "assistant", "content": text}], prompts=False)
+
+    def around(self, text: str) -> tuple[str, str]:
+        """What is written before and after an answer such as this, and belongs to its tokens."""
+        lead, found, tail = self.answer(_ASKING, self.before(_ASKING), text).partition(text)
+        return (lead, tail) if found else ("", "")
+
+    def _rendered(self, messages: Messages, prompts: bool) -> str:
+        try:
+            return templates.render(self.template, messages, self.tokens, prompts)
+        except Exception as error:  # Whatever a stranger's template does wrong.
+            roles = ", ".join(message["role"] for message in messages[:8])
+            raise InputError(
+                f"The model's chat template fails on the chat of {roles} that begins "
+                f"{reprlib.repr(messages[0]['content'])} ({error}). Correct that chat, or set "
+                f"config.model.prompt to a text with {SOURCE} in it."
+            ) from None
 
 
 def check_template(template: str) -> None:
@@ -34,53 +68,84 @@ def check_template(template: str) -> None:
         )
 
 
-def make_prompt(template: str, files: ModelFiles, start: str, end: str) -> Prompt:
-    """`start` is any BOS of the tokenizer. `end` is an encoder's EOS, and empty for a decoder."""
-    if template.lower() == "chat":
-        return _chat_prompt(files)
-    # A decoder could not tell where the source ends without a separator.
-    template = template.replace("\\n", "\n") or SOURCE + "\n" * (not end)
-    before, after = template.split(SOURCE)
-    return Prompt.around(start + before, after + end)
-
-
-def _chat_prompt(files: ModelFiles) -> Prompt:
-    """The template is rendered once, in Jinja's sandbox, where it can reach no Python object."""
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-    config, path = files.settings("tokenizer_config.json"), files.path("chat_template.jinja")
+def own_template(files: ModelFiles) -> str:
+    """The model's chat template, or nothing."""
+    path = files.path("chat_template.jinja")
+    config = files.settings("tokenizer_config.json")
     template = path.read_text("utf-8") if path else config.get("chat_template")
     if isinstance(template, list):
         template = {one["name"]: one["template"] for one in template}.get("default")
-    if not template:
-        raise InputError(
-            f"{files.name} has no chat template. Choose its instruction-tuned version, or set "
-            f"config.model.prompt to a text with {SOURCE} in it."
-        )
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    names = {name: token_text(config.get(name)) for name in ("bos_token", "eos_token")}
-    try:
-        before, after = (
-            environment.from_string(template)
-            .render(
-                messages=[{"role": "user", "content": _STAND_IN}],
-                add_generation_prompt=True,
-                **names,
-            )
-            .split(_STAND_IN)
-        )
-    except Exception as error:  # Whatever a stranger's template does wrong.
-        raise InputError(
-            f"The chat template of {files.name} does not give one prompt for one message ({error})."
-            f" Set config.model.prompt to a text with {SOURCE} in it."
-        ) from None
-    # In transformers such a template would write today's date, which training never saw.
-    dated = "strftime_now" in template
-    return Prompt.around(before, after) if dated else Prompt(before, after, template)
+    return templates.with_fixed_date(template or "", datetime.date.today())
 
 
-def token_text(token: Any) -> str:
-    """Of a special token in `tokenizer_config.json`, which may be an object."""
-    return (token.get("content") if isinstance(token, dict) else token) or ""
+def make_prompt(
+    setting: str,
+    own: Prompt,
+    ends: Collection[str],
+    tokenizer: tokenizers.Tokenizer,
+    examples: Sequence[Example],
+    has_encoder: bool,
+) -> Prompt:
+    """From `model.prompt`, the model's `own` template if it has one, and the training examples.
+
+    `ends` are all the model's EOS tokens. A base model may ship a template too, but it has never
+    learnt to write that template's end of a turn.
+    """
+    chats = [one.source for one in examples if isinstance(one.source, Chat)]
+    if has_encoder:  # Such a model takes one instruction best as it stands.
+        chats = [chat for chat in chats if len(chat.messages) > 1]
+    is_chat = setting.lower() == "chat" or (not setting and bool(chats))
+    prompt = _with_its_end(own, tokenizer) if own.template and (is_chat or not setting) else None
+    if prompt and (is_chat or prompt.end in ends):
+        if not any(text.lstrip().startswith(_THINK) for x in examples for text in x.references):
+            prompt = _without_thinking(prompt)
+    else:
+        prompt = _plain(_LABELLED if is_chat else setting, own, tokenizer, has_encoder)
+    if not has_encoder and examples and all(_straddles(prompt, tokenizer, x) for x in examples):
+        prompt = prompt._replace(template=templates.trimmed(prompt.template))
+    return prompt
+
+
+def _with_its_end(prompt: Prompt, tokenizer: tokenizers.Tokenizer) -> Prompt:
+    """The first special token after an answer ends it."""
+    tail = prompt.exchange(_ASKING, STAND_IN).partition(STAND_IN)[2]
+    added = tokenizer.get_added_tokens_decoder()
+    ids = tokenizer.encode(tail, add_special_tokens=False).ids
+    return prompt._replace(end=next((added[x].content for x in ids if x in added), prompt.end))
+
+
+def _without_thinking(prompt: Prompt) -> Prompt:
+    """Qwen3's empty thinking block joins the prompt, and a reasoning model's open one leaves it."""
+    asked = prompt.before(_ASKING).rstrip()
+    written = prompt.exchange(_ASKING, STAND_IN).partition(STAND_IN)[0].rstrip()
+    if asked != written and (asked.startswith(written) or written.startswith(asked)):
+        return prompt._replace(template=templates.up_to_the_answer(prompt.template))
+    return prompt
+
+
+def _plain(text: str, own: Prompt, tokenizer: tokenizers.Tokenizer, has_encoder: bool) -> Prompt:
+    system = "System:\n" if text == _LABELLED else ""
+    # A decoder could not tell where the source ends without a separator.
+    before, after = (text.replace("\\n", "\n") or SOURCE + "\n" * (not has_encoder)).split(SOURCE)
+    start, end = added_text(tokenizer), own.end if has_encoder else ""
+    if start and before.startswith(start):  # The user typed it.
+        before = before.removeprefix(start)
+    elif (
+        tokenizer.encode(f"{start}a{end}", add_special_tokens=False).ids
+        != tokenizer.encode("a").ids
+    ):
+        start += " " if start else ""  # Some tokenizers put a space before the first word alone.
+    turn_end = "\n\n" if has_encoder else f"{own.end}\n"
+    parts = {"before": before, "after": after.removesuffix(end), "system": system}
+    template = templates.plain_template(start=start, end=end, turn_end=turn_end, **parts)
+    return own._replace(template=template)
+
+
+def _straddles(prompt: Prompt, tokenizer: tokenizers.Tokenizer, example: Example) -> bool:
+    """Whether its answers are indented, by a token that begins with the prompt's line break."""
+    if not all(text.startswith((" ", "\t")) for text in example.references):
+        return False
+    before = prompt.before(messages := plain_messages(example.source))
+    joined = "a\n" + prompt.answer(messages, before, example.references[0])
+    apart, whole = (tokenizer.encode(x, add_special_tokens=False).ids for x in ("a\n", joined))
+    return before.endswith("\n") and whole[: len(apart)] != apart

@@ -5,10 +5,9 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
+from typing import Literal, NamedTuple
 
 from nwsil.data.batches import Ragged
 from nwsil.data.captions.demo import demo_captions
@@ -16,14 +15,19 @@ from nwsil.data.io.files import read_lines
 from nwsil.data.io.location import SPLITS, data_folder, demo_notice, find_split, listing, name_of
 from nwsil.data.io.storage import expand_home
 from nwsil.data.loader import loader_name, loader_sentences
+from nwsil.data.records.columns import Columns
+from nwsil.data.records.one_line import from_line
+from nwsil.data.records.reading import RECORD_SUFFIXES, read_records, suffix_of
+from nwsil.data.records.splits import Cut, Shares, cut_missing, split_column, split_of
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import InputError
 from nwsil.limits import check_words
-from nwsil.schema import bounded
+from nwsil.schema import added, bounded
 
 Sentences = Sequence[Sequence[str]]
 
-_CUT_SHARES = {"test": (0.1, 10_000), "val": (0.05, 2000)}  # Of the sentences, and at most.
+SENTENCE_SHARES: Shares = {"val": (0.05, 2000), "test": (0.1, 10_000)}  # BLEU wants many.
+cut_sentences: Cut = partial(cut_missing, shares=SENTENCE_SHARES)
 _DEMO_NOTICE = "These scores are on the built-in demo set of generated sentences."
 # Punctuation at the edges of a word, and English clitics, become words of their own.
 _EDGES = re.compile(r"(?<!\S)[\"(\[]+|(?i:n't|'(?:s|m|d|re|ve|ll))\b(?!')|[\")\].,;:!?]+(?!\S)")
@@ -34,6 +38,8 @@ class LineSettings:
     split_punctuation: bool = True
     lowercase: bool = False
     min_count: int = bounded(1, at_least=1)
+    units: Literal["auto", "shared", "pieces", "words"] = added("auto")
+    target_size: int = added(0, at_least=0)
 
     def words(self, line: str) -> list[str]:
         """
@@ -56,74 +62,72 @@ class CorpusSettings(LineSettings):
 class Corpus(NamedTuple):
     name: str
     notice: str
-    splits: dict[str, Sentences]
+    splits: dict[str, list[str]]
 
 
-def load_corpus(settings: CorpusSettings) -> Corpus:
+def load_corpus(settings: CorpusSettings, cut: Cut = cut_sentences) -> Corpus:
     """A file, or a folder's `train.txt`. Splits without a file are cut from the training text."""
     if loader := settings.loader:
         lines = {split: loader_sentences(loader, split) for split in SPLITS}
-        return Corpus(loader_name(loader), "", given_splits(lines, settings, loader))
+        return Corpus(loader_name(loader), *with_all_splits(lines, loader, cut))
     if settings.file:
-        paths: dict[str, Path | None] = {"train": expand_home(settings.file)}
-        name = name_of(expand_home(settings.file))
+        paths: dict[str, Path | None] = {"train": (place := expand_home(settings.file))}
     elif os.path.isfile(expand_home(settings.dir)):
         raise InputError(f"{settings.dir} is a file. Name it with config.data.file, not data.dir.")
     elif folder := data_folder(settings.dir, settings.name):
-        paths = {split: find_split(folder, split, "txt") for split in SPLITS}
-        name = name_of(folder)
+        paths, place = {split: find_split(folder, split, "txt") for split in SPLITS}, folder
         if not paths["train"]:
             raise InputError(
                 f"{folder} has no train.txt (it holds {listing(folder)}). "
                 "Add it, with one sentence a line, or set config.data.file."
             )
     else:
-        demo = {
-            split: [settings.words(texts[0]) for texts in scenes.captions]
-            for split, scenes in demo_captions().splits.items()
-        }
-        return Corpus("demo", demo_notice(_DEMO_NOTICE, settings.dir), dict(demo))
-    splits = {split: read_sentences(path, settings) for split, path in paths.items() if path}
-    return Corpus(name, "", with_all_splits(splits, str(paths["train"])))
+        demo = demo_captions().splits
+        firsts = {split: [texts[0] for texts in demo[split].captions] for split in demo}
+        return Corpus("demo", demo_notice(_DEMO_NOTICE, settings.dir), firsts)
+    if suffix_of(place) in RECORD_SUFFIXES and place.is_file():
+        splits = _table_splits(place)
+    else:
+        splits = {split: read_sentences(path) for split, path in paths.items() if path}
+    return Corpus(name_of(place), *with_all_splits(splits, str(paths["train"]), cut))
 
 
-def read_words(path: Path, settings: LineSettings, *, repair: bool = False) -> list[list[str]]:
-    """The words of every line, blank ones too."""
-    lines = []
-    for number, line in enumerate(read_lines(path, repair=repair), 1):
+def checked_lines(path: Path, *, repair: bool = False) -> list[str]:
+    """Every line, blank ones too."""
+    lines = list(map(from_line, read_lines(path, repair=repair)))
+    for number, line in enumerate(lines, 1):
         check_words(line, f"{path}, line {number}")
-        lines.append(settings.words(line))
     return lines
 
 
-def read_sentences(path: Path, settings: LineSettings) -> Sentences:
-    if sentences := list(filter(None, read_words(path, settings))):
+def read_sentences(path: Path) -> list[str]:
+    if sentences := list(filter(str.strip, checked_lines(path))):
         return sentences
     raise InputError(f"{path} has no sentences. Write one on each line.")
 
 
-def given_splits(
-    lines: Mapping[str, Iterable[str]], settings: LineSettings, source: str
-) -> dict[str, Sentences]:
-    """An empty validation or test split is cut from the training text."""
-    words = {split: list(filter(None, map(settings.words, part))) for split, part in lines.items()}
-    return with_all_splits({s: part for s, part in words.items() if part or s == "train"}, source)
-
-
-def with_all_splits(splits: dict[str, Sentences], source: str) -> dict[str, Sentences]:
-    """Cuts the splits that are missing from "train", at random but always in the same way."""
-    train, missing = splits["train"], [name for name in _CUT_SHARES if name not in splits]
-    if len(train) < len(missing) + 2:
+def with_all_splits(
+    lines: Mapping[str, Iterable[str]], source: str, cut: Cut
+) -> tuple[str, dict[str, list[str]]]:
+    """A notice if any split was cut from training, and all three."""
+    splits = {split: list(filter(str.strip, lines.get(split, ()))) for split in SPLITS}
+    if len(splits["train"]) < (needed := 2 + sum(not splits[split] for split in SPLITS[1:])):
         raise InputError(
-            f"{source} has {len(train)} sentence(s). It needs at least {len(missing) + 2}: two to "
+            f"{source} has {len(splits['train'])} sentence(s). It needs at least {needed}: two to "
             "train on, and one for each split that has no file of its own."
         )
-    rows, cut = np.random.RandomState(0).permutation(len(train)), {}
-    for name in missing:
-        share, most = _CUT_SHARES[name]
-        cut[name], rows = np.split(rows, [min(max(int(share * len(train)), 1), most)])
-    cut["train"] = rows
-    return splits | {name: [train[row] for row in np.sort(part)] for name, part in cut.items()}
+    found, notice = cut(splits, str, source)
+    return notice.replace(source, Path(source).name), found
+
+
+def _table_splits(path: Path) -> dict[str, list[str]]:
+    records = read_records(path, Columns().is_column)
+    column, splits = split_column(records), dict[str, list[str]]()
+    for (where, fields, _), text in zip(records.rows, Columns().sources(records), strict=True):
+        check_words(text, where)
+        word = next((fields.get(name) for name in column), None) or "train"
+        splits.setdefault(split_of(str(word), where), []).append(text)
+    return splits
 
 
 def encode_sentences(sentences: Sentences, vocabulary: Vocabulary) -> Ragged:

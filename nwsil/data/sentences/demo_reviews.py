@@ -4,8 +4,6 @@ import itertools
 
 import numpy as np
 
-from nwsil.data.sentences.corpus import Sentences
-
 _SIZES = {"train": 1500, "val": 100, "test": 100}
 _THINGS = ("soup", "bread", "coffee", "salad", "pizza", "service", "room", "music", "view", "menu")
 _DEGREES = ("", "very", "really", "rather", "always")
@@ -27,15 +25,15 @@ _PATTERNS = (
 )
 
 
-def demo_reviews(style: int) -> tuple[dict[str, Sentences], list[Sentences]]:
+def demo_reviews(style: int) -> tuple[dict[str, list[str]], list[list[str]]]:
     """The splits of style 0, negative, or 1, positive; and the test split in the other style."""
     choices = list(itertools.product(_PATTERNS, _THINGS, _DEGREES, _OPPOSITES))
     order = np.random.RandomState(style).permutation(len(choices))
     rows = dict(zip(_SIZES, np.split(order, np.cumsum(list(_SIZES.values()))), strict=False))
 
-    def review(row: int, style: int) -> list[str]:
+    def review(row: int, style: int) -> str:
         pattern, thing, degree, opposites = choices[row]
-        return pattern.format(thing, degree, opposites[style]).split()
+        return " ".join(pattern.format(thing, degree, opposites[style]).split())
 
-    splits: dict[str, Sentences] = {name: [review(n, style) for n in rows[name]] for name in rows}
+    splits = {name: [review(n, style) for n in rows[name]] for name in rows}
     return splits, [[review(row, 1 - style)] for row in rows["test"]]

@@ -17,12 +17,12 @@ from nwsil.data.io.location import (
     name_of,
 )
 from nwsil.data.loader import loader_name, loader_pairs
+from nwsil.data.records.splits import Cut
 from nwsil.data.sentences.corpus import (
     LineSettings,
-    Sentences,
-    given_splits,
+    checked_lines,
+    cut_sentences,
     read_sentences,
-    read_words,
     with_all_splits,
 )
 from nwsil.data.sentences.demo_reviews import demo_reviews
@@ -53,9 +53,9 @@ class StyleDataSettings(LineSettings):
 
 
 class StyledText(NamedTuple):
-    sentences: Sentences
+    sentences: list[str]
     styles: np.ndarray  # 0 or 1
-    rewrites: list[Sentences]  # each sentence's references in the other style, or empty
+    rewrites: list[list[str]]  # each sentence's references in the other style, or empty
 
 
 class StyleData(NamedTuple):
@@ -65,16 +65,17 @@ class StyleData(NamedTuple):
 
 
 class _Style(NamedTuple):
-    splits: dict[str, Sentences]
-    rewrites: list[Sentences]
+    notice: str
+    splits: dict[str, list[str]]
+    rewrites: list[list[str]]
 
 
-def load_styles(settings: StyleDataSettings) -> StyleData:
+def load_styles(settings: StyleDataSettings, cut: Cut = cut_sentences) -> StyleData:
     if settings.loader:
-        name, notice, styles = loader_name(settings.loader), "", _loader_styles(settings)
+        name, styles = loader_name(settings.loader), _loader_styles(settings, cut)
     elif folder := data_folder(settings.dir, settings.name):
-        name, notice = name_of(folder), ""
-        styles = [_read_style(folder, suffix, settings) for suffix in settings.suffixes]
+        name = name_of(folder)
+        styles = [_read_style(folder, suffix, cut) for suffix in settings.suffixes]
         if bool(styles[0].rewrites) != bool(styles[1].rewrites):
             lacking = settings.suffixes[bool(styles[0].rewrites)]
             raise InputError(
@@ -83,7 +84,8 @@ def load_styles(settings: StyleDataSettings) -> StyleData:
             )
     else:
         name, notice = "demo", demo_notice(_DEMO_NOTICE, settings.dir)
-        styles = [_Style(*demo_reviews(style)) for style in (0, 1)]
+        styles = [_Style(notice, *demo_reviews(style)) for style in (0, 1)]
+    notice = " ".join(dict.fromkeys(style.notice for style in styles))
     limit, splits = settings.max_eval_sentences or None, {}
     for split in SPLITS:
         kept = slice(None if split == "train" else limit)
@@ -96,7 +98,7 @@ def load_styles(settings: StyleDataSettings) -> StyleData:
     return StyleData(name, notice.strip(), splits)
 
 
-def _loader_styles(settings: StyleDataSettings) -> list[_Style]:
+def _loader_styles(settings: StyleDataSettings, cut: Cut) -> list[_Style]:
     loader = settings.loader
     lines: dict[str, dict[str, list[str]]] = {
         style: {split: [] for split in SPLITS} for style in settings.suffixes
@@ -110,38 +112,38 @@ def _loader_styles(settings: StyleDataSettings) -> list[_Style]:
                 )
             lines[style][split].append(sentence)
     return [
-        _Style(given_splits(splits, settings, f"The style {style} of {loader}"), [])
+        _Style(*with_all_splits(splits, f"The style {style} of {loader}", cut), [])
         for style, splits in lines.items()
     ]
 
 
-def _read_style(folder: Path, suffix: str, settings: LineSettings) -> _Style:
+def _read_style(folder: Path, suffix: str, cut: Cut) -> _Style:
     paths = {split: path for split in SPLITS if (path := find_split(folder, split, suffix))}
     if "train" not in paths:
         raise InputError(
             f"{folder} has no train.{suffix} (it holds {listing(folder)}), so the style {suffix} "
             "has no examples. Add the file, or correct config.data.styles."
         )
-    splits = {split: read_sentences(path, settings) for split, path in paths.items()}
+    splits = {split: read_sentences(path) for split, path in paths.items()}
     numbered = (find_file(folder, f"reference{number}.{suffix}") for number in itertools.count())
     files = list(filter(None, itertools.takewhile(bool, numbered)))
     if files and "test" not in paths:
         raise InputError(f"{files[0]} rewrites test.{suffix}, which {folder} lacks. Add it.")
-    rewrites = _read_rewrites(paths["test"], files, settings) if files else []
-    return _Style(with_all_splits(splits, str(paths["train"])), rewrites)
+    rewrites = _read_rewrites(paths["test"], files) if files else []
+    return _Style(*with_all_splits(splits, str(paths["train"]), cut), rewrites)
 
 
-def _read_rewrites(test: Path, files: list[Path], settings: LineSettings) -> list[Sentences]:
+def _read_rewrites(test: Path, files: list[Path]) -> list[list[str]]:
     """Line by line. One published Yelp reference is not UTF-8, so bad bytes only warn."""
-    sources, columns = _trimmed(read_words(test, settings)), []
+    sources, columns = _trimmed(checked_lines(test)), []
     for path in files:
-        columns.append(_trimmed(read_words(path, settings, repair=True)))
+        columns.append(_trimmed(checked_lines(path, repair=True)))
         if len(columns[-1]) != len(sources):
             raise InputError(
                 f"{path} has {len(columns[-1])} lines, but {test} has {len(sources)}. "
                 "Each line must rewrite the same line of the test file."
             )
-    rewrites: list[Sentences] = []
+    rewrites: list[list[str]] = []
     for number, (source, *texts) in enumerate(zip(sources, *columns, strict=True), 1):
         if bool(source) != any(texts):
             raise InputError(
@@ -152,7 +154,8 @@ def _read_rewrites(test: Path, files: list[Path], settings: LineSettings) -> lis
     return rewrites
 
 
-def _trimmed(lines: list[list[str]]) -> list[list[str]]:
-    while lines and not lines[-1]:
+def _trimmed(lines: list[str]) -> list[str]:
+    """Blank lines become empty, and those at the end go."""
+    while lines and not lines[-1].strip():
         lines.pop()
-    return lines
+    return [line if line.strip() else "" for line in lines]

@@ -15,26 +15,21 @@ from nwsil.data.captions.records import (
     parse_captions,
 )
 from nwsil.data.io.location import SPLIT_NAMES
-from nwsil.data.io.tables import Record
 from nwsil.data.pairs.corpus import Corpus, Pair
 from nwsil.data.pairs.parallel_text import stamp_files
+from nwsil.data.records.reading import Record, Records
 from nwsil.data.tfds.builders import open_dataset
 from nwsil.errors import InputError
 
-_MOST_HELD_OUT = 2000  # pairs cut from training for a split that the set lacks
 _CAPTION_SPLITS = {"train": ("train", "restval"), "val": ("val",), "test": ("test",)}
 _CAPTION_FIELDS = ("image/id", "captions", "objects")
 
 
 def read_tfds_translation(name: str, data_dir: str, source: str, target: str) -> Corpus:
-    """A set whose features are a `Translation` or a `TranslationVariableLanguages`.
-
-    A validation or test split that the set lacks is cut from the end of its training split, which
-    TFDS has shuffled: a tenth of it, up to 2,000 examples.
-    """
+    """A set whose features are a `Translation` or a `TranslationVariableLanguages`."""
     builder = open_dataset(name, data_dir)
     prefix, variable = _translation_layout(builder.info.features, name, source, target)
-    splits, notice = _translation_splits(builder.info.splits, name)
+    splits = _translation_splits(builder.info.splits, name)
 
     def pairs(split: str) -> Iterator[Pair]:
         keys = ("language", "translation") if variable else (source, target)
@@ -47,12 +42,11 @@ def read_tfds_translation(name: str, data_dir: str, source: str, target: str) ->
                 yield second[first.index(source)], second[first.index(target)]
 
     files = stamp_files([Path(builder.data_dir) / "dataset_info.json"])
-    return Corpus.of_pairs(name, pairs, f"{files} {source} {target} {splits['train']}", notice)
+    missing = [split for split in SPLIT_NAMES if split not in splits]
+    return Corpus.of_pairs(name, pairs, f"{files} {source} {target}", missing)
 
 
-def read_tfds_records(
-    name: str, data_dir: str, named: Mapping[str, str]
-) -> dict[str, Iterator[Record]]:
+def read_tfds_records(name: str, data_dir: str, named: Mapping[str, str]) -> dict[str, Records]:
     """The records of each split that the set has, with nested features as `outer/inner`."""
     builder = open_dataset(name, data_dir)
     present = list(builder.info.splits)
@@ -75,7 +69,7 @@ def read_tfds_records(
             fields = {key: value(record[key]) for key in sorted(record)}
             yield Record(f"{name}, split {part}, example {number}", fields)
 
-    return {split: records(part) for split, part in parts.items()}
+    return {x: Records(f"{name}, split {part}", list(records(part))) for x, part in parts.items()}
 
 
 def read_tfds_captions(name: str, data_dir: str) -> CaptionData:
@@ -157,8 +151,8 @@ def _translation_layout(features: Any, name: str, source: str, target: str) -> t
     )
 
 
-def _translation_splits(present: Any, name: str) -> tuple[dict[str, str], str]:
-    """What to ask TFDS for as train, val and test, and a notice if that is not the set's own."""
+def _translation_splits(present: Any, name: str) -> dict[str, str]:
+    """What TFDS calls each of the splits that the set has."""
     splits = {
         split: found[0]
         for split, names in SPLIT_NAMES.items()
@@ -169,17 +163,7 @@ def _translation_splits(present: Any, name: str) -> tuple[dict[str, str], str]:
             f"The TFDS set {name} has no train split, only {', '.join(present)}. "
             "Name another in data.tfds."
         )
-    missing = [split for split in SPLIT_NAMES if split not in splits]
-    if not missing:
-        return splits, ""
-    end = present["train"].num_examples
-    size = min(max(end // 10, 1), _MOST_HELD_OUT)
-    if end <= size * len(missing):
-        raise InputError(f"The TFDS set {name} is too small to cut held-out splits from.")
-    for split in reversed(missing):
-        splits[split], end = f"train[{end - size}:{end}]", end - size
-    cut = " and ".join(f"{split} is {splits[split]}" for split in missing)
-    return splits | {"train": f"train[:{end}]"}, f"{name} lacks a held-out split, so {cut}."
+    return splits
 
 
 def _captioned_image(record: Any, names: list[str], where: str) -> CaptionedImage:

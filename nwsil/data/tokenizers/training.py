@@ -11,22 +11,21 @@ import numpy as np
 
 from nwsil.data.pairs.corpus import Example
 from nwsil.data.tokenizers.reversible import (
-    SharedTokenizer,
     SubwordTokenizer,
     Tokenizer,
     WordTokenizer,
-    normalize,
-    with_spaced_values,
+    for_subwords,
 )
 from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS, Vocabulary, by_count
-from nwsil.data.tokenizers.word_splitting import split_words
+from nwsil.data.tokenizers.word_splitting import JOINER, split_words
 from nwsil.errors import InputError, logger
 
 SIDES = ("source", "target")
 SAMPLE_PAIRS = 500_000
 _OFTEN, _MOST_CHOSEN, _BYTES = 20, 16_000, 256
 _WORD = re.compile(r"[^\W\d_]+")
-_SAMPLE_CHARACTERS = 1000  # SentencePiece skips sentences of more than 4,192 bytes
+# SentencePiece skips sentences of more than 4,192 bytes, and any with its own mark, U+2585.
+_PART = re.compile(r".{1,1000}\Z|.{1,1000}(?= )|.{1,1000}", re.DOTALL)
 # The trainer deletes text that spells a special token, and would then not know its characters.
 _SPECIAL_OPENING = re.compile(f"<(?={'|'.join(word[1:] for word in SPECIAL_WORDS)})")
 
@@ -38,7 +37,7 @@ def train_word_tokenizers(
     for source, references in (example for example in examples if example.has_text):
         for counter, texts in zip(counts, ([source], references), strict=True):
             for text in texts:
-                counter.update(split_words(normalize(text, lowercase)))
+                counter.update(split_words(text.lower() if lowercase else text))
     for side, counter in zip(SIDES, counts, strict=True):
         if max(counter.values(), default=0) < min_count:
             raise InputError(
@@ -57,7 +56,7 @@ def train_subword_tokenizers(
     """`count` is the number of `examples` that have text on both sides."""
     sides = zip(SIDES, _sample(examples, count, lowercase), sizes, strict=True)
     return [
-        SubwordTokenizer(_train_subwords(sentences, size, side), lowercase)
+        SubwordTokenizer(_train_subwords(list(map(for_subwords, sentences)), size, side), lowercase)
         for side, sentences, size in sides
     ]
 
@@ -66,9 +65,19 @@ def train_shared_tokenizers(
     examples: Iterable[Example], count: int, size: int, lowercase: bool
 ) -> list[Tokenizer]:
     sources, references = _sample(examples, count, lowercase)
-    sentences = [*map(with_spaced_values, sources), *references]
-    model = _train_subwords(sentences, size, "target", shared=True)
-    return [SharedTokenizer(model, lowercase, side) for side in SIDES]
+    marked = [for_subwords(text, f"{JOINER} ") for text in sources]
+    model = _train_subwords([*marked, *map(for_subwords, references)], size, "target", shared=True)
+    return [SubwordTokenizer(model, lowercase, side) for side in SIDES]
+
+
+def train_sentence_tokenizer(
+    sentences: Sequence[str], size: int, lowercase: bool, *, with_bytes: bool
+) -> Tokenizer:
+    """For a task that has one kind of text."""
+    examples = (Example(text, (text,)) for text in sentences)
+    sample = list(map(for_subwords, _sample(examples, len(sentences), lowercase)[1]))
+    model = _train_subwords(sample, size, "target", shared=with_bytes)
+    return SubwordTokenizer(model, lowercase, "target" if with_bytes else "")
 
 
 def _sample(examples: Iterable[Example], count: int, lowercase: bool) -> list[list[str]]:
@@ -80,7 +89,8 @@ def _sample(examples: Iterable[Example], count: int, lowercase: bool) -> list[li
     texts: list[list[str]] = [[] for _ in SIDES]
     for source, references in itertools.compress((x for x in examples if x.has_text), chosen):
         for sentences, new in zip(texts, ([source], references), strict=True):
-            sentences += (normalize(text, lowercase)[:_SAMPLE_CHARACTERS] for text in new)
+            for text in map(str.lower, new) if lowercase else new:
+                sentences += _PART.findall(text.replace("\u2585", " "))
     return texts
 
 
@@ -113,6 +123,10 @@ def _train_subwords(sentences: list[str], size: int, side: str, shared: bool = F
             # Every character, unless a web crawl's stray scripts would crowd out the subwords.
             character_coverage=1.0 if len(alphabet) <= max(size // 8, 256) else 0.9995,
             normalization_rule_name="identity",  # output is scored against untouched references
+            add_dummy_prefix=False,
+            remove_extra_whitespaces=False,
+            allow_whitespace_only_pieces=True,  # indents
+            user_defined_symbols=sorted(alphabet & {"\n", "\t"}),
             num_threads=1,
             minloglevel=2,
             **reserved,

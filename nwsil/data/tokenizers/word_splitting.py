@@ -9,32 +9,7 @@ from collections.abc import Iterable
 # so a word has one id and one vector wherever it stands.
 JOINER = "\uffed"
 
-# What the Moses tokenizer writes, and so what corpora such as IWSLT'14 hold.
-_ESCAPES = {
-    "&apos;": "'",
-    "&quot;": '"',
-    "&amp;": "&",
-    "&lt;": "<",
-    "&gt;": ">",
-    "&#91;": "[",
-    "&#93;": "]",
-    "&#124;": "|",
-    " @-@ ": "-",
-}
-_ESCAPE = re.compile("|".join(_ESCAPES))
-
-
-def clean(text: str) -> str:
-    """Undoes Moses's escapes, composes accents and leaves single spaces between words.
-
-    >>> clean(" we &apos;re \\t here . ")
-    "we 're here ."
-    """
-    if "&" in text or "@" in text:
-        text = _ESCAPE.sub(lambda match: _ESCAPES[match[0]], text)
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", text)
-    return " ".join(text.split())
+_SPACING = re.compile(r"(^\s+|\s+\Z|\s\s+|[^\S ])")  # All but a space between words.
 
 
 def split_words(text: str) -> list[str]:
@@ -44,18 +19,20 @@ def split_words(text: str) -> list[str]:
     ['A', 'man', "+'s", '(+', 'red', '+)', 'T', '+-+', 'shirt', '+,', '3.50', '+.']
     """
     words: list[str] = []
-    for chunk in text.split():
-        if chunk.isalnum():
-            words.append(chunk)
-        else:
-            words.extend(_cut(chunk))
+    for number, part in enumerate(_SPACING.split(text)):
+        if number % 2:
+            words.append(JOINER + part + JOINER)
+        for chunk in part.split():
+            words.extend([chunk] if chunk.isalnum() else _cut(chunk))
     return words
 
 
 def join_words(words: Iterable[str]) -> str:
-    return (
-        " ".join(words).replace(f"{JOINER} ", JOINER).replace(f" {JOINER}", "").replace(JOINER, "")
-    )
+    parts, touches = [], True
+    for word in words:
+        parts += ["" if touches or word.startswith(JOINER) else " ", word.replace(JOINER, "")]
+        touches = word.endswith(JOINER)
+    return "".join(parts)
 
 
 @functools.lru_cache(maxsize=1 << 16)

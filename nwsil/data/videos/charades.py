@@ -11,7 +11,7 @@ from typing import NamedTuple
 from nwsil.data.captions.records import CaptionedImage, CaptionSplit, checked_splits, parse_captions
 from nwsil.data.io.fields import parse_id
 from nwsil.data.io.location import find_file, listing
-from nwsil.data.io.tables import read_table
+from nwsil.data.records.tables import read_table
 from nwsil.data.videos.frames import Action
 from nwsil.errors import InputError, logger
 

@@ -6,13 +6,12 @@ from pathlib import Path
 from nwsil.data.captions.records import CaptionedImage, CaptionSplit, checked_splits, parse_captions
 from nwsil.data.io.fields import field, id_field, list_field
 from nwsil.data.io.files import read_json
-from nwsil.data.io.location import SPLIT_NAMES, SPLITS
+from nwsil.data.io.location import SPLITS
+from nwsil.data.records.splits import split_of
 from nwsil.errors import InputError, logger
 
 _ENDS = (6513, 7010, 10_000)
 PATTERN = "*videodatainfo*.json"
-_SPLIT_OF = {name: split for split, names in SPLIT_NAMES.items() for name in names}
-_SPLIT_OF["validate"] = "val"
 
 
 def annotation_files(folder: Path) -> list[Path]:
@@ -35,14 +34,10 @@ def read_msrvtt(folder: Path) -> dict[str, CaptionSplit]:
                 )
             texts[video_id].append(field(sentence, "caption", where))
         for video in listed:
-            video_id, split = id_field(video, "video_id", where), field(video, "split", where)
-            if not isinstance(split, str) or split.lower() not in _SPLIT_OF:
-                raise InputError(
-                    f"{where}: the split of video {video_id} is {split!r}. "
-                    "Write train, validate or test."
-                )
+            video_id = id_field(video, "video_id", where)
+            split = split_of(str(field(video, "split", where)), f"{where}, video {video_id}")
             captions = parse_captions(texts[video_id], video_id, where, "video")
-            videos[_SPLIT_OF[split.lower()]].append(CaptionedImage(video_id, captions, None, where))
+            videos[split].append(CaptionedImage(video_id, captions, None, where))
     return checked_splits(_standard_split(videos), str(folder), "video")
 
 

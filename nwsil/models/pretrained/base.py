@@ -26,6 +26,8 @@ ACTIVATIONS: dict[str, Callable] = {
     "gelu_new": jax.nn.gelu,
 }
 HEAD = "lm_head.weight"
+# Of one head of a layer. Past this, keeping all layers' for the gradient takes gigabytes.
+_MOST_KEPT_SCORES = 1 << 20
 
 
 class Stack(NamedTuple):
@@ -120,7 +122,8 @@ class Pretrained(Generator, kw_only=True):
                 x, result = block(x, Layer(number, weights, prompt, now.cache.layers[number]))
                 results.append(result)
             return x, results
-        block = jax.checkpoint(block, prevent_cse=False) if self.rematerialise else block
+        if self.rematerialise or len(x) * now.length > _MOST_KEPT_SCORES:
+            block = jax.checkpoint(block, prevent_cse=False)
         each = Layer(jnp.arange(layers), self._weights().stack(stack, layers), prompts)
         return jax.lax.scan(block, x, each)
 
