@@ -25,6 +25,7 @@ from nwsil.algorithms.base import DEVICE_AXIS
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import PyTree
 from nwsil.config import check_config, load_config
+from nwsil.tasks.registry import load_sized
 from nwsil.training.compilation import Mode
 from nwsil.training.phase import Phase, make_phase
 
@@ -89,8 +90,7 @@ def main() -> None:
         generated.write(Path(folder), generated.images(generated.COCO_IMAGES // 10), 16)
         fields = {"data.dir": folder, "data.min_count": "1"}  # For about 9,000 words, as COCO has.
         fields |= dict(field.split("=", 1) for field in options.fields)
-        run, phases = experiment = check_config(load_config("coco_wsil:paper", fields))
-        task = experiment.load_task()
+        task, run, phases = load_sized(check_config(load_config("coco_wsil:paper", fields)))
     mode = Mode.of(run.layout, run.precision)
     rate = harness.matmul_rate(mode)
     print(f"{jax.devices()[0].device_kind}, {mode.layout}, {mode.precision}:", end=" ")

@@ -80,7 +80,9 @@ def _load(case: str) -> tuple[Any, Any, list]:
     jax.clear_caches()  # The programs of all cases would exhaust a process's memory maps.
     name, *fields = case.split()
     experiment = check_config(load_config(name, dict(field.split("=") for field in fields)))
-    return experiment.load_task(), experiment.run, list(experiment.phases.values())
+    task = experiment.load_task()
+    run, phases = task.sized(*experiment)
+    return task, run, list(phases.values())
 
 
 def _pretrained(case: str) -> Any:

@@ -19,7 +19,7 @@ import numpy as np
 
 from benchmarks import generated, harness
 from nwsil.config import check_config, load_config
-from nwsil.tasks.registry import Experiment
+from nwsil.tasks.registry import Experiment, load_sized
 from nwsil.training.phase import STEPS_PER_CALL, make_phase
 
 
@@ -41,7 +41,8 @@ def prepare(folder: Path, min_count: int) -> tuple[float, float]:
     """In a new process: the seconds and the megabytes that a run needs before it compiles."""
     settings = experiment(folder, min_count)
     before, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
-    make_phase("wsil", settings.load_task(), settings.run, settings.phases["wsil"])
+    task, run, phases = load_sized(settings)
+    make_phase("wsil", task, run, phases["wsil"])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return time.perf_counter() - began, (peak - before) / 1024
 
@@ -62,8 +63,7 @@ def main() -> None:
             print(f"{factor:2}x: prepared in {seconds:.1f} s and {megabytes:,.0f} MB")
         steppers = {}
         for factor, size in sizes.items():
-            run, phases = settings = experiment(*size)
-            task = settings.load_task()
+            task, run, phases = load_sized(experiment(*size))
             parameters = harness.fresh_parameters(task, run)
             parameters = harness.pretrained(task, run, phases["mle"], parameters, options.pretrain)
             for name, phase in phases.items():

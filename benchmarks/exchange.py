@@ -13,6 +13,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, subjaxprs
 
 from nwsil.algorithms.base import DEVICE_AXIS
 from nwsil.config import check_config, load_config
+from nwsil.tasks.registry import load_sized
 from nwsil.training import step
 from nwsil.training.phase import make_phase
 from nwsil.training.run import random_parameters
@@ -28,8 +29,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config", default="coco_wsil:paper")
     options = parser.parse_args()
-    run, phases = experiment = check_config(load_config(options.config, {}))
-    task = experiment.load_task()
+    task, run, phases = load_sized(check_config(load_config(options.config, {})))
     parameters = jax.eval_shape(partial(random_parameters, task, run.seed))
     size = sum(leaf.size for leaf in jax.tree.leaves(parameters))
     print(f"{size:,} parameters. Each device takes the config's whole batch.")

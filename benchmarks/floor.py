@@ -11,6 +11,7 @@ from dataclasses import replace
 from benchmarks import harness
 from nwsil.config import check_config, load_config
 from nwsil.tasks.captioning import CaptioningSettings
+from nwsil.tasks.registry import load_sized
 from nwsil.training.phase import STEPS_PER_CALL
 
 
@@ -24,7 +25,7 @@ def main() -> None:
 
     fields = dict(field.split("=", 1) for field in options.fields)
     experiment = check_config(load_config(options.config, fields))
-    task, run, phases = experiment.load_task(), *experiment
+    task, run, phases = load_sized(experiment)
     parameters = harness.fresh_parameters(task, run)
     mle = replace(phases["mle"], learning_rate=3e-3)
     parameters = harness.pretrained(task, run, mle, parameters, options.pretrain)

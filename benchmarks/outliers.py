@@ -19,6 +19,7 @@ import numpy as np
 
 from benchmarks import generated, harness
 from nwsil.config import check_config, load_config
+from nwsil.tasks.registry import load_sized
 
 _TRAINING, _HELD_OUT = 400, 50
 _OUTLIERS = {"clean": None, "300 words, 50 captions": (300, 50)}
@@ -59,8 +60,7 @@ def main() -> None:
 
         steppers, parameters, steps = {}, None, 100
         for name in _OUTLIERS:
-            run, phases = experiment = check_config(load_config("coco_wsil", fields[name]))
-            task = experiment.load_task()
+            task, run, phases = load_sized(check_config(load_config("coco_wsil", fields[name])))
             parameters = harness.fresh_parameters(task, run)
             parameters = harness.pretrained(task, run, phases["mle"], parameters, steps)
             for phase, settings in phases.items():

@@ -15,6 +15,7 @@ from nwsil import ReplayPool
 from nwsil.arrays import PyTree
 from nwsil.config import check_config, load_config
 from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS
+from nwsil.tasks.registry import load_sized
 from nwsil.training import devices
 from nwsil.training.phase import STEPS_PER_CALL
 
@@ -48,11 +49,8 @@ def main() -> None:
 
     overrides = dict(text.split("=", 1) for text in options.overrides)
     experiment = check_config(load_config(options.config, overrides))
-    task, run, (first, *_, last) = (
-        experiment.load_task(),
-        experiment.run,
-        experiment.phases.values(),
-    )
+    task, run, phases = load_sized(experiment)
+    first, *_, last = phases.values()
     parameters = harness.fresh_parameters(task, run)
     if options.pretrain:
         parameters = harness.pretrained(task, run, first, parameters, options.pretrain)

@@ -15,6 +15,7 @@ import jax
 
 from benchmarks import harness
 from nwsil.config import check_config, load_config
+from nwsil.tasks.registry import load_sized
 from nwsil.training import devices
 from nwsil.training.phase import STEPS_PER_CALL
 
@@ -36,9 +37,10 @@ def main() -> None:
 
     fields = dict(field.split("=", 1) for field in options.fields)
     experiment = check_config(load_config(options.config, fields))
-    task, run, calls = experiment.load_task(), experiment.run, options.calls
+    task, run, phases = load_sized(experiment)
+    calls = options.calls
     parameters = harness.fresh_parameters(task, run)
-    for name, settings in experiment.phases.items():
+    for name, settings in phases.items():
         stepper = harness.Stepper(task, run, settings, parameters, calls)
         for _ in range(calls):
             stepper()

@@ -10,6 +10,7 @@ from benchmarks import harness
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.algorithms.smoothing import Loss
 from nwsil.config import check_config, load_config
+from nwsil.tasks.registry import load_sized
 from nwsil.training.phase import STEPS_PER_CALL
 
 _LOSSES = [
@@ -30,7 +31,7 @@ def main() -> None:
     options = parser.parse_args()
 
     experiment = check_config(load_config(options.config, {}))
-    task, run = experiment.load_task(), experiment.run
+    task, run, _ = load_sized(experiment)
     parameters = harness.fresh_parameters(task, run)
     smooth = replace(
         experiment.phases["smooth"], batch_size=options.sequences, learning_rate=harness.FROZEN_RATE

@@ -60,6 +60,12 @@ class Experiment(NamedTuple):
         return task
 
 
+def load_sized(experiment: Experiment) -> tuple[Task, RunSettings, dict[str, PhaseSettings]]:
+    """A new run's task, and its settings with all that follows from the data."""
+    task = experiment.load_task()
+    return task, *task.sized(*experiment)
+
+
 def _users_files(read: set[Path], past: Past) -> dict[str, str]:
     ours = [cache_dir(), *([past.folder] if past.folder and not is_remote(past.folder) else [])]
     return file_digests(x for x in read if x.is_file() and not any(map(x.is_relative_to, ours)))

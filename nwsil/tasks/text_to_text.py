@@ -93,7 +93,8 @@ class TextToText(Task):
         lowercase = settings.data.lowercase or settings.score_lowercase
         texts = [text for x in data.held_out["val"] for text in x.references]
         is_long = np.median([len(text.split()) for text in texts]) > _LONG_REFERENCE
-        if is_long and self.main_metric == "CIDEr" and not past.is_version_1:
+        is_alone = len(data.held_out["val"]) == 1  # Then its CIDEr is always 0.
+        if (is_long or is_alone) and self.main_metric == "CIDEr" and not past.is_version_1:
             self.main_metric, self.watched = "ROUGE-L", ("sacreBLEU", "CIDEr")
         self._how, tokenizer = Tokenisation.of(texts), bleu_tokenizer(texts, settings.data.language)
         self._sacre = partial(sacre_statistics, tokenizer=tokenizer, lowercase=lowercase)

@@ -38,14 +38,15 @@ def test_what_is_written_reads_back(splits, tmp_path):
     assert read_caption_lines(tmp_path / "copy") == splits
 
 
-def test_each_split_needs_exactly_one_file(splits, tmp_path):
+def test_a_split_has_one_file_or_is_cut_from_training(splits, tmp_path):
     plain, packed = tmp_path / "val.jsonl", tmp_path / "val.jsonl.gz"
     packed.write_bytes(gzip.compress(plain.read_bytes()))
     assert "Keep one" in refusal(read_caption_lines, tmp_path)
     plain.unlink()
     assert read_caption_lines(tmp_path) == splits
     packed.unlink()
-    assert "has no val.jsonl" in refusal(read_caption_lines, tmp_path)
+    cut = read_caption_lines(tmp_path)
+    assert sorted(cut["train"].ids + cut["val"].ids) == splits["train"].ids and len(cut["val"]) == 1
     plain.touch()
     assert "val.jsonl is empty" in refusal(read_caption_lines, tmp_path)
 
@@ -84,6 +85,6 @@ def test_a_training_image_cannot_be_tested_on(tmp_path):
 def test_no_damage_gives_another_kind_of_error(tmp_path):
     for record in damaged_copies(IMAGE):
         try:
-            read_caption_lines(write_lines(tmp_path, train=[record]))
+            read_caption_lines(write_lines(tmp_path, train=[IMAGE | {"id": 0}, record]))
         except InputError as error:
-            assert "train.jsonl, line 1" in str(error)
+            assert "train.jsonl, line 2" in str(error)

@@ -80,7 +80,7 @@ def test_karpathys_split_wins_and_takes_objects_from_instances(load):
         (INSTANCES, "images", {"width": 0}, "image 2: cannot place the bbox"),
         (KARPATHY, "images", {"cocoid": None}, "entry 2: an id must be"),
         (KARPATHY, "images", {"split": "later"}, "image 2: the split is 'later'"),
-        (KARPATHY, "images", {"sentences": []}, "image 2 has no captions"),
+        (KARPATHY, "images", {"sentences": [{"raw": 5}]}, "entry 2: a caption is 5"),
     ],
 )
 def test_a_bad_entry_is_named(load, name, part, change, expected):

@@ -7,7 +7,8 @@ import pytest
 
 from nwsil.data.captions.demo import demo_captions
 from nwsil.data.captions.demo_words import NOUNS, PLURALS
-from nwsil.data.captions.json_lines import read_caption_lines, write_caption_lines
+from nwsil.data.captions.json_lines import write_caption_lines
+from nwsil.data.captions.load import load_caption_data
 from nwsil.data.tokenizers.languages import tokenize
 from nwsil.evaluation.grammar import is_cut_off
 
@@ -19,7 +20,7 @@ def demo():
 
 def test_it_passes_the_checks_on_users_data(demo, tmp_path):
     write_caption_lines(tmp_path, demo.splits)
-    assert read_caption_lines(tmp_path) == demo.splits
+    assert load_caption_data(str(tmp_path)).splits == demo.splits
     assert [len(split) for split in demo.splits.values()] == [2000, 200, 200]
 
 

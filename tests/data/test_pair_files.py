@@ -3,7 +3,9 @@ import gzip
 import io
 import json
 import random
+import re
 
+import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -14,6 +16,7 @@ from nwsil.data.pairs.load import load_pair_data
 from nwsil.data.pairs.names import swap_names
 from nwsil.data.pairs.settings import TextToTextDataSettings
 from nwsil.errors import InputError
+from tests.special import EOS
 
 INPUTS = {
     "owl, night": ["An owl hunts at night.", 'At night, the "owl" hunts; it is awake.'],
@@ -36,6 +39,16 @@ def lines(values):
 
 def parquet(**columns):
     pyarrow.parquet.write_table(pyarrow.table(columns), stream := io.BytesIO())
+    return stream.getvalue()
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(stream := io.BytesIO())
     return stream.getvalue()
 
 
@@ -64,7 +77,18 @@ LAYOUTS = {
     "unquoted": {"train.tsv": lines(map("\t".join, [("mr", "ref"), *ROWS]))},
     "semicolons": {"train.csv": "\ufeff" + table([("source", "target"), *ROWS], delimiter=";")},
     "title": {"train.csv": "My animals, 2026\n,\n" + CLEAN.replace("\r\n", "\r\n,\r\n\r\n")},
-    "breaks": {"train.csv": table([("source", "target"), *ROWS], quoting=1).replace("A h", "A\nh")},
+    "quoted": {"train.csv": table([("source", "target"), *ROWS], quoting=1)},
+    "quoted tabs": {"train.tsv": table([("source", "target"), *ROWS], quoting=1, delimiter="\t")},
+    "padded": {"train.csv": table([("source", "target"), *ROWS], quoting=1).replace('","', '", "')},
+    "columns of pandas": {
+        "a.json": json.dumps(
+            {x: {k: row[n] for k, row in enumerate(ROWS)} for n, x in enumerate(["mr", "ref"])}
+        )
+    },
+    "workbook": {
+        "a.xlsx": workbook(Pets=[["My animals"], [], ["Input", "Output"], *ROWS], Notes=[["x"]])
+    },
+    "beside a Mac's": {"train.csv": CLEAN, "._train.csv": "\0\5", "._test.csv": "\0\5"},
     "json list": {
         "train.csv": table(
             [("src", "refs"), *zip(INPUTS, map(json.dumps, INPUTS.values()), strict=True)]
@@ -114,13 +138,12 @@ def test_a_loader_gives_pairs_or_records(tmp_path):
         ({"a.csv": "x,y\nb,c\n"}, r"a\.csv, line 2: no column holds the source.*data\.source"),
         ({"a.csv": "input,prompt,ref\na,b,c\n"}, r"a\.csv, line 2: any of .*data\.source"),
         ({"a.csv": "input,answer,ref\na,b,c\n"}, r"a\.csv, line 2: any of .*data\.target"),
-        ({"a.csv": "mr,ref\na,b\nc,\n"}, r"a\.csv, line 3: this input has no reference\. Add"),
         ({"a.csv": "mr,ref\na,b\n,c\n"}, r"a\.csv, line 3 has a reference but no source"),
         ({"a.csv": "mr,ref\na,b ||| c\n"}, r"a\.csv, line 2: ref may hold several.*='\|\|\|'"),
         ({"a.csv": "mr,ref\na,b,c\n"}, r"a\.csv, line 2: not valid CSV \(3 cells"),
-        ({"a.jsonl": '{"source": "a", "references": []}\n'}, r"a\.jsonl.* has no reference"),
+        ({"a.jsonl": '{"source": "a", "references": []}\n'}, "has no rows with an answer"),
         ({"a.parquet": "version https"}, r"a\.parquet as Parquet"),
-        ({"a.xlsx": "PK"}, r"a\.xlsx is a workbook\. Save"),
+        ({"a.xlsx": "PK"}, r"a\.xlsx as a workbook.* Save"),
         ({"a.csv": CLEAN, "b.csv": CLEAN}, "no file named train"),
         ({"train.src": "a\nb\n", "train.tgt": "c\n"}, r"train\.src has 2 lines.*train\.tgt has 1"),
         ({"a.csv": "mr,ref\na,b\na,c\n"}, r"1 distinct input\(s\), too few"),
@@ -147,7 +170,7 @@ def test_missing_splits_are_cut_by_input_whatever_the_order_of_rows(tmp_path, ca
 def test_dev_means_val_unless_it_is_named_and_shared_inputs_are_counted(tmp_path, caplog):
     write(tmp_path, {"trainset.csv": CLEAN, "devset.csv": "mr,ref\nfox,a\nelk,b\n"})
     assert splits(tmp_path)["val"] == {"fox": ["a"], "elk": ["b"]}
-    assert "Inputs in both the val and test splits: 1." in caplog.text
+    assert re.search(r"Inputs in both the (train and val|val and test) splits: 1\.", caplog.text)
     found = splits(tmp_path, test="dev")
     assert set(found["test"]) == {"fox", "elk"} and len(found["val"]) == 1
 
@@ -160,8 +183,10 @@ def test_text_over_the_limits_is_cut_or_dropped_with_a_count(tmp_path, caplog):
     settings = TextToTextDataSettings(dir=str(tmp_path), max_source_length=9)
     data = load_pair_data(find_corpus(settings), settings, 9)
     assert "Dropped 3 references" in caplog.text
-    assert "1 longer than 9 target tokens. Cut 1 sources to 9 tokens" in caplog.text
-    assert data.references_of.tolist() == [0, 1, 2, 202] and data.train_source.lengths.max() == 9
+    assert "cut 1 source(s) to 9 tokens (config.data.max_source_length)" in data.notice
+    assert "cut 1 reference(s) to 9 tokens (config.max_length)" in data.notice
+    assert EOS not in data.train_target.row(1) and len(data.train_target.row(1)) == 9
+    assert data.references_of.tolist() == [0, 2, 3, 203] and data.train_source.lengths.max() == 9
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -17,6 +17,7 @@ SENTENCES = [
     "„Öl“ kostet 3,50 € … l'été, c'est 5½!",
     "The text <end> and <pad> is no mark.",
     "यह एक किताब है।",
+    "  def f(x):\n\n\tif x:  return x \n",
 ]
 
 
@@ -43,7 +44,7 @@ def test_text_survives_the_round_trip(tokenizer):
             == tokenizer.vocabulary.encode(tokenizer.tokens(text))
         )
         assert tokenizer.decode([BOS, *ids, EOS, *ids]) == text
-    assert tokenizer.encode(" \t") == [] and tokenizer.decode([EOS]) == ""
+    assert tokenizer.encode("") == [] and tokenizer.decode([EOS]) == ""
     assert tokenizer.decode(tokenizer.encode("dog 猫")) == f"dog {UNKNOWN_TEXT}"
 
 
@@ -75,7 +76,7 @@ def test_damaged_and_newer_files_are_refused(tmp_path):
     model.unlink()
     with pytest.raises(InputError, match=r"Cannot read .*source\.model"):
         load_tokenizer(tmp_path, "source")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"codec_version": 3}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"codec_version": 4}))
     with pytest.raises(InputError, match="Upgrade nwsil"):
         load_tokenizer(tmp_path, "source")
 
@@ -83,7 +84,7 @@ def test_damaged_and_newer_files_are_refused(tmp_path):
 def test_splitting_any_text_is_reversible():
     rng = random.Random(0)
     for _ in range(3000):
-        text = " ".join("".join(rng.choices("ast1é  .,'-\"(_€\u0301", k=12)).split())
+        text = "".join(rng.choices("ast1é  \n\t.,'-\"(_€\u0301", k=12))
         assert join_words(split_words(text)) == text
 
 

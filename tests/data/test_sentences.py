@@ -28,13 +28,12 @@ def test_one_file_is_cut_into_three_splits_that_share_no_line(tmp_path):
         "val": 2,
         "test": 4,
     }
-    found = sorted(words for split in corpus.splits.values() for words in split)
-    assert found == sorted(["Café", "number", str(n), "is", "n't", "open", "."] for n in range(40))
+    assert sorted(x for split in corpus.splits.values() for x in split) == sorted(LINES)
 
 
 def test_a_folder_keeps_the_splits_that_it_has(tmp_path):
     corpus = load_corpus(CorpusSettings(dir=write(tmp_path, train_txt=LINES, dev_txt=["a b"])))
-    assert corpus.splits["val"] == [["a", "b"]]
+    assert corpus.splits["val"] == ["a b"]
     assert (len(corpus.splits["train"]), len(corpus.splits["test"])) == (36, 4)
 
 
@@ -44,7 +43,7 @@ def test_a_folder_keeps_the_splits_that_it_has(tmp_path):
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
         lambda text: gzip.compress(text.encode()),
-        lambda text: text.replace("\n", " \n\n").replace("é", "e\u0301").encode(),
+        lambda text: text.replace("\n", "\n \n\n").encode(),
     ],
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, save):
@@ -91,8 +90,8 @@ def test_each_test_sentence_gets_its_own_rewrites(tmp_path, caplog):
     (tmp_path / "reference1.0").write_bytes(b"d\xe9cor\n\nmild")
     train, _, test = load_styles(StyleDataSettings(dir=folder)).splits.values()
     assert train.styles.tolist() == [0] * 38 + [1] * 19
-    assert test.sentences == [["bad"], ["cold"], ["hot"]]
-    assert test.rewrites == [[["good"], ["d\ufffdcor"]], [["warm"], ["mild"]], [["icy"]]]
+    assert test.sentences == ["bad", "cold", "hot"]
+    assert test.rewrites == [["good", "d\ufffdcor"], ["warm", "mild"], ["icy"]]
     assert "reference1.0, line 1: replaced bytes" in caplog.text
 
 

@@ -13,9 +13,11 @@ import pytest
 
 from nwsil.data.pairs.find import find_corpus
 from nwsil.data.pairs.load import load_pair_data
+from nwsil.data.pairs.parallel_text import completed
 from nwsil.data.pairs.settings import TextToTextDataSettings, TranslationDataSettings
 from nwsil.data.tfds.readers import read_tfds_captions, read_tfds_translation
 from nwsil.errors import InputError
+from nwsil.runs.migration import Past, pair_reading
 from nwsil.tasks.captioning import Captioning, CaptioningSettings, DataSettings
 from tests.special import FIRST_WORD
 
@@ -171,7 +173,7 @@ def test_coco_captions_is_prepared_and_read_without_tensorflow(archives, tmp_pat
     again = read_tfds_captions("coco_captions", str(tmp_path / "tfds"))
     assert again.splits == data.splits
     settings = DataSettings(tfds="coco_captions", dir=str(tmp_path / "tfds"), min_count=1)
-    task = Captioning(CaptioningSettings(data=settings))
+    task = Captioning(CaptioningSettings(data=settings), Past())
     assert task.pipeline.vocabulary.words[FIRST_WORD] == "café"
     assert task.split("val").inputs(np.array([0])).shape == (1, 3 * len(data.labels))
     with pytest.raises(InputError, match="no translations from de to en"):
@@ -180,12 +182,14 @@ def test_coco_captions_is_prepared_and_read_without_tensorflow(archives, tmp_pat
 
 def test_missing_splits_are_cut_from_training(tmp_path):
     folder = _prepare(tmp_path, tfds.features.Translation(["de", "en"]), {"train": _rows(50)})
-    corpus = read_tfds_translation("tiny_set", folder, "de", "en")
+    corpus = completed(whole := read_tfds_translation("tiny_set", folder, "de", "en"))
     splits = [[(x, y) for x, (y,) in corpus.examples(split)] for split in ("train", "val", "test")]
     assert list(map(len, splits)) == [40, 5, 5]
     assert {pair for split in splits for pair in split} == {(r["de"], r["en"]) for r in _rows(50)}
-    assert "test is train[45:50]" in corpus.notice
-    assert read_tfds_translation("tiny_set", folder, "en", "de").stamp != corpus.stamp
+    assert "5 for val and 5 for test" in corpus.notice
+    assert read_tfds_translation("tiny_set", folder, "en", "de").stamp != whole.stamp
+    earlier = pair_reading(Past(is_version_1=True)).finish(whole)
+    assert [x for x, _ in earlier.examples("test")] == [x for x, _ in whole.examples("train")][45:]
 
 
 def test_variable_languages_keep_the_examples_that_have_both(tmp_path):

@@ -121,7 +121,9 @@ def test_flags_name_the_columns(score):
     flags = "--hypothesis-column=mine", "--reference-column=one,two"
     assert_perfect(score(outputs, references, *flags))
     assert_perfect(score(outputs, references, *flags, "--id-column=clip,key"))
-    assert "and no one or three" in score(outputs, references, "--reference-column=one,three")
+    assert "--reference-column names 'three'" in score(
+        outputs, references, "--reference-column=one,three"
+    )
     assert "--id-column names 'clip'" in score(outputs, references, *flags, "--id-column=clip")
 
 

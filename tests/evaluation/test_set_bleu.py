@@ -34,13 +34,20 @@ def test_both_scores_equal_nltks_on_random_sentences(seed):
     assert_equal_to_nltk(*(random_sentences(rng, rng.randint(least, 12)) for least in (2, 1)))
 
 
+def words_of(folder):
+    settings = CorpusSettings(dir=str(folder))
+    return {
+        x: list(map(settings.words, lines)) for x, lines in load_corpus(settings).splits.items()
+    }
+
+
 def test_both_scores_equal_nltks_on_real_sentences(real_data):
-    splits = load_corpus(CorpusSettings(dir=str(real_data / "emnlp-news"))).splits
+    splits = words_of(real_data / "emnlp-news")
     assert_equal_to_nltk(list(splits["train"][:40]), list(splits["test"][:60]))
 
 
 def test_real_training_sentences_score_as_they_do_in_texygen(real_data):
-    splits = load_corpus(CorpusSettings(dir=str(real_data / "texygen-coco"))).splits
+    splits = words_of(real_data / "texygen-coco")
     train = [*splits["train"], *splits["val"]]
     found = set_bleu(train, splits["test"]).mean(0)[1:]
     np.testing.assert_allclose(found, [0.738, 0.514, 0.329, 0.211], atol=0.01)

@@ -14,5 +14,5 @@ def test_it_reads_pairs_of_words_and_is_not_swayed_by_the_larger_style():
 @pytest.mark.slow
 def test_it_knows_the_style_of_unseen_yelp_sentences(real_data):
     train, val, _ = load_styles(StyleDataSettings(dir=str(real_data / "yelp"))).splits.values()
-    classifier = StyleClassifier(train.sentences[::4], train.styles[::4])
-    assert np.mean(classifier.styles(val.sentences) == val.styles) > 0.94
+    classifier = StyleClassifier(list(map(str.split, train.sentences[::4])), train.styles[::4])
+    assert np.mean(classifier.styles(list(map(str.split, val.sentences))) == val.styles) > 0.94

@@ -1,10 +1,11 @@
 """The configs of the stored runs on users' files, which have no splits of their own.
 
-Commit a87380e made `version-1-NAME`, from the checkout's root:
+Commit a87380e made `version-1-NAME`. For a new format version, run from the checkout's root:
 
 python -m nwsil.main --config=tests/formats/file_configs.py:NAME \
     --workdir=tests/formats/version-N-NAME
 
+Then make the base's `name` in a `pretrained.json` relative.
 Each last phase keeps its checkpoints of steps 4 and 8, so a test can take those steps again.
 """
 

@@ -1,4 +1,4 @@
-"""The configs of the stored runs of the other tasks. For a new format version, add their runs:
+"""The configs of the stored runs of the other tasks, each of which was made by:
 
 python -m nwsil.main --config=tests/formats/task_configs.py:NAME \
     --workdir=tests/formats/version-N-NAME

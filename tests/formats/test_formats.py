@@ -1,6 +1,8 @@
 """A tiny run of each format version, which every later nwsil must open whole."""
 
+import csv
 import json
+import shlex
 import shutil
 from pathlib import Path
 
@@ -12,11 +14,13 @@ from nwsil.__main__ import main
 from nwsil.config import check_config, load_config
 from nwsil.data.captions.demo import demo_captions
 from nwsil.data.images.input_format import InputFormat
+from nwsil.data.io.digests import file_digest
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.reports import page
 from nwsil.runs import manifest
 from nwsil.schema import flatten
 from tests.data.samples import damaged_copies
+from tests.formats import file_configs
 from tests.formats.task_configs import RUNS
 from tests.training import tiny
 
@@ -75,17 +79,18 @@ def generated(name, trained, outputs):
 
 
 @pytest.mark.parametrize("name", RUNS)
-@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
-def test_a_stored_run_of_each_task_writes_the_same_text_and_takes_the_same_steps(
-    version, name, tmp_path
-):
-    stored = HERE / f"{version.name}-{name}"
+def test_a_stored_run_of_each_task_writes_the_same_text_and_takes_the_same_steps(name, tmp_path):
+    stored = HERE / f"version-1-{name}"
     run = shutil.copytree(stored, tmp_path / "run")
     outputs = json.loads((run / "last" / "val_outputs.json").read_text())
     assert generated(name, nwsil.load(run), outputs) == [output["text"] for output in outputs]
 
+    assert_resumes(stored, run, f"{HERE / 'task_configs.py'}:{name}")
+
+
+def assert_resumes(stored, run, config):
     shutil.rmtree(run / "last" / "checkpoints" / "8")  # As if killed after step 4.
-    assert main(["train", f"--config={HERE / 'task_configs.py'}:{name}", f"--workdir={run}"]) == 0
+    assert main(["train", f"--config={config}", f"--workdir={run}"]) == 0
     found, expected = (tiny.stored_arrays(x / "last")["state"] for x in (run, stored))
     assert found.keys() == expected.keys()
     for key, array in expected.items():
@@ -96,6 +101,80 @@ def test_a_stored_run_of_each_task_writes_the_same_text_and_takes_the_same_steps
         assert line.pop("split") == released.pop("split")
         assert {x: line[x] for x in released} == pytest.approx(released, rel=1e-3, abs=1e-4)
     assert manifest.read_manifest(run) == manifest.read_manifest(stored)
+
+
+ON_FILES = [f"version-1-{name}" for name in file_configs.RUNS] + [
+    "version-2-pairs",
+    "version-2-lora",
+]
+
+
+@pytest.fixture
+def in_the_checkout(monkeypatch):
+    """Those runs name their data and their base by relative paths."""
+    monkeypatch.chdir(HERE.parents[1])
+
+
+@pytest.mark.parametrize("folder", ON_FILES)
+def test_a_stored_run_on_a_file_keeps_its_text_its_limits_and_its_cut(
+    folder, tmp_path, in_the_checkout
+):
+    name, run = folder.rpartition("-")[2], shutil.copytree(HERE / folder, tmp_path / "run")
+    outputs = json.loads((path := run / "last" / "val_outputs.json").read_text("utf-8"))
+    if name in ("pairs", "lora"):
+        sources = [x["input"] for x in outputs]
+        if folder.startswith("version-1"):  # It made each one line.
+            sources = [x.replace(" in ", "\n in ") for x in sources]
+        assert nwsil.load(run).generate(sources) == [x["text"] for x in outputs]
+    path.unlink()
+    assert_resumes(HERE / folder, run, f"{HERE / 'file_configs.py'}:{name}")
+    again = json.loads(path.read_text("utf-8"))
+    assert [x | {"statistics": 0} for x in again] == [x | {"statistics": 0} for x in outputs]
+
+
+@pytest.mark.parametrize("name", ["pairs", "lora"])
+def test_a_run_whose_file_was_misread_names_the_cause_and_its_cure_works(
+    name, tmp_path, in_the_checkout, capsys
+):
+    # The released reader ignored this column, and so made the same run from this file.
+    run = shutil.copytree(HERE / f"version-1-{name}", tmp_path / "run")
+    with (HERE / "data" / "pairs.csv").open(newline="") as file:
+        header, *rows = csv.reader(file)
+    splits = ["test"] * 3 + ["train"] * len(rows)
+    with (data := tmp_path / "pairs.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(
+            [[*header, "split"], *([*x, splits[n]] for n, x in enumerate(rows))]
+        )
+    config = f"--config={HERE / 'file_configs.py'}:{name}"
+    command = ["train", config, f"--workdir={run}", f"--config.data.dir={data}"]
+    assert main(command) == 2
+    assert "was trained on other data" in capsys.readouterr().err
+    stored = json.loads((run / "fingerprints.json").read_text())
+    stored["files"]["pairs.csv"] = file_digest(data)
+    (run / "fingerprints.json").write_text(json.dumps(stored))
+    assert main(command) == 2
+    cause, _, flags = capsys.readouterr().err.rpartition("your command: ")
+    assert "misread its data: it ignored the splits that the file names" in cause
+
+    command += [*shlex.split(flags), "--config.phases=last"]
+    assert main(command) == main(command) == 0
+    assert main(["preview", *command[1:], "--json"]) == 0
+    fed = [json.loads(x) for x in capsys.readouterr().out.splitlines() if x.startswith('{"split')]
+    assert [x["references"][0].strip() for x in fed if x["split"] == "test"] == [
+        x[1] for x in rows[:3]
+    ]
+
+
+@pytest.mark.parametrize("name", ["captions", "sentences"])
+def test_a_run_from_a_stored_one_keeps_its_cut_and_so_its_vocabulary(
+    name, tmp_path, in_the_checkout
+):
+    stored, config = HERE / f"version-1-{name}", f"--config={HERE / 'file_configs.py'}:{name}"
+    command = ["train", config, f"--workdir={tmp_path}", f"--config.init_from={stored}"]
+    assert main([*command, "--config.phases=last"]) == 0
+    before, after = (json.loads((x / "fingerprints.json").read_text()) for x in (stored, tmp_path))
+    assert after["parts"] == before["parts"]
+    assert manifest.read_manifest(tmp_path)["format_version"] == manifest.FORMAT_VERSION
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,7 @@ def _text_columns(records: Records, side: Side, column: str, first: Mapping[str,
         ranks = (ranks[0], "answer text", *ranks[3:])  # There "text" is not the source.
     # A number is a label or a score, whatever its name, unless nothing else could be meant.
     worded = [x for x in names if column or not isinstance(first.get(x), int | float)]
-    with placed(records):
+    with placed(next(row.where for row in records.rows if row.fields)):
         for candidates in (worded, names):
             if found := choose(candidates, ranks, side.what, side.flag, column):
                 return found

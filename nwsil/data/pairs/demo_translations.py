@@ -4,6 +4,7 @@ Each language picks its synonyms independently, and German moves its verbs: to s
 a leading adverb, and to the end after a modal verb or "dass".
 """
 
+import dataclasses
 import functools
 import hashlib
 import random
@@ -90,7 +91,9 @@ def demo_translations(source: str, target: str) -> Corpus:
         direction = "English to German"
     stamp = hashlib.sha256(ascii(splits["train"]).encode()).hexdigest()
     notice = f"These scores are on the built-in demo set of generated sentences, {direction}."
-    return Corpus.of_pairs("demo", splits.__getitem__, stamp, notice)
+    return dataclasses.replace(
+        Corpus.of_pairs("demo", splits.__getitem__, stamp, ()), notice=notice
+    )
 
 
 @functools.cache

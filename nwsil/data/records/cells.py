@@ -47,7 +47,8 @@ def texts_of(value: Any, where: str, name: str, separator: str, setting: str) ->
         # As SQuAD's answers are, and Karpathy's sentences.
         inner = [x for x in ("raw", "caption", "text") if isinstance(one, dict) and x in one]
         if inner:
-            texts += texts_of(one[inner[0]], where, name, "none", setting)
+            own = name if inner[0] == "text" else "caption"
+            texts += texts_of(one[inner[0]], where, own, "none", setting)
         elif isinstance(one, dict | list | tuple):
             raise InputError(f"{where}: {name} holds {reprlib.repr(one)}. Write it as a string.")
         elif not isinstance(one, str | None) and stem(name).startswith("caption"):

@@ -13,7 +13,9 @@ from nwsil.data.records.reading import DELIMITED, Record, Records, read_records,
 from nwsil.data.records.splits import split_column
 from nwsil.errors import InputError, logger
 
-_SOURCE, _TARGET = "config.data.source", "config.data.target"
+_SOURCE, _TARGET, _SEPARATOR = (f"config.data.{x}" for x in ("source", "target", "separator"))
+# Columns that are part of a source only beside another.
+_COMPANIONS = {"input": "instruction", "history": "instruction", "prefix": "inputtext"}
 
 
 class Row(NamedTuple):
@@ -23,6 +25,26 @@ class Row(NamedTuple):
     source: str
     references: list[str]
     split: str = ""
+
+
+class _Layout(NamedTuple):
+    """The columns of some records, by the part that they play.
+
+    `source` has several only if the user names them. `input` and `history` are Alpaca's, and
+    `prefix` is that of Simple Transformers' T5.
+    """
+
+    source: list[str]
+    targets: list[str] = []  # noqa: RUF012
+    system: str = ""
+    input: str = ""
+    history: str = ""
+    prefix: str = ""
+
+    @property
+    def read(self) -> list[str]:
+        """All that make up the source."""
+        return [*self.source, *filter(None, self[2:])]
 
 
 @dataclass(frozen=True)
@@ -39,138 +61,142 @@ class Columns:
     separator: str = ""
 
     def is_column(self, name: str) -> bool:
-        return is_named(name, f"{self.source},{self.target}") or role_of(name) not in ("", "id")
+        return is_named(name, f"{self.source},{self.target}") or bool(role_of(name))
 
     def rows(self, records: Records, *, needs_references: bool = True) -> list[Row]:
-        """A row for each record that is not blank."""
-        if not (names := records.names):
-            return []
-        with placed(records):
-            parts = self._source_columns(names)
-            free = [name for name in names if name not in parts.values()]
-            needed = needs_references and "chat" not in parts
-            targets = []
-            if needed or not self.target or any(is_named(name, self.target) for name in free):
-                ranks = ["gold answer", *([] if "chat" in parts else ["text", "prose"])]
-                targets = choose(free, ranks, "references", _TARGET, self.target)
-            if needed and not targets:
-                raise lacking(names, "references", _TARGET)
+        """A row for each record that is not blank. JSON's records may differ in their fields."""
+        has_answers = any(role_of(name) in ("gold", "answer") for name in records.names)
+        layouts, filled = {}, [record for record in records.rows if record.fields]
+        for where, fields, _ in (x for x in filled if tuple(x.fields) not in layouts):
+            with placed(where):
+                layout = self._layout(fields)
+                free = [name for name in fields if name not in layout.read]
+                is_chat = messages_in(fields[layout.source[0]], where) is not None
+                ranks = ["gold answer", *([] if has_answers or is_chat else ["text", "prose"])]
+                named = any(is_named(name, self.target) for name in free) or not self.target
+                targets = choose(free, ranks, "references", _TARGET, self.target) if named else []
+            layouts[tuple(fields)] = layout._replace(targets=targets)
         split = split_column(records)
-        say_taken(records, {"source": [*parts.values()], "references": targets, "split": split})
-        rows = [self._row(record, parts, targets, split) for record in records.rows]
-        _warn_of_telling_column(records, rows, set(free) - {*targets, *split})
+        rows = [self._row(record, layouts[tuple(record.fields)], split) for record in filled]
+        sources = [name for layout in layouts.values() for name in layout.read]
+        targets = [name for layout in layouts.values() for name in layout.targets]
+        if rows and needs_references and not (targets or any(map(_has_turns, rows))):
+            with placed(rows[0].where):
+                choose(records.names, [], "references", _TARGET, self.target)
+                raise lacking(records.names, "references", _TARGET)
+        say_taken(records, {"source": sources, "references": targets, "split": split})
+        _warn_of_telling_column(filled, rows, set(records.names) - {*sources, *targets, *split})
         return [row for row in rows if row.source.strip() or row.references]
 
     def sources(self, records: Records) -> list[str]:
         """One for each record, blank ones too. Without the run's own columns, the usual ones do."""
-        if not (names := records.names):
-            return [""] * len(records.rows)
-        columns = self if any(is_named(name, self.source) for name in names) else Columns()
-        with placed(records):
-            parts = columns._source_columns(names)
-        say_taken(records, {"source": list(parts.values())})
-        return [columns._row(record, parts, [], []).source for record in records.rows]
+        columns = self if any(is_named(name, self.source) for name in records.names) else Columns()
+        layouts, found = {}, []
+        for record in records.rows:
+            if (names := tuple(record.fields)) and names not in layouts:
+                with placed(record.where):
+                    layouts[names] = columns._layout(record.fields)
+            found.append(columns._row(record, layouts[names], []).source if names else "")
+        say_taken(records, {"source": [name for one in layouts.values() for name in one.read]})
+        return found
 
     def read_sources(self, path: PathLike, *, needs_header: bool = False) -> list[str]:
         """Of records or of lines. If it `needs_header`, a CSV file is never taken for lines."""
-
-        def is_column(name: str) -> bool:
-            return is_named(name, f"{self.source},{self.target}") or role_of(name) in roles
-
-        roles = "source", "chat", "text", "prose", "gold", "answer", "id"
-        records = read_records(path, is_column)
+        records = read_records(path, self.is_column)
         if needs_header and records.form == "lines" and suffix_of(path) in DELIMITED:
             raise InputError(f"{path} has no header such as input. Add one, or name it .txt.")
         return self.sources(records)
 
-    def _source_columns(self, names: Sequence[str]) -> dict[str, str]:
-        """By the part that each plays. Those that the user names are "named 0" and so on."""
-        plain = {folded(name): name for name in names}
-        free = [name for name in names if not is_named(name, self.target)]
+    def _layout(self, fields: Mapping[str, Any]) -> _Layout:
+        free = [name for name in fields if not is_named(name, self.target)]
         if self.source:
-            found = choose(free, [], "source", _SOURCE, self.source)
-            return {f"named {number}": name for number, name in enumerate(found)}
-        systems = choose(free, ["system"], "system message", "", "")
-        parts = {"system": systems[0]} if systems else {}
-        if "instruction" in plain:  # Alpaca's.
-            parts |= {x: plain[x] for x in ("input", "history") if plain.get(x) in free}
+            return _Layout(choose(free, [], "source", _SOURCE, self.source))
+        plain = {folded(name): name for name in free}
+        parts = {x: plain[x] for x, beside in _COMPANIONS.items() if {x, beside} <= plain.keys()}
+        parts |= dict(zip(["system"], choose(free, ["system"], "system", "", ""), strict=False))
         free = [name for name in free if name not in parts.values()]
-        found = choose(free, ["chat", "source", "text", "prose"], "source", _SOURCE, "")
-        if not found:
-            raise lacking(names, "source", _SOURCE)
-        if folded(found[0]) == "inputtext" and "prefix" in plain:  # Simple Transformers' T5.
-            parts["prefix"] = plain["prefix"]
-        return {"chat" if role_of(found[0]) == "chat" else "main": found[0]} | parts
+        chats = [x for x in free if role_of(x) == "chat" and messages_in(fields[x], "a chat")]
+        ranks = ["chat"] if chats else ["source", "text", "chat", "prose"]
+        if not (found := choose(chats or free, ranks, "source", _SOURCE, "")):
+            raise lacking(fields, "source", _SOURCE)
+        return _Layout(found, [], **parts)
 
-    def _row(
-        self, record: Record, parts: Mapping[str, str], targets: list[str], split: list[str]
-    ) -> Row:
+    def _row(self, record: Record, layout: _Layout, split: list[str]) -> Row:
         where, fields, _ = record
-        values = {part: fields.get(name) for part, name in parts.items()}
-        first, main = next(iter(parts.values())), next(iter(values.values()))
-        messages = messages_in(main, where)
-        if messages is None and "chat" in parts and text_of(main, where).strip():
-            raise InputError(
-                f'{where}: {first} is no list of messages. Give each a "role" and a "content", '
-                f"or for plain text set {_SOURCE}."
-            )
-        if "named 1" in parts:
-            main, messages = {name: fields.get(name) for name in parts.values()}, None
-        text = "" if messages else text_of(main, where)
-        prefix, more, system = (
-            text_of(values.get(x), where) for x in ("prefix", "input", "system")
-        )
-        text = ": ".join(filter(str.strip, [prefix, text]))
-        text = "\n\n".join(filter(str.strip, [text, more]))
-
-        lists = [name for name in targets if stem(name) == "references" and fields.get(name)]
+        source = _source(fields, layout, where)
+        lists = [name for name in layout.targets if stem(name) == "references" and fields[name]]
         references, replies = [], []
-        for name in lists if lists and not self.target else targets:
-            if reply := messages_in(value := fields.get(name), where):
+        for name in lists if lists and not self.target else layout.targets:
+            if reply := messages_in(fields[name], where):
                 replies += reply
             else:
-                references += texts_of(value, where, name, self.separator, "config.data.separator")
+                references += texts_of(fields[name], where, name, self.separator, _SEPARATOR)
         references = list(filter(str.strip, references))
+        if replies or isinstance(source, Chat):
+            asked = source.messages if isinstance(source, Chat) else [Message("user", source)]
+            *before, last = messages = [*asked, *replies]
+            source = Chat(before if last.role == "assistant" else messages)
+            if last.role == "assistant" and last.learnt and last.content.strip() and not references:
+                references = [last.content]
+        return Row(
+            where, source, references, text_of([fields.get(x) for x in split], where).strip()
+        )
 
-        is_alpaca = "main" in parts and folded(first) == "instruction"
-        if messages or (text and (replies or is_alpaca or "system" in parts)):
-            messages = history_in(values.get("history"), where) + (
-                messages or [Message("user", text)]
-            )
-            if system.strip() and messages[0].role != "system":
-                messages.insert(0, Message("system", system))
-            if (messages := messages + replies)[-1].role == "assistant":
-                last = messages.pop()
-                references = (
-                    references or [last.content][: last.learnt and bool(last.content.strip())]
-                )
-            text = Chat(messages)
-        return Row(where, text, references, text_of([fields.get(x) for x in split], where).strip())
+
+def _has_turns(row: Row) -> bool:
+    return isinstance(row.source, Chat) and bool(row.references or [*row.source.earlier_turns()])
+
+
+def _source(fields: Mapping[str, Any], layout: _Layout, where: str) -> str:
+    """A `Chat` has all its messages here, the last answer too."""
+    if len(layout.source) > 1:
+        return text_of({name: fields[name] for name in layout.source}, where)
+    name, value = layout.source[0], fields[layout.source[0]]
+    system, more, prefix = (
+        text_of(fields[x], where) if x else "" for x in (layout.system, layout.input, layout.prefix)
+    )
+    if not (messages := messages_in(value, where)):
+        if role_of(name) == "chat" and isinstance(value, list) and value:
+            raise InputError(f'{where}: give each of the {name} a "role" and a "content".')
+        text = ": ".join(filter(str.strip, [prefix, text_of(value, where)]))
+        text = "\n\n".join(filter(str.strip, [text, more]))
+        if not (text and (layout.system or folded(name) == "instruction")):
+            return text
+        messages = [*history_in(fields.get(layout.history), where), Message("user", text)]
+    has_own = messages[0].role == "system" or not system.strip()
+    return Chat(messages if has_own else [Message("system", system), *messages])
 
 
 @contextlib.contextmanager
-def placed(records: Records) -> Iterator[None]:
-    """Puts the first record's place before a message about the columns."""
+def placed(where: str) -> Iterator[None]:
+    """Puts a record's place before a message about its columns."""
     try:
         yield
     except InputError as error:
-        where = next((row.where for row in records.rows if row.fields), records.source)
+        if str(error).startswith(where):
+            raise
         raise InputError(f"{where}: {error}") from None
 
 
 def say_taken(records: Records, taken: Mapping[str, Sequence[str]]) -> None:
     """Logs the columns that were taken, by what they hold, and those that were left."""
     left = [name for name in records.names if all(name not in some for some in taken.values())]
-    if records.form != "lines" and not records.source.startswith("`"):  # A Python argument.
-        parts = (f"the {what} from {listed(names)}" for what, names in taken.items() if names)
+    if (
+        records.rows and records.form != "lines" and not records.source.startswith("`")
+    ):  # A Python argument.
+        parts = (
+            f"the {what} from {listed(dict.fromkeys(names))}"
+            for what, names in taken.items()
+            if names
+        )
         logger.info("%s: took %s. Left out: %s.", records.source, "; ".join(parts), listed(left))
 
 
-def _warn_of_telling_column(records: Records, rows: list[Row], left: set[str]) -> None:
+def _warn_of_telling_column(records: list[Record], rows: list[Row], left: set[str]) -> None:
     """Such a column may be part of the source, or may only name who wrote each reference."""
     sources = {row.source for row in rows}
     for name in sorted(left, key=str) if 3 * len(sources) < 2 * len(rows) else ():
-        values: list[Any] = [str(record.fields.get(name)) for record in records.rows]
+        values: list[Any] = [str(record.fields.get(name)) for record in records]
         pairs = set(zip(values, (row.source for row in rows), strict=True))
         if len(pairs) == len(rows) >= 2 * len(set(values)):
             logger.warning(
