@@ -38,7 +38,7 @@ def add_scoring(parser: argparse.ArgumentParser, *, required: bool) -> None:
         type=source,
         required=required,
         metavar="FILE",
-        help="JSON, a table, or text files with a reference on each line",
+        help="JSON, a table, or text with a reference on each line",
     )
     add("--subset", action="store_true", help="allow items without an output")
     add("--no-tokenize", action="store_true", help="split at spaces alone")

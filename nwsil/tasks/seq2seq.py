@@ -8,8 +8,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nwsil.algorithms.base import Batch
-from nwsil.algorithms.settings import PhaseSettings
 from nwsil.data.batches import Ragged
 from nwsil.data.pairs.settings import TextToTextDataSettings, TranslationDataSettings
 from nwsil.data.pretrained.origin import Origin
@@ -20,7 +18,6 @@ from nwsil.data.tokenizers.reversible import Tokenizer
 from nwsil.errors import InputError, logger
 from nwsil.limits import checked_sentences
 from nwsil.models.source import Source
-from nwsil.packing import is_dense
 from nwsil.runs import migration
 from nwsil.schema import added, bounded, or_plugin
 from nwsil.tasks.models import ModelSettings
@@ -29,7 +26,6 @@ from nwsil.training.settings import RunSettings
 from nwsil.training.task import LengthGroup, Pipeline, Prepared
 
 _SHORTEST_GROUP, _WIDEST_FIRST_GROUP = 32, 128
-# Of one pass through a model on a CPU, padding included. An accelerator takes four times as many.
 _PASS_TOKENS, _PRETRAINED_PASS_TOKENS = 16_384, 4096
 
 Seq2SeqKind = Literal["bi_lstm", "copy_lstm", "transformer"]
@@ -108,6 +104,7 @@ class Seq2Seq(Pipeline):
     ) -> None:
         super().__init__(settings, target.vocabulary)
         self._source, self._target = source, target
+        self.pass_tokens = _PRETRAINED_PASS_TOKENS if origin else _PASS_TOKENS
         if origin and settings.pretrained:
             self.fine_tuning = FineTuning(origin, settings.pretrained, settings.model.dropout)
             self.model = self.fine_tuning.model
@@ -133,14 +130,6 @@ class Seq2Seq(Pipeline):
 
     def text(self, tokens: np.ndarray) -> str:
         return self._target.decode(tokens)
-
-    def passes(self, phase: PhaseSettings, sample_room: int, batch: Batch) -> int:
-        written = batch.target.mask.shape[1]
-        if phase.on_policy:
-            written = getattr(phase, "samples", 1) * sample_room
-        most = _PRETRAINED_PASS_TOKENS if self.fine_tuning else _PASS_TOKENS
-        tokens = len(batch.ids) * (batch.inputs.mask.shape[1] + written)
-        return -(-tokens // (4 * most if is_dense() else most))
 
     def read(self, paths: Sequence[Path]) -> tuple[list[str], list[Any]]:
         """A source for each line or record."""
@@ -183,7 +172,7 @@ class Seq2Seq(Pipeline):
         notice = ""
         if any(is_cut):
             notice = f"Cut {sum(is_cut):,} of the {what} to {limit:,} tokens "
-            notice += "(config.data.max_eval_source_length, within the model's context)."
+            notice += "(config.data.test_source_length, within the model's context)."
             logger.warning(notice)
         sources = Ragged.of(encoded)
         # The next power of two, so that few shapes are compiled.

@@ -246,8 +246,8 @@ class TextToText(Task):
     def _with_lengths(self, run: TranslationSettings) -> TranslationSettings:
         data = replace(run.data, max_source_length=self._data.limits.source)
         if isinstance(data, TextToTextDataSettings) and not run.data.max_source_length:
-            most = data.max_eval_source_length or self._data.source.context
-            data = replace(data, max_eval_source_length=most)
+            most = data.test_source_length or self._data.source.context
+            data = replace(data, test_source_length=most)
         return replace(run, max_length=self._data.limits.target, data=data)
 
     def _chosen_swaps(self, past: Past) -> Swaps | None:

@@ -21,7 +21,9 @@ from nwsil.algorithms.base import (
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import Metrics, PyTree, mean, ratio, take_rows
 from nwsil.models.generator import Network, split_discriminator
+from nwsil.packing import is_dense
 
+_ACCELERATOR_MEMORY = 4  # Times a CPU's tokens in a pass.
 _DISCRIMINATOR_STREAM = 2**31 - 1  # Algorithms fold small numbers into their keys.
 
 SampleMetrics = Callable[[Array, Array], Mapping[str, Array]]
@@ -37,7 +39,8 @@ class Program(NamedTuple):
       settings: the phase's.
       buckets: the length of each of the batches' buckets, if they have any.
       sample_metrics: what the task adds to the log of an RL phase.
-      passes: the fewest in which a batch of some shape fits in memory.
+      pass_tokens: the most, of sources and outputs, in one pass on a CPU; or 0 for any number.
+      sampled_tokens: the room of an input's samples, or 0 in a likelihood phase.
     """
 
     algorithm: Algorithm
@@ -45,7 +48,8 @@ class Program(NamedTuple):
     settings: PhaseSettings
     buckets: tuple[int, ...] = ()
     sample_metrics: SampleMetrics | None = None
-    passes: Callable[[Batch], int] = lambda batch: 1
+    pass_tokens: int = 0
+    sampled_tokens: int = 0
 
 
 class TrainState(NamedTuple):
@@ -139,9 +143,7 @@ def train_step(
     def in_bucket(length: int | None) -> tuple[_Sums, PyTree]:
         cropped = jax.tree.map(lambda x: x[..., :length] if x.ndim > 1 else x, batch)
         differentiate = partial(_differentiate, loss, generator)
-        fewest = min(max(settings.micro_batches, program.passes(cropped)), len(keys))
-        passes = next(count for count in range(fewest, len(keys) + 1) if len(keys) % count == 0)
-        return _accumulate(differentiate, (cropped, keys), passes)
+        return _accumulate(differentiate, (cropped, keys), _passes(program, cropped))
 
     # Every length bucket is a branch of this one program, so buckets can mix freely.
     branches = [partial(in_bucket, length) for length in program.buckets or [None]]
@@ -156,6 +158,15 @@ def train_step(
     following = algorithm.update(state.algorithm, gather_from_devices(experience), parameters)
     state = TrainState(state.step + 1, parameters, optimizer_state, second_state, following)
     return state, more | metrics
+
+
+def _passes(program: Program, batch: Batch) -> int:
+    """`micro_batches`, or as many more as keep a batch of long texts within memory."""
+    rows, fewest = len(batch.ids), program.settings.micro_batches
+    if most := program.pass_tokens * (_ACCELERATOR_MEMORY if is_dense() else 1):
+        written = program.sampled_tokens or batch.target.mask.shape[1]
+        fewest = max(fewest, -(-rows * (batch.inputs.mask.shape[1] + written) // most))
+    return next(count for count in range(min(fewest, rows), rows + 1) if rows % count == 0)
 
 
 def _train_discriminator(

@@ -85,6 +85,7 @@ class Pipeline:
     model: Generator
     fine_tuning: FineTuning | None = None  # If the model is pretrained.
     takes_inputs = True
+    pass_tokens = 0  # If its inputs are text: the most tokens of one pass, padding included.
     options: Collection[str] = ()  # Keywords that `prepare` takes from `generate`.
 
     def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
@@ -101,10 +102,6 @@ class Pipeline:
 
     def text(self, tokens: np.ndarray) -> str:
         return " ".join(self.vocabulary.decode(tokens))
-
-    def passes(self, phase: PhaseSettings, sample_room: int, batch: Batch) -> int:
-        """The fewest in which one device's `batch` fits in memory."""
-        return 1
 
     def save(self, folder: Path) -> None:
         """Stores what a restored run needs, beyond the settings and the vocabulary."""

@@ -57,17 +57,17 @@ def test_it_gets_each_completion_with_its_prompt_and_references(task, tmp_path):
     assert seen["ids"][0] == tokens[0][mask[0]].tolist()
 
 
-def test_prompts_are_as_the_user_wrote_them_though_rows_are_dropped(tmp_path):
+def test_prompts_are_as_the_user_wrote_them_though_references_are_cut(tmp_path):
     rows = [
         {"source": f"a[{n}]={{x}}", "references": ["so " * (1 + 30 * (n % 2)) + str(n)]}
         for n in range(40)
     ]
     (path := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     made, _ = tiny.phase("text_to_text", "scst", True, data__dir=str(path), max_length=12)
-    assert made.stream.inputs < 21
+    assert made.stream.inputs == 32
     for number in range(made.stream.inputs):
         source, (reference,) = made.stream.as_given(number)
-        assert [reference] == made.stream.example(number)[1]
+        assert reference.startswith(*made.stream.example(number)[1])
         assert {"source": source, "references": [reference]} in rows
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import nwsil
 from nwsil import __main__, config, main
+from nwsil.config import apply_variant
 from nwsil.config_files import shipped_configs
 from nwsil.runs import checkpoints
 from nwsil.runs.manifest import recipe
@@ -28,6 +29,10 @@ OBJECTIVES = {
     **dict.fromkeys(("text", "synthetic"), ("mle", "adversarial")),
     "style": ["autoencoder", "scst", *IMITATING],
 }
+# The defaults that version 1 recorded. They now follow the data, as CHANGELOG.md says.
+OLD_LIMITS = {task: {"max_length": 25} for task in ("captioning", "text")}
+OLD_LIMITS |= {"video": {"max_length": 30}, "style": {"max_length": 20}, "synthetic": {}}
+OLD_LIMITS["translation"] = {"max_length": 50, "data.max_source_length": 50}
 # Between them they have every model, and every kind of state.
 STATES = {
     "tag_lstm": ("captioning", "sil-i", {}),
@@ -100,7 +105,8 @@ def digests():
     found = {}
     for task, objectives in OBJECTIVES.items():
         for name in objectives:
-            run, phases = config.check_config(config.default_config(task, p=name))
+            values = apply_variant(config.default_config(task, p=name), "a", a=OLD_LIMITS[task])
+            run, phases = config.check_config(values)
             record = {"config": recorded(run) | {"p": recorded(phases["p"])}, "phases": ["p"]}
             digest = recipe(record | {"origin": "", "fingerprint": ""}, "p")
             with tempfile.TemporaryDirectory() as folder:

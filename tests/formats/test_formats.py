@@ -18,6 +18,7 @@ from nwsil.data.io.digests import file_digest
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.reports import page
 from nwsil.runs import manifest
+from nwsil.runs.migration import Past, with_old_limits
 from nwsil.schema import flatten
 from tests.data.samples import damaged_copies
 from tests.formats import file_configs
@@ -62,7 +63,9 @@ def test_a_stored_run_goes_on_with_its_recorded_settings_when_its_config_has_cha
 @pytest.mark.parametrize("name", RUNS)
 def test_the_recorded_settings_of_each_task_are_those_of_its_config(name):
     recorded = load_config(str(HERE / f"version-1-{name}" / "run.json"), {})
-    assert check_config(recorded) == check_config(load_config(f"{HERE}/task_configs.py:{name}", {}))
+    run, phases = check_config(load_config(f"{HERE}/task_configs.py:{name}", {}))
+    past = Past.of(HERE / f"version-1-{name}", resumes=True)
+    assert check_config(recorded) == (with_old_limits(run, past), phases)
 
 
 def generated(name, trained, outputs):

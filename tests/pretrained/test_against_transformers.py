@@ -29,7 +29,7 @@ def test_real_models_give_the_logits_of_transformers(peer, name):
     tokenizer = peer.transformers.AutoTokenizer.from_pretrained(name)
     tokens, logits = ours.compiled(ours.greedy_and_logits, network, ours.prompts(tuning, texts))
     for row, text in enumerate(texts):
-        ids = tokenizer(text.strip() + "\n" * (not tuning.model.has_encoder)).input_ids
+        ids = tokenizer(text + "\n" * (not tuning.model.has_encoder)).input_ids
         assert tuning.origin.source.encode(text) == ids
         expected = peer.greedy(model, ids)
         np.testing.assert_array_equal(tokens[row], expected[0])
@@ -57,4 +57,4 @@ def test_an_exported_model_decodes_in_transformers_as_it_does_here(peer, name, f
         messages = [{"role": "user", "content": source}]
         ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
         theirs = tokenizer.decode(peer.written(model, ids), skip_special_tokens=True)
-        assert text and text.split() == theirs.replace("\0", " ").split()
+        assert text and text.strip() == theirs.strip()

@@ -52,7 +52,7 @@ def test_a_lora_run_resumes_generates_and_exports(tmp_path, monkeypatch, capsys)
         "def reward(completions, **kwargs):\n    return [len(x) / 9 for x in completions]\n"
     )
     fields = {"model.pretrained": base, "model.lora_rank": 2, "model.prompt": "chat"}
-    fields |= {"phases": "wsil", "wsil.samples": 2, "wsil.kl_weight": 0.1}
+    fields |= {"phases": "wsil", "wsil.samples": 2, "wsil.kl_weight": 0.1, "wsil.select_by": "last"}
     fields |= {"wsil.reward.text_function": f"{tmp_path}/mine.py:reward"}
     fields |= {"wsil.reward.coverage": 0, "data.max_source_length": 90}
     run, phases = tmp_path / "run", []

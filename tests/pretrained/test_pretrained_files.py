@@ -18,14 +18,14 @@ from nwsil.data.pretrained.files import ModelFiles
 from nwsil.data.pretrained.origin import Origin
 from nwsil.data.pretrained.tokenizer import read_tokenizer
 from nwsil.errors import InputError
-from nwsil.training.pretrained import PretrainedSettings, find_origin
+from nwsil.training.pretrained import PretrainedSettings, find_origin, with_weights
 from tests.pretrained import ours
 
 TEXT = "The Kiln has 12 rooms."
 
 
 def origin(name, prompt=""):
-    return find_origin(PretrainedSettings(str(ours.MODELS / name), prompt))
+    return with_weights(find_origin(PretrainedSettings(str(ours.MODELS / name), prompt)))
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,11 @@ def origin(name, prompt=""):
     [
         ("t5", "", f"{TEXT}</s>"),
         ("t5", "Say: {source} now", f"Say: {TEXT} now</s>"),
-        ("llama", "", f"<s>{TEXT}\n"),
+        ("t5", "chat", f"User:\n{TEXT}\n\nAssistant:\n</s>"),
+        ("t5", "{source}</s>", f"{TEXT}</s>"),
+        ("llama", "", f"<|user|>{TEXT}<|end|>\n<|bot|>"),
+        ("llama", "{source}\\n", f"<s>{TEXT}\n"),
+        ("llama", "<s>[INST] {source} [/INST] ", f"<s>[INST] {TEXT} [/INST]"),
         ("llama", '{{ 1 }} "{source}" \u732b\\n{% x:', f'<s>{{{{ 1 }}}} "{TEXT}" \u732b\n{{% x:'),
         ("llama", "chat", f"<|user|>{TEXT}<|end|>\n<|bot|>"),
     ],
@@ -43,7 +47,7 @@ def test_the_prompt_is_what_its_chat_template_writes(name, template, prompt, tmp
     first.target.vocabulary.save(tmp_path / "vocabulary.json")
     source = (restored := Origin.load(tmp_path)).source
     assert (restored.digest, source.vocabulary) == (first.digest, first.source.vocabulary)
-    written = SandboxedEnvironment().from_string(source.prompt.chat_template)
+    written = SandboxedEnvironment().from_string(source.frame.prompt.template)
     messages = [{"role": "user", "content": TEXT}]
     assert written.render(messages=messages, add_generation_prompt=True) == prompt
     assert source.encode(TEXT) == source.library.encode(prompt, add_special_tokens=False).ids
@@ -54,7 +58,8 @@ def test_the_prompt_is_what_its_chat_template_writes(name, template, prompt, tmp
 def test_only_the_source_is_cut(name, template):
     source = origin(name, template).source
     (long, short), cut = source.sources([TEXT * 9, "Holt"], 30)
-    assert (cut, len(long), short) == ([True, False], 30, source.encode("Holt"))
+    assert (cut, short) == ([True, False], source.encode("Holt"))
+    assert len(long) in (29, 30)  # A text that is cut at a space loses that too.
     assert long[-3:] == short[-3:] and (TEXT * 9).startswith(source.decode(long))
     with pytest.raises(InputError, match="The prompt alone fills the 4 tokens"):
         source.sources([TEXT], 4)
@@ -62,7 +67,7 @@ def test_only_the_source_is_cut(name, template):
 
 def test_text_that_spells_a_special_token_stays_text():
     for name in ("t5", "llama"):
-        found = origin(name)
+        found = origin(name, "{source}")
         special, text = found.target.vocabulary.special, "a </s> b <|end|> <pad>"
         assert not set(found.target.encode(text)) & {*special.eos, special.pad}
         assert not set(found.source.encode(text)[:-1]) & {*special.eos}
@@ -152,7 +157,6 @@ def test_a_bad_folder_gets_one_message(edit, message, tmp_path, capsys, caplog):
     [
         ("model.lora_rank=4", "config.model.lora_rank is for a pretrained model"),
         ("model.pretrained=T5 model.prompt=Say:", "a text with {source} in it once"),
-        ("model.pretrained=T5 model.prompt=chat", "has no chat template"),
         ("model.pretrained=T5 model.base_dtype=bfloat16", "Only frozen weights"),
         ("model.pretrained=T5 data.lowercase=true", "reads text as it is"),
         ("model.pretrained=nobody/nothing", "NWSIL_OFFLINE is set"),
@@ -223,10 +227,10 @@ def test_a_refusal_of_the_hub_gets_one_message(name, message, hub_at, tmp_path, 
 
 def test_a_downloaded_model_needs_no_network(hub_at, tmp_path, capsys, caplog, monkeypatch):
     monkeypatch.setattr("time.sleep", lambda _: None)  # The Hub's client pauses between its tries.
-    first = find_origin(PretrainedSettings("tiny/llama"))
+    first = with_weights(find_origin(PretrainedSettings("tiny/llama")))
     assert (first.files.revision, first.digest) == ("a" * 40, origin("llama").digest)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         hub_at(deaf.getsockname()[1])
-        assert find_origin(PretrainedSettings("tiny/llama")).digest == first.digest
+        assert with_weights(find_origin(PretrainedSettings("tiny/llama"))).digest == first.digest
         assert "cannot be reached" in refusal(tmp_path, capsys, caplog, "model.pretrained=tiny/t5")

@@ -37,7 +37,8 @@ def trained_adapters(network):
     ],
 )
 def test_logits_and_greedy_outputs_are_those_of_transformers(name, rows, layout, fields):
-    tuning, network = ours.load(ours.MODELS / name, **fields)
+    prompt = "" if "t5" in name else "{source}\n"  # As tests/pretrained/peer.py has it.
+    tuning, network = ours.load(ours.MODELS / name, prompt=prompt, **fields)
     inputs = ours.prompts(tuning, [ours.PROMPTS[row] for row in rows])
     with use_layout(layout):
         tokens, logits = ours.compiled(ours.greedy_and_logits, network, inputs)

@@ -19,7 +19,7 @@ def test_nll_is_that_of_each_images_first_reference():
     unigram = jax.tree.map(lambda x: bias if x.shape == bias.shape else 0 * x, parameters)
 
     decoder = Decoder(task.pipeline, phase.mode, run.decode)
-    scores, outputs = evaluate(task, decoder, 0, [unigram], "val")
+    scores, outputs, *_ = evaluate(task, decoder, 0, [unigram], "val")
 
     end, unknown = 2, 3
     firsts = [tokenize(x[0]) for x in demo_captions().splits["val"].captions[: len(outputs)]]

@@ -87,11 +87,13 @@ def test_a_folder_that_cannot_be_plotted_is_named(tmp_path, capsys):
 
 
 def test_ten_lines_train_and_the_collapse_is_reported_once(tmp_path, capsys):
-    (tmp_path / "ten.txt").write_text("the cat sat .\n" * 9 + "a dog ran .\n")
+    for split in ("train", "val", "test"):
+        (tmp_path / f"{split}.txt").write_text("the cat sat .\n" * 9 + "a dog ran .\n")
     fields = {"method": "mle", "mle__steps": 60, "mle__batch_size": 16, "max_length": 6}
+    fields |= {"data__units": "words"}
     config = tiny.config_file(tmp_path, "text", PHASES, mle__validate_every=20, **fields)
     run = tmp_path / "run"
-    assert main([config, f"--workdir={run}", f"--config.data.file={tmp_path / 'ten.txt'}"]) == 0
+    assert main([config, f"--workdir={run}", f"--config.data.dir={tmp_path}"]) == 0
     log = tiny.log(run / "mle")
     [warning] = [line["message"] for line in log if line["split"] == "warning"]
     assert "The generator has collapsed" in warning

@@ -130,4 +130,4 @@ def test_the_refusal_of_more_steps_gives_a_command_that_works(tmp_path, capsys):
     assert main(command := [*command, "--config.mle.steps=24"]) == 2
     assert main(command + shlex.split(capsys.readouterr().err.rpartition("your command: ")[2])) == 0
     before, after = (tiny.log(tmp_path / name / "mle") for name in ("run", "run-longer"))
-    assert after[-1]["step"] == 12 and after[0]["loss"] < before[0]["loss"]
+    assert after[-1]["step"] == 12 and after[1]["loss"] < before[0]["loss"]

@@ -76,9 +76,9 @@ class TextToTextDataSettings(TranslationDataSettings):
     source_size: int = bounded(0, at_least=0)
     target_size: int = bounded(0, at_least=0)
     max_source_length: int = bounded(0, at_least=0, at_most=limits.TOKENS)
-    max_eval_source_length: int = added(0, at_least=0, at_most=limits.TOKENS)
+    test_source_length: int = added(0, at_least=0, at_most=limits.TOKENS)
     swap_names: float = bounded(0.2, at_least=0, at_most=1)
 
     @property
     def eval_source_length(self) -> int:
-        return self.max_eval_source_length or 2 * self.max_source_length
+        return self.test_source_length or 2 * self.max_source_length
