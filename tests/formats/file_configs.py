@@ -31,10 +31,17 @@ RUNS = {
         | {"critic.filter_share": 0.02, "critic.hidden_size": 4},
     ),
 }
+SINCE_VERSION_2 = {
+    "chats": (
+        "text_to_text",
+        {"data.dir": f"{DATA}/chats.jsonl", "model.pretrained": BASE, "model.lora_rank": 2}
+        | {"model.dropout": 0.0, "first.learning_rate": 0.003},
+    )
+}
 
 
 def get_config(name):
-    task, fields = RUNS[name]
+    task, fields = (RUNS | SINCE_VERSION_2)[name]
     shared = {"score_test": False, "log_every": 4, "first.steps": 200, "last.steps": 8}
     shared |= {"first.batch_size": 8, "first.learning_rate": 0.03}
     shared |= {"last.batch_size": 4, "last.validate_every": 4}

@@ -108,7 +108,7 @@ def assert_resumes(stored, run, config):
 
 ON_FILES = [f"version-1-{name}" for name in file_configs.RUNS] + [
     "version-2-pairs",
-    "version-2-lora",
+    "version-2-chats",
 ]
 
 

@@ -112,7 +112,8 @@ def greedy_texts_of_base(base, tmp_path):
 def test_a_fully_tuned_run_learns_and_needs_no_base(tmp_path, monkeypatch, caplog):
     base, run = shutil.copytree(ours.MODELS / "t5", tmp_path / "base"), tmp_path / "run"
     fields = {"model.pretrained": base, "phases": "smooth", "model.dropout": 0.1}
-    assert train(run, fields | {"smooth.steps": 20, "data.max_source_length": 50}) == 0
+    fields |= {"smooth.steps": 20, "smooth.select_by": "last"}
+    assert train(run, fields | {"data.max_source_length": 50, "data.test_source_length": 200}) == 0
     first, *_, last = (x for x in tiny.log(run / "smooth") if x["split"] == "train")
     assert last["loss"] < first["loss"] - 0.2 and 0 < last["own_share"] < 1
     assert json.loads((run / "run.json").read_text())["config"]["smooth"]["token"]["top_k"] == 64

@@ -118,7 +118,8 @@ def _without_thinking(prompt: Prompt) -> Prompt:
     """Qwen3's empty thinking block joins the prompt, and a reasoning model's open one leaves it."""
     asked = prompt.before(_ASKING).rstrip()
     written = prompt.exchange(_ASKING, STAND_IN).partition(STAND_IN)[0].rstrip()
-    if asked != written and (asked.startswith(written) or written.startswith(asked)):
+    shorter, longer = sorted((asked, written), key=len)
+    if longer.startswith(shorter) and _THINK in longer[len(shorter) :]:
         return prompt._replace(template=templates.up_to_the_answer(prompt.template))
     return prompt
 
