@@ -58,6 +58,24 @@ def greedy_and_logits(network, inputs):
     return found.tokens, packing.unpack(network.output_layer()(hidden))
 
 
+def mean_loss(network, pairs):
+    """Per token of the answers, each with the ids of its own prompt."""
+
+    def log_probs(network, inputs, answers):
+        hidden, packing = network.teacher_force(network.encode(inputs), answers)
+        logits = packing.unpack(network.output_layer()(hidden))
+        return jax.nn.log_softmax(logits, where=network.policy(allow_unknown=True).allowed)
+
+    sides, rows = (
+        [Ragged.of(list(map(list, x))) for x in zip(*pairs, strict=True)],
+        np.arange(len(pairs)),
+    )
+    asked, (tokens, mask) = (x.padded(rows, x.lengths.max()) for x in sides)
+    answers = Sequences(tokens[:, None], mask[:, None])
+    found = np.asarray(compiled(log_probs, network, Source(*asked[::-1]), answers))
+    return -np.take_along_axis(found.reshape(*tokens.shape, -1), tokens[..., None], -1)[mask].mean()
+
+
 def train(workdir, fields):
     flags = [f"--config.{name}={value}" for name, value in (SMALL | fields).items()]
     return main(["train", "--config=text_wsil", f"--workdir={workdir}", *flags])

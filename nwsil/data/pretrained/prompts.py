@@ -99,9 +99,13 @@ def make_prompt(
     if prompt and (is_chat or prompt.end in ends):
         if not any(text.lstrip().startswith(_THINK) for x in examples for text in x.references):
             prompt = _without_thinking(prompt)
+        trims = False
     else:
         prompt = _plain(_LABELLED if is_chat else setting, own, tokenizer, has_encoder)
-    if not has_encoder and examples and all(_straddles(prompt, tokenizer, x) for x in examples):
+        before = prompt.before(_ASKING)
+        trims = before.endswith("\n") and not _begins(f"{before}A", before, tokenizer)
+    trims |= bool(examples) and all(_straddles(prompt, tokenizer, x) for x in examples)
+    if trims and not has_encoder:
         prompt = prompt._replace(template=templates.trimmed(prompt.template))
     return prompt
 
@@ -148,5 +152,10 @@ def _straddles(prompt: Prompt, tokenizer: tokenizers.Tokenizer, example: Example
         return False
     before = prompt.before(messages := plain_messages(example.source))
     joined = "a\n" + prompt.answer(messages, before, example.references[0])
-    apart, whole = (tokenizer.encode(x, add_special_tokens=False).ids for x in ("a\n", joined))
-    return before.endswith("\n") and whole[: len(apart)] != apart
+    return before.endswith("\n") and not _begins(joined, "a\n", tokenizer)
+
+
+def _begins(text: str, start: str, tokenizer: tokenizers.Tokenizer) -> bool:
+    """Whether `start` has the same ids alone as in `text`."""
+    alone, whole = (tokenizer.encode(x, add_special_tokens=False).ids for x in (start, text))
+    return whole[: len(alone)] == alone

@@ -65,7 +65,7 @@ class AnswerTokenizer(Tokenizer):
         """Without what the template writes around an answer, such as the space after a prompt."""
         text = super().decode(ids, words)
         (lead, tail), (indents_lead, _) = self._around
-        if lead == "\n":  # The prompt may have ended in several.
+        if set(lead) == {"\n"}:  # The prompt may have ended in several.
             return text.lstrip("\n").removesuffix(tail)
         is_indented = text.removeprefix(lead)[:1].isspace()
         return text.removeprefix(indents_lead if is_indented else lead).removesuffix(tail)

@@ -41,7 +41,7 @@ _UP_TO_THE_ANSWER = """\
 {{- whole_chat.rpartition("\\ue000")[0] if ends_early else whole_chat }}"""
 
 _TRIMMED = """\
-{#- An answer's indent shares a token with the line break before it, so the answer writes both. #}
+{#- The tokens of the prompt's last line breaks depend on the answer, so the answer writes them. #}
 {%%- set trims = add_generation_prompt %%}
 {%%- set untrimmed %%}
 %s{%% endset %%}

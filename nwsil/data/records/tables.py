@@ -148,11 +148,11 @@ def _is_quoted(lines: list[str], rows: Rows, first: int) -> bool:
     """Most programs write TSV without quoting, so that a quotation mark is only text."""
     tabs, starts = lines[0].count("\t"), [line - first - 1 for line, _ in rows]
     spans = (lines[a:b] for a, b in zip(starts, [*starts[1:], len(lines)], strict=True))
-    if joined := [list(filter(None, span)) for span in spans if len(span) > 1]:
-        are_rows = (all(x.count("\t") == tabs > 0 and x[0] != "\t" for x in one) for one in joined)
-        return not any(are_rows)
     if any(line.count("\t") > tabs for line in lines):
         return True
+    if joined := [list(filter(None, span)) for span in spans if len(span) > 1]:
+        are_rows = (all(x.count("\t") == tabs > 0 and x[0] != "\t" for x in one) for one in joined)
+        return 2 * sum(are_rows) < len(joined)
     cells = [(n, x) for line in lines[1:] for n, x in enumerate(line.split("\t")) if x]
     marked = {cell for cell in cells if '"' in cell[1]}
     columns = {column for column, _ in marked}
