@@ -20,6 +20,7 @@ _SCRIPTS = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "T
 _IN_SCRIPTS = "".join(rf"\p{{sc={name}}}" for name in _SCRIPTS) + "\u30fc\uff70"  # And long vowels.
 # A letter with its marks. Thai's and Lao's "am" is one too, though Unicode calls it a letter.
 _CHARACTER = rf"(?:(?=[\p{{L}}\p{{Nl}}])[{_IN_SCRIPTS}][\p{{M}}\u0e33\u0eb3\uff9e\uff9f]*)"
+UNSPACED_LETTER = regex.compile(f"[{_IN_SCRIPTS}]")
 _MEASURED = 2000  # Texts.
 _LEAST_SHARE = 0.02  # Of all letters. Fewer are names in a text of another language.
 _MOST_SPACES = 0.15  # For each character. With more, the user has cut the text into words.

@@ -13,6 +13,7 @@ from nwsil.data.io.files import check_version, read_json
 from nwsil.data.io.storage import write_atomically
 from nwsil.data.pairs.corpus import Example
 from nwsil.data.records.chats import Chat
+from nwsil.data.tokenizers.languages import UNSPACED_LETTER
 from nwsil.data.tokenizers.treebank import UNKNOWN_TEXT
 from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS, Vocabulary
 from nwsil.data.tokenizers.word_splitting import JOINER, join_words, split_words
@@ -31,13 +32,15 @@ def for_subwords(text: str, mark: str = "") -> str:
     """The text that SentencePiece is given. `SubwordTokenizer` undoes all of it.
 
     A subword holds the space before it. So that a word has the same ids wherever it stands, each
-    line gets a space in front; and with a `mark`, so does each value of a source's fields.
+    line gets a space in front; and with a `mark`, so does each value of a source's fields. A text
+    in a script without spaces gets none, or a model would learn to write them.
 
     >>> for_subwords("name[Red Fox]\\nopens:noon", mark="+ ")
     ' name[+ Red Fox]\\n opens:+ noon'
     """
     text = text.replace(JOINER, JOINER * 2).replace(BOUNDARY, f"{JOINER}_").replace("\n", "\n ")
-    return text and " " + (BEFORE_VALUE.sub(mark, text) if mark else text)
+    space = "" if not text or UNSPACED_LETTER.match(text) else " "
+    return space + (BEFORE_VALUE.sub(mark, text) if mark else text)
 
 
 class Encoded(NamedTuple):
