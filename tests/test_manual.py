@@ -89,6 +89,9 @@ def write_stand_ins():
         }
         for path in map(Path, names.split()):
             path.write_text(forms[path.suffix])
+    table = "input,output\n" + "".join(f"inn {n},Inn {n} is open.\n" for n in range(30))
+    for name in ("my.csv", "hotels.csv"):
+        Path(name).write_text(table)
     image = {"id": 1, "objects": [{"label": "sofa", "box": [0.5, 0.5, 0.4, 0.3]}]}
     Path("test.jsonl").write_text(json.dumps(image))
     Path("mine.toml").write_text(code(ROOT / "docs" / "experiments.md", "toml")[0])
