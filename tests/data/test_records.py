@@ -74,6 +74,8 @@ def test_any_text_is_one_line_and_comes_back():
         ),
         ("a.tsv", 'input\toutput\n"Hi"\tone\nHo\ttwo\n', [('"Hi"', ["one"]), ("Ho", ["two"])]),
         ("a.jsonl", '{"input": 0, "output": 0}\n{"input": 1, "output": false}\n', None),
+        ("a.csv", 'input,output\ra,"b\n c"\rd,e\r', [("a", ["b\n c"]), ("d", ["e"])]),
+        ("a.csv", "```csv\ninput,output\na,b\n```\n", [("a", ["b"])]),
         ("a.csv", "input,output\n0,0\n1,False\n", None),
         ("a.xlsx", workbook(Sums=[HEADER, [0, 0], [1, False]]), None),
         (

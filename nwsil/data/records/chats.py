@@ -78,13 +78,11 @@ def history_in(value: Any, where: str) -> list[Message]:
 
 def _message(value: Any, where: str) -> Message:
     fields = value if isinstance(value, Mapping) else {}
-    role, content = (
-        fields.get("role", fields.get("from")),
-        fields.get("content", fields.get("value")),
-    )
+    role = str(fields.get("role", fields.get("from"))).strip().lower()
+    content = fields.get("content", fields.get("value"))
     if fields.get("tool_calls") or fields.get("function_call") or role == "function_call":
         raise InputError(f"{where} calls a tool. Write the call into its content, as text.")
-    if str(role).lower() not in _ROLES or not fields.keys() & {"content", "value"}:
+    if role not in _ROLES or not fields.keys() & {"content", "value"}:
         raise InputError(
             f'{where} is {reprlib.repr(value)}. Give it a "content", and a "role" of system, user, '
             "assistant or tool."
@@ -95,4 +93,4 @@ def _message(value: Any, where: str) -> Message:
     text = "".join(text_of(x["text"] if isinstance(x, Mapping) else x, where) for x in parts)
     if thinking := fields.get("reasoning_content"):
         text = f"<think>\n{text_of(thinking, where)}\n</think>\n\n{text}"
-    return Message(_ROLES[str(role).lower()], text, fields.get("weight") != 0)
+    return Message(_ROLES[role], text, fields.get("weight") != 0)

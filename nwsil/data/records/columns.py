@@ -115,7 +115,7 @@ class Columns:
         parts = {x: plain[x] for x, beside in _COMPANIONS.items() if {x, beside} <= plain.keys()}
         parts |= dict(zip(["system"], choose(free, ["system"], "system", "", ""), strict=False))
         free = [name for name in free if name not in parts.values()]
-        chats = [x for x in free if role_of(x) == "chat" and messages_in(fields[x], "a chat")]
+        chats = [x for x in free if role_of(x) == "chat" and messages_in(fields[x], x)]
         ranks = ["chat"] if chats else ["source", "text", "chat", "prose"]
         if not (found := choose(chats or free, ranks, "source", _SOURCE, "")):
             raise lacking(fields, "source", _SOURCE)

@@ -21,6 +21,7 @@ Rows = list[tuple[int, list[str]]]
 
 _SEPARATORS = ",;\t|"
 _TOP_ROWS = 30  # How far down a header may stand.
+_FENCE = "```"  # Around a table that was copied from Markdown.
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
 csv.field_size_limit(limits.LINE_CHARACTERS)  # The default refuses a long document.
@@ -46,6 +47,10 @@ def read_table(
 
 def delimited_rows(path: PathLike, lines: list[str], is_column: IsColumn) -> Rows:
     """Spreadsheets choose the separator by country: it is the one that gives the best header."""
+    if lines and "\r" in lines[0]:  # Excel's CSV for the Mac ends rows so, and lines in a cell not.
+        lines = [part for line in lines for part in line.split("\r")]
+    if lines and lines[0].startswith(_FENCE) and lines[-1] == _FENCE:
+        lines = lines[:-1]
     top = ["" if line.startswith("sep=") else line for line in lines[:_TOP_ROWS]]
     top = [line if line.strip(f"{_SEPARATORS} ") else "" for line in top]
     cells = {x: [line.replace('"', "").split(x) for line in top] for x in _SEPARATORS}
