@@ -21,13 +21,15 @@ import numpy as np
 import optax
 
 from benchmarks import floor, generated, harness
-from nwsil.algorithms.base import DEVICE_AXIS
+from nwsil.algorithms.base import Given
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import PyTree
 from nwsil.config import check_config, load_config
+from nwsil.device_axis import DEVICE_AXIS
 from nwsil.tasks.registry import load_sized
 from nwsil.training.compilation import Mode
 from nwsil.training.phase import Phase, make_phase
+from nwsil.training.stages import gradients_of_pass
 
 _SAMPLES = 5
 _ROUNDING = 1e-3
@@ -37,13 +39,12 @@ def one_loss(phase: Phase, parameters: PyTree, layout: str) -> tuple[PyTree, PyT
     """The first batch's gradients and samples, in float32."""
     algorithm, batch = phase.program.algorithm, phase.stream.batch(0)
 
-    def loss(parameters: PyTree, *arguments: PyTree) -> tuple:
-        value, aux = algorithm.loss(
-            phase.program.network._replace(parameters=parameters), *arguments
-        )
-        return value, aux.rollout and aux.rollout.samples.tokens
+    def one_pass(parameters: PyTree, *arguments: PyTree) -> tuple:
+        given = Given(phase.program.network._replace(parameters=parameters), *arguments)
+        sums, (_, rollouts) = gradients_of_pass(algorithm, None, given, None)
+        return sums.gradients, rollouts and rollouts.samples.tokens
 
-    gradients = Mode(layout, "float32").applied(jax.grad(loss, has_aux=True))
+    gradients = Mode(layout, "float32").applied(one_pass)
     on_one_device = jax.vmap(gradients, None, axis_name=DEVICE_AXIS, axis_size=1)
     state = algorithm.init(parameters, phase.stream.inputs)
     keys = jax.random.split(jax.random.key(0), len(batch.ids))

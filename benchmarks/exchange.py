@@ -11,8 +11,8 @@ from functools import partial
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn, subjaxprs
 
-from nwsil.algorithms.base import DEVICE_AXIS
 from nwsil.config import check_config, load_config
+from nwsil.device_axis import DEVICE_AXIS
 from nwsil.tasks.registry import load_sized
 from nwsil.training import step
 from nwsil.training.phase import make_phase

@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 
+from nwsil import devices
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import PyTree
 from nwsil.models.layers import activation_type
-from nwsil.training import devices
 from nwsil.training.compilation import Mode, start_quickly
 from nwsil.training.phase import STEPS_PER_CALL, make_phase
 from nwsil.training.run import initial_parameters_of
@@ -39,9 +39,8 @@ class Stepper:
     ) -> None:
         """The batches of the first `calls` calls come round again and again."""
         self.phase = make_phase("benchmark", task, run, settings)
-        self.state, self._tables = devices.replicate(
-            (self.phase.initial_state(parameters), self.phase.program.algorithm.tables)
-        )
+        self.state = self.phase.initial_state(parameters)
+        self._tables = devices.replicate(self.phase.program.algorithm.tables)
         self._firsts, self._steps = itertools.cycle(range(0, calls * steps, steps)), steps
         self._batches = self.phase.batches(next(self._firsts), steps)
         self.metrics: list[dict[str, np.ndarray]] = []
@@ -62,8 +61,9 @@ class Stepper:
         return float(total / count)
 
     def program(self) -> str:
-        """The compiled step, as XLA prints it."""
-        lowered = self.phase.compiled.lower(self.state, self._tables, self._batches[0])
+        """The compiled step, or the second of its two programs, as XLA prints it."""
+        call = self.phase.with_text(self.state, self._tables, self._batches[0])
+        lowered = self.phase.compiled.lower(self.state, self._tables, call)
         return lowered.compile().as_text()
 
 

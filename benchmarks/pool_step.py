@@ -11,12 +11,11 @@ import jax
 import numpy as np
 
 from benchmarks import harness
-from nwsil import ReplayPool
+from nwsil import ReplayPool, devices
 from nwsil.arrays import PyTree
 from nwsil.config import check_config, load_config
 from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS
 from nwsil.tasks.registry import load_sized
-from nwsil.training import devices
 from nwsil.training.phase import STEPS_PER_CALL
 
 _LARGE = 100_000

@@ -14,9 +14,9 @@ from pathlib import Path
 import jax
 
 from benchmarks import harness
+from nwsil import devices
 from nwsil.config import check_config, load_config
 from nwsil.tasks.registry import load_sized
-from nwsil.training import devices
 from nwsil.training.phase import STEPS_PER_CALL
 
 _INSTRUCTION = re.compile(r'^\s*(?:ROOT )?%(\S+) = (\S+).*?op_name="([^"]*)"', re.MULTILINE)

@@ -2,16 +2,22 @@
 
 python launch/slurm.py --nodes=2 --gpus-per-node=4 --config=coco_wsil:paper --workdir=SHARED/run
 
-Run it with the Python that has nwsil, on a file system that the nodes share.
+Run it with the Python that has nwsil, on a file system that the nodes share. It checks the config,
+the workdir and the data first, so that no job waits in the queue only to fail.
 """
 
 import argparse
+import os
 import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
+
+import preflight
 
 _NOTICE_SECONDS = 120
+_OF_ONE_NODE = ("/tmp", "/var/tmp", "/dev/shm")
 _STOPPED = 143  # nwsil's status after SIGTERM.
 
 
@@ -41,6 +47,29 @@ def script(options: argparse.Namespace, training: list[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def check(options: argparse.Namespace, training: list[str]) -> None:
+    from nwsil.commands.run_flags import workdir_of
+    from nwsil.errors import InputError
+
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("--config", required=True)
+    parser.add_argument("--workdir")
+    run, fields = parser.parse_known_args(training)
+    config = [f"--config={run.config}", *fields]
+    if options.dry_run:
+        preflight.check(config, None, reads_data=False)
+        return
+    workdir = str(workdir_of(run))
+    if "://" not in workdir:
+        folder = Path(workdir).absolute()
+        if options.nodes > 1 and any(map(folder.is_relative_to, _OF_ONE_NODE)):
+            raise InputError(f"Each node has its own {workdir}. Name a --workdir that they share.")
+        nearest = next(place for place in (folder, *folder.parents) if place.exists())
+        if not os.access(nearest, os.W_OK):
+            raise InputError(f"Cannot write in {nearest}. Name another --workdir.")
+    preflight.check(config, workdir)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--nodes", type=int, default=1, metavar="N")
@@ -52,11 +81,14 @@ def main() -> int:
     )
     parser.add_argument("--dry-run", action="store_true", help="only print the script")
     options, training = parser.parse_known_args()
+    if not options.dry_run and not shutil.which("sbatch"):
+        parser.error("there is no sbatch here. Run this on the cluster, or add --dry-run.")
+    preflight.with_nwsil()
+    with preflight.one_message():
+        check(options, training)
     if options.dry_run:
         print(f"sbatch <<'SCRIPT'\n{script(options, training)}SCRIPT")
         return 0
-    if not shutil.which("sbatch"):
-        parser.error("there is no sbatch here. Run this on the cluster, or add --dry-run.")
     return subprocess.run(["sbatch"], input=script(options, training), text=True).returncode
 
 

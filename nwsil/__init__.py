@@ -40,6 +40,7 @@ _MODULES = {
     "reports.explanation": ["explain", "Explanation"],
     "data.tokenizers.languages": ["tokenize"],
     "data.vectors": ["word_vectors"],
+    "trainer": ["train"],
     "tasks.trained": ["load", "Trained"],
     "models.generator": ["Generator"],
     "errors": ["InputError"],

@@ -101,6 +101,15 @@ def take_rows(tree: PyTree, rows: Any) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[rows], tree)
 
 
+def only_where(present: Array, tree: PyTree) -> PyTree:
+    """Every leaf with zeros in the rows that are not `present`, which makes sentences absent."""
+
+    def of_leaf(leaf: Array) -> Array:
+        return jnp.where(present.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, jnp.zeros_like(leaf))
+
+    return jax.tree.map(of_leaf, tree)
+
+
 def repeat_rows(tree: PyTree, copies: int) -> PyTree:
     """Consecutive copies of each row of every leaf."""
     return jax.tree.map(lambda leaf: jnp.repeat(leaf, copies, axis=0), tree)

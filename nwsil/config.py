@@ -55,9 +55,7 @@ def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
     `RUN/run.json` stands for the settings that that run was trained with.
     """
     if run := recorded_run(name):
-        config = _recorded_config(run)
-        _assign(config, overrides, _parse)
-        return config
+        return with_overrides(_recorded_config(run), overrides)
     path, variant = split_name(name)
     path = find_config(path)
     with _users_file(path):
@@ -72,6 +70,19 @@ def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
             values = defined["pretrained_values"](config, variant)
         _assign(config, {x: values[x] for x in values.keys() - overrides.keys()}, lambda x, _: x)
     return config
+
+
+def with_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> ConfigDict:
+    """A copy of `config`, with `{"dotted.field": "text"}` applied."""
+    changed = ConfigDict(config.to_dict())
+    _assign(changed, overrides, _parse)
+    return changed
+
+
+def default_workdir(name: str) -> Path:
+    """`runs/coco_wsil-quick` for `configs/coco_wsil.py:quick`, and `RUN` for `RUN/run.json`."""
+    path, variant = split_name(name)
+    return recorded_run(name) or Path("runs", "-".join(filter(None, [Path(path).stem, variant])))
 
 
 def check_config(config: ConfigDict) -> Experiment:

@@ -5,6 +5,7 @@ import logging
 import os
 import traceback
 from collections.abc import Iterator
+from typing import TextIO
 
 logger = logging.getLogger("nwsil")
 
@@ -23,6 +24,23 @@ class StorageError(Exception):
 
 class DivergedError(ArithmeticError):
     """Training produced a value that is not finite."""
+
+
+@contextlib.contextmanager
+def messages_shown(stream: TextIO) -> Iterator[None]:
+    """Sends the log to `stream` alone, for a while."""
+    orbax = logging.getLogger("absl")
+    before = logger.handlers, logger.propagate, logger.level, orbax.level
+    logger.handlers = [logging.StreamHandler(stream)]
+    logger.propagate = False
+    logger.setLevel(logging.INFO)
+    orbax.setLevel(logging.ERROR)  # Orbax warns about its own defaults.
+    try:
+        yield
+    finally:
+        logger.handlers, logger.propagate, level, orbax_level = before
+        logger.setLevel(level)
+        orbax.setLevel(orbax_level)
 
 
 @contextlib.contextmanager

@@ -66,23 +66,16 @@ def _train(options: argparse.Namespace, overrides: dict[str, str], preemption: P
         return
 
     from nwsil.reports.summary import summary
-    from nwsil.runs.lock import WorkdirLock
-    from nwsil.runs.workdir import past_of
-    from nwsil.training import hosts
+    from nwsil.runs import hosts
+    from nwsil.trainer import train_experiment
     from nwsil.training.compilation import announce_devices, start_quickly
-    from nwsil.training.run import run_phases
 
     folder = workdir_of(options)
-    start_quickly(several_processes=(joins := bool(options.distributed or options.coordinator)))
-    with contextlib.ExitStack() as stack:
-        if joins:
-            stack.enter_context(hosts.connected(hosts.Cluster(*cluster)))
+    joins = bool(options.distributed or options.coordinator)
+    start_quickly(several_processes=joins)
+    with hosts.connected(hosts.Cluster(*cluster)) if joins else contextlib.nullcontext():
         announce_devices(experiment.run.layout, experiment.run.precision)
-        preemption.at_exit.append((lock := WorkdirLock(folder)).release)
-        # Before the data takes minutes. A new folder is made only once the settings are checked.
-        hosts.on_first(lambda: lock.acquire() if folder.is_dir() else None)
-        task = experiment.load_task(past_of(folder, experiment.run.init_from))
-        results = run_phases(task, *experiment, folder, lock, preemption)
+        results = train_experiment(experiment, folder, preemption)
         if hosts.is_first():
             show(summary(results.content, results.examples))
 

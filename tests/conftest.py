@@ -39,12 +39,11 @@ def private_cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def compilation_cache(tmp_path_factory):
-    """Stopped, resumed and repeated runs compile the same programs again."""
+def compilation_cache(pytestconfig):
+    """Stopped, resumed and repeated runs compile the same programs, as do later test runs."""
     import jax
 
-    own = tmp_path_factory.getbasetemp()
-    folder = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "compiled")
+    folder = str(pytestconfig.cache.mkdir("compiled"))
     settings = {
         "compilation_cache_dir": folder,
         "compilation_cache_max_size": 1 << 31,

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nwsil import beam_search, ngram_table, sample
-from nwsil.algorithms.base import Batch
+from nwsil.algorithms.base import Batch, Given
 from nwsil.algorithms.method import Context, TrainingText
 from nwsil.algorithms.registry import WITH_REFERENCES
 from nwsil.algorithms.settings import TransportSettings
@@ -17,6 +17,7 @@ from nwsil.models.generator import Network, initial_parameters
 from nwsil.models.recurrent import TagLstm
 from nwsil.schema import build
 from nwsil.special_tokens import SpecialTokens
+from nwsil.training.stages import gradients_of_pass
 from tests.sampling.tiny_model import VOCABULARY, TableModel, as_tuples
 from tests.special import BOS, EOS, FIRST_WORD, UNK
 from tests.training import tiny
@@ -125,8 +126,9 @@ def one_update(objective, fields, special, new_ids, writes_eos):
     @tiny.on_one_device
     def update(state):
         network, keys = Network(model, parameters, special), jax.random.split(jax.random.key(0), 4)
-        loss, aux = algorithm.loss(network, algorithm.tables, state, batch, keys)
-        return loss, aux.metrics
+        given = Given(network, algorithm.tables, state, batch, keys)
+        metrics = gradients_of_pass(algorithm, None, given, None)[0].metrics
+        return metrics.pop("loss"), metrics
 
     return update(algorithm.init(parameters, INPUTS))
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nwsil.algorithms.base import Algorithm, Aux, Batch, Discriminator
+from nwsil.algorithms.base import Algorithm, Aux, Batch, Discriminator, Given
 from nwsil.algorithms.method import Context
 from nwsil.algorithms.mle import mle_loss
 from nwsil.algorithms.settings import DiscriminatorTraining, PhaseSettings
@@ -42,13 +42,13 @@ def autoencoder(settings: AutoencoderSettings, context: Context) -> Algorithm:
         replaced = jax.random.bernoulli(where_key, settings.word_noise, tokens.shape)
         return jnp.where(replaced & ~is_any(tokens, spared), words, tokens)
 
-    def loss(
-        network: Network, frequencies: Array, state: None, batch: Batch, keys: Array
-    ) -> tuple[Array, Aux]:
-        inputs, (dropout_keys, noise_keys, soft_keys) = batch.inputs, split_keys(keys, 3).T
+    def loss(given: Given, lesson: None = None) -> tuple[Array, Aux]:
+        network, frequencies, _, batch, keys, *_ = given
+        inputs = batch.inputs
+        dropout_keys, noise_keys, soft_keys = split_keys(keys, 3).T
         tokens = jax.vmap(noisy, (None, 0, 0))(frequencies, noise_keys, inputs.tokens)
         same_style = batch._replace(inputs=inputs._replace(tokens=tokens, style=1 - inputs.style))
-        nll, aux = mle_loss(network, None, None, same_style, dropout_keys)
+        nll, aux = mle_loss(given._replace(batch=same_style, keys=dropout_keys))
         if not settings.style_weight:
             return nll, aux
 
@@ -61,9 +61,12 @@ def autoencoder(settings: AutoencoderSettings, context: Context) -> Algorithm:
         )
         margins = style_margins(network, decoded, inputs.style)[:, 0]
         losses = jax.nn.softplus(-margins)
-        metrics = {"style_loss": mean(losses), "transferred": mean(margins > 0)}
+        metrics = {
+            "style_loss": mean(losses, batch.present),
+            "transferred": mean(margins > 0, batch.present),
+        }
         # The sum will be divided by the number of tokens, so a sentence weighs its length.
-        style_loss = settings.style_weight * losses @ inputs.mask.sum(1)
+        style_loss = settings.style_weight * losses @ batch.target.lengths
         return nll + style_loss, aux._replace(metrics=metrics)
 
     classifier = Discriminator(classifier_loss, settings.critic)
@@ -71,12 +74,13 @@ def autoencoder(settings: AutoencoderSettings, context: Context) -> Algorithm:
 
 
 def classifier_loss(
-    network: Network, batch: Batch, samples: PyTree, keys: Array
+    network: Network, batch: Batch, rollouts: PyTree, keys: Array
 ) -> tuple[Array, Aux]:
     seeds = jax.vmap(jax.random.bits)(keys)[:, None]
     margins = style_margins(network, batch.references, 1 - batch.inputs.style, seeds)
-    aux = Aux(margins.size, {"critic_accuracy": mean(margins > 0)})
-    return jax.nn.softplus(-margins).sum(), aux
+    present = batch.references.present
+    aux = Aux(present.sum(), {"critic_accuracy": mean(margins > 0, present)})
+    return jax.nn.softplus(-margins).sum(where=present), aux
 
 
 def style_margins(

@@ -1,4 +1,4 @@
-"""What the compiled step and an algorithm say to each other."""
+"""The records that pass between the stages of an update: roll out, reward, learn."""
 
 from __future__ import annotations
 
@@ -13,12 +13,10 @@ from jax.typing import ArrayLike
 
 from nwsil.algorithms.settings import DiscriminatorTraining
 from nwsil.arrays import Metrics, PyTree, Sequences, take_rows
-from nwsil.sampling.policy import Decoded, Policy
+from nwsil.sampling.policy import Policy
 
 if TYPE_CHECKING:  # `wsil_step` is part of the library, which loads no Flax.
     from nwsil.models.generator import Network
-
-DEVICE_AXIS = "devices"
 
 Example = Callable[[int], tuple[str, Sequence[str]]]
 """One of a batch's `ids` as people read it, with its references."""
@@ -28,7 +26,7 @@ class Batch(NamedTuple):
     """One device's examples of one step, on the leading axis.
 
     Attributes:
-      ids: `[batch]`, each input's row in the replay buffer.
+      ids: `[batch]`, each input's row in the replay buffer, or -1 in a row of padding.
       inputs: what the model encodes.
       references: `[batch, count, length]`, whole and with EOS. A word outside the vocabulary has
         a distinct id, past the model's last.
@@ -49,84 +47,10 @@ class Batch(NamedTuple):
     def loss_mask(self) -> Array:
         return jnp.asarray(self.target.mask if self.learnt is None else self.learnt)
 
-
-class Rollout(NamedTuple):
-    """What an RL update sampled.
-
-    Attributes:
-      inputs: what the model encoded. Usually the batch's.
-      policy: the distribution that was sampled.
-      samples: `[batch, samples, length]`.
-      forced: true on tokens that were given and not drawn. It broadcasts to the samples' mask.
-    """
-
-    inputs: PyTree
-    policy: Policy
-    samples: Decoded
-    forced: ArrayLike = False
-
-
-class Weighted(NamedTuple):
-    """`[batch, count, length]` sentences, with a weight on the log p of each, or of each token."""
-
-    sentences: Sequences
-    weights: Array
-
-
-class Aux(NamedTuple):
-    """What comes with one device's summed loss.
-
-    Attributes:
-      divisor: this device's share of the count that divides the loss: of tokens for a likelihood,
-        and of samples for a policy gradient.
-      metrics: for the log.
-      experience: for `Algorithm.update`, with examples on the leading axis.
-      rollout: None unless the loss sampled.
-    """
-
-    divisor: ArrayLike
-    metrics: Metrics
-    experience: PyTree = None
-    rollout: Rollout | None = None
-
-
-class Discriminator(NamedTuple):
-    """How the model's second network learns. Neither network's loss trains the other.
-
-    Attributes:
-      loss: `(network, batch, samples, keys) -> (loss, aux)`, as `Algorithm.loss`. `samples` are
-        those of the generator's update, or None if it drew none.
-      settings: of its optimiser.
-    """
-
-    loss: Callable[[Network, Batch, Decoded | None, Array], tuple[Array, Aux]]
-    settings: DiscriminatorTraining
-
-
-class Algorithm(NamedTuple):
-    """A training method. The step calls `loss`, updates the parameters, and calls `update`.
-
-    Attributes:
-      loss: `(network, tables, state, batch, keys) -> (loss, aux)`, summed over this device's
-        examples. `keys` are `[batch]`, so that no result depends on the number of devices.
-      init: `(parameters, inputs) -> state`, from the phase's first parameters and the number of
-        distinct inputs in its data.
-      update: `(state, experience, parameters) -> state`, from all devices' experience and the new
-        parameters.
-      tables: arrays that never change, such as word vectors. They are an argument of the step, so
-        that they are not compiled into it.
-      discriminator: None unless a second network learns too.
-      replay_sample: `(state, example)` to a sample of the replay buffer as text, on the host.
-      warnings: from the means of a line of the log to what is going wrong, by name.
-    """
-
-    loss: Callable[[Network, PyTree, PyTree, Batch, Array], tuple[Array, Aux]]
-    init: Callable[[PyTree, int], PyTree] = lambda parameters, inputs: None
-    update: Callable[[PyTree, PyTree, PyTree], PyTree] = lambda state, experience, parameters: state
-    tables: PyTree = None
-    discriminator: Discriminator | None = None
-    replay_sample: Callable[[PyTree, Example], dict[str, Any] | None] = lambda state, example: None
-    warnings: Callable[[Mapping[str, float]], dict[str, str]] = lambda means: {}
+    @property
+    def present(self) -> Array:
+        """`[batch]`, false on rows that only pad the batch, which have no target or reference."""
+        return jnp.asarray(self.ids) >= 0
 
 
 class Groups(NamedTuple):
@@ -163,16 +87,174 @@ class Groups(NamedTuple):
         return Groups(**parts)
 
 
-def sum_over_devices(tree: PyTree) -> PyTree:
-    return tree if jax.lax.axis_size(DEVICE_AXIS) == 1 else jax.lax.psum(tree, DEVICE_AXIS)
+class Rollouts(NamedTuple):
+    """What the first stage of an update wrote, or read from a replay buffer.
+
+    Attributes:
+      sentences: groups of `[batch, count, length]` tokens and masks.
+      log_probs: `[batch, samples, length]`, of each token of the samples, under the policy that
+        drew it. Padding and forced tokens have 0.
+      forced: `[batch, 1, length]`, true on tokens that were given and not drawn; or None.
+    """
+
+    sentences: Groups
+    log_probs: Array | None = None
+    forced: Array | None = None
+
+    @property
+    def samples(self) -> Sequences:
+        return self.sentences.samples
 
 
-def gather_from_devices(tree: PyTree) -> PyTree:
-    """Every device's rows, in the order of the global batch."""
-    alone = jax.lax.axis_size(DEVICE_AXIS) == 1
-    return tree if alone else jax.lax.all_gather(tree, DEVICE_AXIS, tiled=True)
+class Words(NamedTuple):
+    """Rollouts and their batch in word ids, for a model whose tokens are not words.
+
+    Attributes:
+      sentences: the groups of `Rollouts`.
+      references: `[batch, count, length]`.
+      source: `[batch, 1, length]`, if a reward reads it.
+      vectors: `[batch, slots, dim]`, of each input's words that the training text lacks.
+    """
+
+    sentences: Groups
+    references: Sequences
+    source: Sequences | None
+    vectors: Array | np.ndarray
 
 
-def batch_positions(local_size: int) -> Array:
-    """Where this device's examples stand in the global batch."""
-    return jax.lax.axis_index(DEVICE_AXIS) * local_size + jnp.arange(local_size)
+class Text(NamedTuple):
+    """What the host found in the text of some rollouts. A part that no reward needs is None.
+
+    Attributes:
+      words: for the built-in rewards.
+      scores: groups of `[batch, count]` results of the user's function.
+    """
+
+    words: Words | None = None
+    scores: Groups | None = None
+
+
+class Given(NamedTuple):
+    """What every stage of an update is given, on one device.
+
+    Attributes:
+      network: the model that trains.
+      tables: the algorithm's arrays that never change.
+      state: the algorithm's, such as a replay buffer.
+      batch: the examples.
+      keys: `[batch]` random keys, so that no result depends on the number of devices.
+      encoded: the batch's inputs, encoded. None in a likelihood phase, which uses dropout.
+      reference: the frozen policy that the phase started from, if the algorithm asks for it.
+      text: what `Algorithm.read_text` returned, once there are rollouts.
+    """
+
+    network: Network
+    tables: PyTree
+    state: PyTree
+    batch: Batch
+    keys: Array
+    encoded: PyTree = None
+    reference: Network | None = None
+    text: Text = Text()
+
+
+class Weighted(NamedTuple):
+    """Sentences with a weight on the log-probability of each, or of each token.
+
+    Attributes:
+      sentences: `[batch, count, length]`, the samples first.
+      weights: `[batch, count]` or `[batch, count, length]`.
+      most: how many of an input's sentences can have a weight at once, if that is not all.
+    """
+
+    sentences: Sequences
+    weights: Array
+    most: int | None = None
+
+
+class Lesson(NamedTuple):
+    """What the second stage of an update tells the third to learn.
+
+    Attributes:
+      rollouts: the first stage's.
+      policy: the distribution that was sampled, and is to be differentiated.
+      weighted: the loss is `-sum weight * log p` of these.
+      metrics: for the log.
+      experience: for `Algorithm.update`, with examples on the leading axis.
+      extra: anything else that the algorithm's own loss reads.
+    """
+
+    rollouts: Rollouts
+    policy: Policy
+    weighted: Weighted
+    metrics: Metrics
+    experience: PyTree = None
+    extra: PyTree = None
+
+
+class Aux(NamedTuple):
+    """What comes with one device's summed loss.
+
+    Attributes:
+      divisor: this device's share of the count that divides the loss: of tokens for a likelihood,
+        and of samples for a policy gradient.
+      metrics: for the log.
+    """
+
+    divisor: ArrayLike
+    metrics: Metrics
+
+
+class Discriminator(NamedTuple):
+    """How the model's second network learns. Neither network's loss trains the other.
+
+    Attributes:
+      loss: `(network, batch, rollouts, keys) -> (loss, aux)`. `rollouts` are those of the
+        generator's update, or None if it drew none.
+      settings: of its optimiser.
+    """
+
+    loss: Callable[[Network, Batch, Rollouts | None, Array], tuple[Array, Aux]]
+    settings: DiscriminatorTraining
+
+
+class Algorithm(NamedTuple):
+    """A training method, as pure functions. A likelihood needs only `loss`.
+
+        rollouts = roll_out(given)
+        lesson = reward(given, rollouts)
+        gradient = grad(loss)(given, lesson)
+
+    Attributes:
+      loss: `(given, lesson) -> (loss, aux)`, summed over this device's examples. Nothing else is
+        differentiated. `lesson` is None without `reward`.
+      roll_out: `given -> rollouts`.
+      reward: `(given, rollouts) -> lesson`: the rewards, and the weights that the method makes
+        of them.
+      read_text: `(rollouts, batch) -> text`, plain Python on NumPy arrays. With it, a step is two
+        programs, and the loop calls this between them.
+      choose_inputs: `given -> inputs`, for a method that replays inputs in place of the batch's.
+      needs_reference: whether `given` must have the policy that the phase started from.
+      init: `(parameters, inputs) -> state`, from the phase's first parameters and the number of
+        distinct inputs in its data.
+      update: `(state, experience, parameters) -> state`, from all devices' experience and the new
+        parameters.
+      tables: arrays that never change, such as word vectors. They are an argument of the step, so
+        that they are not compiled into it.
+      discriminator: None unless a second network learns too.
+      replay_sample: `(state, example)` to a sample of the replay buffer as text, on the host.
+      warnings: from the means of a line of the log to what is going wrong, by name.
+    """
+
+    loss: Callable[[Given, Any], tuple[Array, Aux]]
+    roll_out: Callable[[Given], Rollouts] | None = None
+    reward: Callable[[Given, Rollouts], Lesson] | None = None
+    read_text: Callable[[Rollouts, Batch], Text] | None = None
+    choose_inputs: Callable[[Given], PyTree] = lambda given: given.batch.inputs
+    needs_reference: bool = False
+    init: Callable[[PyTree, int], PyTree] = lambda parameters, inputs: None
+    update: Callable[[PyTree, PyTree, PyTree], PyTree] = lambda state, experience, parameters: state
+    tables: PyTree = None
+    discriminator: Discriminator | None = None
+    replay_sample: Callable[[PyTree, Example], dict[str, Any] | None] = lambda state, example: None
+    warnings: Callable[[Mapping[str, float]], dict[str, str]] = lambda means: {}

@@ -6,48 +6,58 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.algorithms.base import Algorithm, Aux, Batch, Discriminator, Rollout, gather_from_devices
+from nwsil.algorithms.base import Algorithm, Aux, Batch, Discriminator, Given, Rollouts
 from nwsil.algorithms.policy_gradient import roll_out, sample_metrics
 from nwsil.algorithms.settings import DiscriminatorTraining
 from nwsil.arrays import Metrics, first_copies, join, mean, split_keys
+from nwsil.device_axis import gather_from_devices
 from nwsil.models.generator import Network
-from nwsil.sampling.policy import Decoded
+from nwsil.sampling.policy import Policy
 
 _SATURATED_LOSS = 0.05
 _COLLAPSED_DISTINCT = 0.5
 _COLLAPSED_ENTROPY = 0.2
 
 
-def free_rollout(network: Network, batch: Batch, keys: Array) -> Rollout:
-    """Samples in the shape of the batch's references, which are real sentences."""
+def free_policy(network: Network) -> Policy:
     # If only real text could hold UNK, that token would give it away.
-    policy, (_, count, length) = network.policy(allow_unknown=True), batch.references.tokens.shape
-    samples, _ = roll_out(network, network.encode(batch.inputs), policy, keys, (count, length))
-    return Rollout(batch.inputs, policy, samples)
+    return network.policy(allow_unknown=True)
+
+
+def free_rollouts(given: Given) -> Rollouts:
+    """Samples in the shape of the batch's references, which are real sentences."""
+    _, count, length = given.batch.references.tokens.shape
+    return roll_out(given, free_policy(given.network), count, length)
 
 
 def discriminator_loss(
-    network: Network, batch: Batch, samples: Decoded | None, keys: Array
+    network: Network, batch: Batch, rollouts: Rollouts | None, keys: Array
 ) -> tuple[Array, Aux]:
     """The cross-entropy of telling real sentences from samples, per sentence."""
-    samples = samples or free_rollout(network, batch, keys).samples
-    seeds = jax.vmap(jax.vmap(jax.random.bits))(split_keys(keys, 2 * samples.mask.shape[1]))
-    real, fake = jnp.hsplit(
-        network.discriminate(join(batch.references, samples.sequences), seeds), 2
-    )
-    margins = jnp.stack([real, -fake])
-    metrics = diversity_metrics(network, samples) | {
-        "critic_accuracy": mean(margins > 0),
-        "critic_real": mean(jax.nn.sigmoid(real)),
-        "critic_fake": mean(jax.nn.sigmoid(fake)),
+    if rollouts is None:
+        frozen = network.frozen()
+        rollouts = free_rollouts(
+            Given(frozen, None, None, batch, keys, frozen.encode(batch.inputs))
+        )
+    both = join(batch.references, rollouts.samples)
+    seeds = jax.vmap(jax.vmap(jax.random.bits))(split_keys(keys, both.mask.shape[1]))
+    real, fake = jnp.hsplit(network.discriminate(both, seeds), 2)
+    margins = jnp.hstack([real, -fake])
+    present = batch.present[:, None]
+    metrics = diversity_metrics(network, rollouts) | {
+        "critic_accuracy": mean(margins > 0, present),
+        "critic_real": mean(jax.nn.sigmoid(real), present),
+        "critic_fake": mean(jax.nn.sigmoid(fake), present),
     }
-    return jax.nn.softplus(-margins).sum(), Aux(margins.size, metrics)
+    return jax.nn.softplus(-margins).sum(where=both.present), Aux(both.present.sum(), metrics)
 
 
-def diversity_metrics(network: Network, samples: Decoded) -> Metrics:
-    everyone = gather_from_devices(samples.sequences)
-    firsts = first_copies(jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), everyone))
-    return sample_metrics(network, samples) | {"distinct": mean(firsts == jnp.arange(firsts.size))}
+def diversity_metrics(network: Network, rollouts: Rollouts) -> Metrics:
+    everyone = gather_from_devices(rollouts.samples)
+    everyone = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), everyone)
+    firsts = first_copies(everyone)
+    distinct = mean(firsts == jnp.arange(firsts.size), everyone.present)
+    return sample_metrics(network, rollouts) | {"distinct": distinct}
 
 
 def gan_warnings(means: Mapping[str, float]) -> dict[str, str]:

@@ -12,21 +12,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.algorithms import seqgan
-from nwsil.algorithms.base import (
-    Algorithm,
-    Aux,
-    Batch,
-    Weighted,
-    batch_positions,
-    gather_from_devices,
-)
-from nwsil.algorithms.discriminator import free_rollout, with_discriminator
+from nwsil.algorithms.base import Algorithm, Aux, Given, Lesson, Rollouts, Weighted
+from nwsil.algorithms.discriminator import with_discriminator
 from nwsil.algorithms.method import Context
 from nwsil.algorithms.mle import mle_loss
-from nwsil.algorithms.pooled_wsil import PoolState, PoolTables, update_pool
+from nwsil.algorithms.pooled_wsil import PoolState, update_pool
 from nwsil.algorithms.seqgan import Gan, GanState
 from nwsil.algorithms.wsil import Variant
-from nwsil.arrays import PyTree, Sequences, mean, split_keys
+from nwsil.arrays import PyTree, Sequences, join, mean
+from nwsil.device_axis import batch_positions, gather_from_devices
 from nwsil.models.generator import Network
 from nwsil.objectives.adversarial import rescale_by_rank
 from nwsil.schema import bounded
@@ -61,12 +55,10 @@ class LeakGanSettings(seqgan.SeqGanSettings):
 def pretraining(settings: LeakPretrainingSettings, context: Context) -> Algorithm:
     """Maximum likelihood, while the Manager learns where the features of real sentences go."""
 
-    def loss(
-        network: Network, tables: None, state: None, batch: Batch, keys: Array
-    ) -> tuple[Array, Aux]:
-        nll, aux = mle_loss(network, tables, state, batch, keys)
-        steering, _ = _goal_cosines(network, batch.target)
-        metrics = {"goal_cosine": mean(steering, batch.target.mask)}
+    def loss(given: Given, lesson: None = None) -> tuple[Array, Aux]:
+        nll, aux = mle_loss(given)
+        steering, _ = _goal_cosines(given.network, given.batch.target)
+        metrics = {"goal_cosine": mean(steering, given.batch.target.mask)}
         return nll - _gradient_only(steering.sum()), aux._replace(metrics=metrics)
 
     return with_discriminator(Algorithm(loss), settings.critic)
@@ -78,35 +70,36 @@ def leakgan(variant: Variant | None, settings: LeakGanSettings, context: Context
     def is_mle(state: GanState) -> Array:
         return state.updates % (leak.mle_every + leak.mle_steps) >= leak.mle_every
 
-    def loss(
-        network: Network, tables: PoolTables, state: GanState, batch: Batch, keys: Array
-    ) -> tuple[Array, Aux]:
-        sample_keys, search_keys, soft_keys, pool_keys = split_keys(keys, 4).T
-        rollout, real = free_rollout(network, batch, sample_keys), batch.references
-        samples, by_mle = rollout.samples.sequences, is_mle(state)
-        reinforces = gan.reinforces(state) & ~by_mle
-        rewards, metrics = seqgan.token_rewards(gan, network, rollout, reinforces, search_keys)
+    def reinforces_now(state: GanState) -> Array:
+        return gan.reinforces(state) & ~is_mle(state)
+
+    def reward(given: Given, rollouts: Rollouts) -> Lesson:
+        """The lesson's `extra` has the Manager's sentences, and the weights of their tokens."""
+        samples = rollouts.samples
+        real = given.batch.references
+        by_mle = is_mle(given.state)
+        reinforces = reinforces_now(given.state)
+        rewards, metrics = seqgan.token_rewards(gan, given, given.network, rollouts, reinforces)
         rewards = _by_rank(rewards, samples.mask, leak.rank_sharpness)
-
         managed = jax.tree.map(partial(jnp.where, by_mle), real, samples)
-        steering, intrinsic = _goal_cosines(network, managed)
-        manager_gain = (jnp.where(by_mle, 1, reinforces * rewards) * steering).sum()
-        rewards += leak.intrinsic_share * (intrinsic - rewards)
-        weighted, more, experience = seqgan.generator_weights(
-            gan, network, tables, state, real, rollout, rewards, reinforces, pool_keys
-        )
-        weighted = _or_real(weighted, real, by_mle)
-        loss = seqgan.generator_loss(gan, network, rollout, weighted, reinforces, soft_keys)
+        manager_weights = jnp.where(by_mle, 1, reinforces * rewards)
 
-        for name in more.keys() & {"imitation_share", "imitation_weight"}:
-            more[name] *= ~by_mle  # An MLE update counts for neither.
-        metrics |= more | {
-            "goal_cosine": mean(steering, managed.mask),
-            "intrinsic_reward": mean(intrinsic, samples.mask & reinforces),
-            "mle_share": mean(by_mle),
-        }
-        aux = Aux(rollout.samples.log_prob.size, metrics, experience, rollout)
-        return loss - _gradient_only(manager_gain), aux
+        _, intrinsic = _goal_cosines(given.network, managed)
+        rewards += leak.intrinsic_share * (intrinsic - rewards)
+        metrics["intrinsic_reward"] = mean(intrinsic, samples.mask & reinforces)
+        metrics["mle_share"] = mean(by_mle)
+        lesson = seqgan.generator_lesson(gan, given, rollouts, rewards, reinforces, metrics)
+        for name in lesson.metrics.keys() & {"imitation_share", "imitation_weight"}:
+            lesson.metrics[name] *= ~by_mle  # An MLE update counts for neither.
+        weighted = _or_real(lesson.weighted, real, by_mle)
+        return lesson._replace(weighted=weighted, extra=(managed, manager_weights))
+
+    def loss(given: Given, lesson: Lesson) -> tuple[Array, Aux]:
+        value, aux = seqgan.generator_loss(gan, given, lesson, reinforces_now(given.state))
+        managed, weights = lesson.extra
+        steering, _ = _goal_cosines(given.network, managed)
+        metrics = aux.metrics | {"goal_cosine": mean(steering, managed.mask)}
+        return value - _gradient_only((weights * steering).sum()), aux._replace(metrics=metrics)
 
     def init(parameters: PyTree, inputs: int) -> GanState:
         return GanState(jnp.int32(0), None, seqgan.initial_pool(gan, context.max_length))
@@ -119,7 +112,8 @@ def leakgan(variant: Variant | None, settings: LeakGanSettings, context: Context
             imitation = PoolState(pool, jax.tree.map(waiting, state.imitation.schedule, schedule))
         return GanState(state.updates + 1, None, imitation)
 
-    return seqgan.adversarial(gan, context, Algorithm(loss, init, update))
+    generator = Algorithm(loss, seqgan.roll_out, reward, init=init, update=update)
+    return seqgan.adversarial(gan, context, generator)
 
 
 def _goal_cosines(network: Network, sentences: Sequences) -> list[Array]:
@@ -135,10 +129,10 @@ def _by_rank(rewards: Array, mask: Array, sharpness: float) -> Array:
 
 
 def _or_real(weighted: Weighted, real: Sequences, by_mle: Array) -> Weighted:
-    """In an MLE update, the real sentences with weight 1, padded to the same shape."""
-    spare = weighted.weights.shape[1] - real.mask.shape[1]
-    real = jax.tree.map(lambda leaf: jnp.pad(leaf, ((0, 0), (0, spare), (0, 0))), real)
-    return jax.tree.map(partial(jnp.where, by_mle), Weighted(real, real.mask * 1.0), weighted)
+    """Adds the real sentences. In an MLE update they weigh 1, and all others nothing."""
+    weights = jnp.concatenate([~by_mle * weighted.weights, by_mle * real.mask], 1)
+    most = weighted.most or weighted.weights.shape[1]
+    return Weighted(join(weighted.sentences, real), weights, most)
 
 
 def _gradient_only(loss: Array) -> Array:

@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.algorithms.base import Algorithm, Groups
+from nwsil.algorithms.base import Algorithm, Groups, Rollouts
 from nwsil.algorithms.method import Context
 from nwsil.algorithms.policy_gradient import ScstSettings, policy_gradient
 from nwsil.arrays import Metrics, first_copies, mean
 from nwsil.objectives.policy_gradient import minimum_risk_weights
-from nwsil.sampling.policy import Decoded
 from nwsil.schema import bounded
 
 
@@ -25,10 +24,11 @@ def minimum_risk(settings: MinimumRiskSettings, context: Context) -> Algorithm:
     return policy_gradient(settings, context, partial(risk_weights, settings.risk_sharpness))
 
 
-def risk_weights(sharpness: float, rewards: Groups, samples: Decoded) -> tuple[Array, Metrics]:
+def risk_weights(sharpness: float, rewards: Groups, rollouts: Rollouts) -> tuple[Array, Metrics]:
+    assert rollouts.log_probs is not None
     count = rewards.samples.shape[1]
-    distinct = jax.vmap(first_copies)(samples.sequences) == jnp.arange(count)
+    distinct = jax.vmap(first_copies)(rollouts.samples) == jnp.arange(count)
     weigh = jax.vmap(partial(minimum_risk_weights, sharpness=sharpness))
     # The risk is a mean over inputs, but the loss will be divided by the number of samples.
-    weights = count * weigh(rewards.samples, samples.log_prob, distinct)
-    return weights, {"reward": mean(rewards.samples)}
+    weights = count * weigh(rewards.samples, rollouts.log_probs.sum(-1), distinct)
+    return weights, {"reward": mean(rewards.samples, rollouts.samples.present)}

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.algorithms.base import Algorithm, Aux, Batch, Rollout, Weighted
+from nwsil.algorithms.base import Algorithm, Given, Lesson, Rollouts, Weighted
 from nwsil.algorithms.method import Context
 from nwsil.algorithms.policy_gradient import ScstSettings, advantages_of, roll_out, surrogate_loss
-from nwsil.algorithms.rewards import Rewards, load_rewards, score
+from nwsil.algorithms.rewards import load_rewards, score
+from nwsil.algorithms.text import text_reader
 from nwsil.arrays import Sequences, mean, take_rows
-from nwsil.models.generator import Network
 from nwsil.schema import bounded
 
 
@@ -27,29 +27,32 @@ class MixerSettings(ScstSettings):
 
 def mixer(settings: MixerSettings, context: Context) -> Algorithm:
     """The state counts the updates. The paper learns its baseline; this uses the phase's."""
-    shape, greedy = (settings.samples, context.max_length), settings.baseline == "greedy"
+    length = context.max_length
+    greedy = settings.baseline == "greedy"
 
-    def loss(
-        network: Network, rewards: Rewards, updates: Array, batch: Batch, keys: Array
-    ) -> tuple[Array, Aux]:
-        encoded, policy = network.encode(batch.inputs), settings.policy(network)
-        references = network.as_written(batch.references, context.max_length)
-        prefix = reference_prefix(settings, updates, references)
-        samples, sentences = roll_out(
-            network, encoded, policy, keys, shape, greedy=greedy, prefix=prefix
-        )
-        scores = score(rewards, sentences, batch.references, batch.inputs, batch.ids)
-        advantages, metrics = advantages_of(scores.task, settings.baseline)
-        forced = prefix.mask[:, None]
+    def continue_references(given: Given) -> Rollouts:
+        references = given.network.as_written(given.batch.references, length)
+        prefix = reference_prefix(settings, given.state, references)
+        policy = settings.policy(given.network)
+        return roll_out(given, policy, settings.samples, length, greedy=greedy, prefix=prefix)
+
+    def reward(given: Given, rollouts: Rollouts) -> Lesson:
+        assert rollouts.forced is not None
+        policy = settings.policy(given.network)
+        scores = score(given.tables, rollouts.sentences, given.batch.references, given.text)
+        samples = rollouts.samples
+        advantages, metrics = advantages_of(scores.task, settings.baseline, samples.present)
+        weights = jnp.where(rollouts.forced, 1, advantages[..., None])
         # A reference may hold UNK, which is read but cannot be learnt if the policy bans it.
-        weights = jnp.where(forced, 1, advantages[..., None]) * policy.allowed[samples.tokens]
-        metrics |= scores.metrics | {"prefix": mean(prefix.lengths)}
-        rollout = Rollout(batch.inputs, policy, samples, forced)
-        weighted = Weighted(sentences.samples, weights)
-        return surrogate_loss(network, encoded, rollout, weighted, metrics)
+        weights *= policy.allowed[samples.tokens]
+        metrics["prefix"] = mean(rollouts.forced.sum((1, 2)), given.batch.present)
+        return Lesson(rollouts, policy, Weighted(samples, weights), metrics | scores.metrics)
 
     return Algorithm(
-        loss,
+        surrogate_loss,
+        continue_references,
+        reward,
+        text_reader(settings.reward, context),
         init=lambda parameters, inputs: jnp.int32(0),
         update=lambda updates, experience, parameters: updates + 1,
         tables=load_rewards(settings.reward, context),

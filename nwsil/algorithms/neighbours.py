@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.algorithms.base import Batch, sum_over_devices
+from nwsil.algorithms.base import Batch
 from nwsil.arrays import Sequences, is_any
+from nwsil.device_axis import sum_over_devices
 from nwsil.models.generator import Network
 from nwsil.objectives.token_table import TokenTable
 from nwsil.sampling.edit import sample_edit

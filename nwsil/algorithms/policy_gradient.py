@@ -1,7 +1,7 @@
 """Self-critical sequence training (Rennie et al., 2017), in the parts that all RL here shares.
 
-An update has four: `roll_out`, `rewards.score`, some weights, and `surrogate_loss`. Dropout is
-off throughout, as it would sample one policy and train another.
+The stages are `roll_out`; `rewards.score`, with the method's weights; and `surrogate_loss`. Dropout
+is off throughout, as it would sample one policy and train another.
 """
 
 from __future__ import annotations
@@ -14,15 +14,26 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.algorithms.base import Algorithm, Aux, Batch, Groups, Rollout, Weighted
+from nwsil.algorithms.base import Algorithm, Aux, Given, Groups, Lesson, Rollouts, Weighted
 from nwsil.algorithms.method import Context
-from nwsil.algorithms.rewards import Rewards, RewardSettings, load_rewards, score
+from nwsil.algorithms.rewards import RewardSettings, load_rewards, score
 from nwsil.algorithms.settings import PhaseSettings
-from nwsil.arrays import Metrics, PyTree, Sequences, mean, ratio, repeat_rows, split_keys, take_rows
+from nwsil.algorithms.text import text_reader
+from nwsil.arrays import (
+    Metrics,
+    Sequences,
+    mean,
+    only_where,
+    ratio,
+    repeat_rows,
+    split_keys,
+    take_rows,
+    true_first,
+)
 from nwsil.errors import InputError
 from nwsil.objectives.policy_gradient import Baseline, advantages, merge_copies
 from nwsil.sampling.beam import beam_search
-from nwsil.sampling.policy import Decoded, Policy
+from nwsil.sampling.policy import Policy
 from nwsil.sampling.rollout import sample
 from nwsil.schema import added, bounded
 
@@ -64,8 +75,8 @@ class ScstSettings(PolicySettings):
 def scst(settings: ScstSettings, context: Context) -> Algorithm:
     """`sum_k (r(Y_k) - b) grad log p(Y_k)`, with any of the baselines."""
 
-    def weigh(rewards: Groups, samples: Decoded) -> tuple[Array, Metrics]:
-        return advantages_of(rewards, settings.baseline)
+    def weigh(rewards: Groups, rollouts: Rollouts) -> tuple[Array, Metrics]:
+        return advantages_of(rewards, settings.baseline, rollouts.samples.present)
 
     return policy_gradient(settings, context, weigh, greedy=settings.baseline == "greedy")
 
@@ -73,26 +84,29 @@ def scst(settings: ScstSettings, context: Context) -> Algorithm:
 def policy_gradient(
     settings: ScstSettings,
     context: Context,
-    weigh: Callable[[Groups, Decoded], tuple[Array, Metrics]],
+    weigh: Callable[[Groups, Rollouts], tuple[Array, Metrics]],
     *,
     greedy: bool = False,
 ) -> Algorithm:
-    """The method whose `[batch, samples]` weights are `weigh(rewards, samples)`."""
+    """The method whose `[batch, samples]` weights are `weigh(rewards, rollouts)`."""
 
-    def loss(
-        network: Network, rewards: Rewards, state: None, batch: Batch, keys: Array
-    ) -> tuple[Array, Aux]:
-        encoded, policy = network.encode(batch.inputs), settings.policy(network)
-        samples, sentences = roll_out(
-            network, encoded, policy, keys, (settings.samples, context.max_length), greedy=greedy
-        )
-        scores = score(rewards, sentences, batch.references, batch.inputs, batch.ids)
-        weights, metrics = weigh(scores.task, samples)
-        rollout = Rollout(batch.inputs, policy, samples)
-        weighted = Weighted(sentences.samples, weights)
-        return surrogate_loss(network, encoded, rollout, weighted, metrics | scores.metrics)
+    def sample_sentences(given: Given) -> Rollouts:
+        policy = settings.policy(given.network)
+        return roll_out(given, policy, settings.samples, context.max_length, greedy=greedy)
 
-    return Algorithm(loss, tables=load_rewards(settings.reward, context))
+    def reward(given: Given, rollouts: Rollouts) -> Lesson:
+        scores = score(given.tables, rollouts.sentences, given.batch.references, given.text)
+        weights, metrics = weigh(scores.task, rollouts)
+        weighted = Weighted(rollouts.samples, weights)
+        return Lesson(rollouts, settings.policy(given.network), weighted, metrics | scores.metrics)
+
+    return Algorithm(
+        surrogate_loss,
+        sample_sentences,
+        reward,
+        text_reader(settings.reward, context),
+        tables=load_rewards(settings.reward, context),
+    )
 
 
 def check_several_samples(settings: PolicySettings) -> None:
@@ -101,88 +115,90 @@ def check_several_samples(settings: PolicySettings) -> None:
 
 
 def roll_out(
-    network: Network,
-    encoded: PyTree,
+    given: Given,
     policy: Policy,
-    keys: Array,
-    shape: tuple[int, int],
+    count: int,
+    length: int,
     *,
     greedy: bool = False,
     beams: int = 0,
     prefix: Sequences | None = None,
-) -> tuple[Decoded, Groups]:
-    """Lets the policy write, without a gradient.
+) -> Rollouts:
+    """Lets the policy write for each of the encoded inputs.
 
     Args:
-      network: the generator.
-      encoded: the batch's inputs, encoded.
+      given: the network, the encoded inputs and their keys.
       policy: the banned tokens and the temperature.
-      keys: `[batch]`.
-      shape: the number of samples of each input, and their greatest length.
+      count: the samples of each input.
+      length: the most tokens of a sentence.
       greedy: whether to add each input's greedy decode. It shares the samples' batch.
       beams: the width of a beam search to add.
       prefix: `[batch, length]` tokens that the samples and the greedy decode must begin with.
-
-    Returns:
-      The samples with their log-probabilities, and every group as `Sequences`.
     """
-    network, encoded = network.frozen(), jax.lax.stop_gradient(encoded)
-    count, length = shape
-    rows = Groups(
-        samples=jnp.zeros((len(keys), count), bool),
-        greedy=jnp.ones((len(keys), 1), bool) if greedy else None,
+    network = given.network
+    is_greedy = Groups(
+        samples=jnp.zeros((len(given.keys), count), bool),
+        greedy=jnp.ones((len(given.keys), 1), bool) if greedy else None,
     )
     copies = count + greedy
     decoded = sample(
-        split_keys(keys, copies).ravel(),
-        *network.decoder(encoded, length, copies),
+        split_keys(given.keys, copies).ravel(),
+        *network.decoder(given.encoded, length, copies),
         policy,
         max_length=length,
-        greedy=rows.joined().ravel(),
+        greedy=is_greedy.joined().ravel(),
         prefix=repeat_rows(prefix, copies),
+        per_token=True,
         **network.bounds,
     )
-    decoded = jax.tree.map(lambda leaf: leaf.reshape(-1, copies, *leaf.shape[1:]), decoded)
-    sentences = rows.split(decoded.sequences)
+    decoded = jax.tree.map(lambda leaf: leaf.reshape(-1, copies, length), decoded)
+    sentences = is_greedy.split(decoded.sequences)
     if beams:
-        decoder = *network.decoder(encoded, length), policy
+        decoder = *network.decoder(given.encoded, length), policy
         found = beam_search(*decoder, max_length=length, beam_size=beams, **network.bounds)
         sentences = sentences._replace(beams=found.sequences)
-    return rows.split(decoded).samples, sentences
+    forced = None if prefix is None else prefix.mask[:, None]
+    rollouts = Rollouts(sentences, is_greedy.split(decoded.log_prob).samples, forced)
+    return only_where(given.batch.present, rollouts)
 
 
-def advantages_of(rewards: Groups, baseline: Baseline) -> tuple[Array, Metrics]:
-    """The batched `advantages`: `r(Y_k) - b` as `[batch, samples]`."""
+def advantages_of(rewards: Groups, baseline: Baseline, present: Array) -> tuple[Array, Metrics]:
+    """The advantages `r(Y_k) - b`, as `[batch, samples]`. Only `present` ones are logged."""
     weights = jax.vmap(lambda r, greedy: advantages(r, baseline=baseline, greedy_reward=greedy))(
         rewards.samples, take_rows(rewards.greedy, jnp.s_[:, 0])
     )
     return weights, {
-        "reward": mean(rewards.samples),
-        "baseline": mean(rewards.samples - weights),
-        "advantage": mean(weights),
-        "advantage_size": mean(jnp.abs(weights)),
+        "reward": mean(rewards.samples, present),
+        "baseline": mean(rewards.samples - weights, present),
+        "advantage": mean(weights, present),
+        "advantage_size": mean(jnp.abs(weights), present),
     }
 
 
-def surrogate_loss(
-    network: Network,
-    encoded: PyTree,
-    rollout: Rollout,
-    weighted: Weighted,
-    metrics: Metrics,
-    experience: PyTree = None,
-) -> tuple[Array, Aux]:
+def surrogate_loss(given: Given, lesson: Lesson) -> tuple[Array, Aux]:
     """`-sum weight * log p`, whose gradient is the method's. It is divided by the samples."""
-    sentences, samples = weighted.sentences, rollout.samples
-    weights = jax.vmap(merge_copies)(*weighted)
-    loss = network.weighted_nll(encoded, sentences, weights, rollout.policy)
+    sentences, weights = _with_weight(lesson.weighted)
+    weights = jax.vmap(merge_copies)(sentences, weights)
+    loss = given.network.weighted_nll(given.encoded, sentences, weights, lesson.policy)
+    samples = lesson.rollouts.samples
     learnt = sentences.lengths * (jnp.atleast_3d(weights) != 0).any(-1)
-    metrics = metrics | sample_metrics(network, samples)
+    metrics = sample_metrics(given.network, lesson.rollouts)
     metrics["learnt_tokens"] = ratio(learnt.sum(), samples.mask.sum())
-    return loss, Aux(samples.log_prob.size, metrics, experience, rollout)
+    return loss, Aux(samples.present.sum(), metrics)
 
 
-def sample_metrics(network: Network, samples: Decoded) -> Metrics:
+def sample_metrics(network: Network, rollouts: Rollouts) -> Metrics:
+    samples = rollouts.samples
+    assert rollouts.log_probs is not None
     # The samples' mean NLL is an estimate of the entropy that costs nothing.
-    entropy = ratio(-samples.log_prob.sum(), samples.mask.sum())
-    return {"entropy": entropy, "length": mean(network.count_words(samples.sequences))}
+    entropy = ratio(-rollouts.log_probs.sum(), samples.mask.sum())
+    return {"entropy": entropy, "length": mean(network.count_words(samples), samples.present)}
+
+
+def _with_weight(weighted: Weighted) -> tuple[Sequences, Array]:
+    """Drops the sentences that cannot have a weight, so that teacher forcing has fewer rows."""
+    both = weighted.sentences, weighted.weights
+    if weighted.most is None:
+        return both
+    used = jnp.atleast_3d(weighted.weights != 0).any(-1)
+    return jax.vmap(take_rows)(both, jax.vmap(true_first)(used)[:, : weighted.most])

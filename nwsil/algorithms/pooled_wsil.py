@@ -12,10 +12,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.algorithms.base import Groups, Weighted, batch_positions, gather_from_devices
+from nwsil.algorithms.base import Given, Groups, Text, Weighted
 from nwsil.algorithms.rewards import Rewards, score
 from nwsil.algorithms.wsil import Imitation, ImitationSettings, imitate
-from nwsil.arrays import Metrics, PyTree, Sequences, mean
+from nwsil.arrays import Metrics, PyTree, Sequences, mean, only_where
+from nwsil.device_axis import batch_positions, gather_from_devices
 from nwsil.models.generator import Network
 from nwsil.replay.pool import ReplayPool
 from nwsil.replay.schedule import ImitationSchedule
@@ -43,10 +44,8 @@ class PoolTables(NamedTuple):
 
 def weights(
     how: Imitation,
-    network: Network,
-    tables: PoolTables,
-    state: PoolState,
-    real: Sequences,
+    given: Given,
+    groups: int,
     samples: Sequences,
     advantages: Array,
     keys: Array,
@@ -56,16 +55,20 @@ def weights(
     The discriminator keeps training and Self-BLEU depends on the batch, so stored scores go stale.
     The entries that are drawn, and those that the samples could replace, are scored again.
 
-    `real`, `samples` and `advantages` are `[groups, count, length]`, and `keys` `[groups]`.
+    `samples` and `advantages` are `[batch, count, length]`, and `keys` `[batch]`. `groups` is the
+    size of the global batch, without its padding.
     """
-    network, pool, count = network.frozen(), state.pool, advantages.shape[1]
-    weakest = pool.weakest(len(gather_from_devices(advantages)) * count).reshape(-1, count)
+    network, tables, _, batch, *_ = given
+    state: PoolState = given.state.imitation
+    pool = state.pool
+    count = advantages.shape[1]
+    weakest = pool.weakest(groups * count).reshape(-1, count)
     slots = Groups(
         stored=jax.vmap(partial(pool.draw, count=count))(keys),
         weakest=weakest[batch_positions(len(keys))],
     )
-    sentences = Groups(stored=pool.read(slots.stored), samples=samples)
-    ranked = sentences._replace(weakest=pool.read(slots.weakest))
+    ranked = only_where(batch.present, jax.tree.map(pool.read, slots))._replace(samples=samples)
+    sentences = ranked._replace(weakest=None)
     if tables.corpus:
         quality = ranked.split(_f1_bleu(ranked.joined(), tables.corpus))
     else:
@@ -73,12 +76,20 @@ def weights(
 
     rewards = replace(tables.rewards, lexicon=_embedding_lexicon(network))
     by_nested = how.variant.nested and how.variant.direct
-    bleu, nested, residuals = score(rewards, sentences, real, nested=by_nested)
+    bleu, nested, residuals = score(rewards, sentences, batch.references, nested=by_nested)
     scores = nested if by_nested else bleu
     weighted, metrics = imitate(
-        how, state.schedule, rewards, sentences, advantages, scores=scores, quality=quality
+        how,
+        state.schedule,
+        rewards,
+        sentences,
+        advantages,
+        scores=scores,
+        quality=quality,
+        text=Text(),
     )
-    metrics |= residuals | pool_metrics(pool) | {"sample_score": mean(quality.samples)}
+    metrics |= residuals | pool_metrics(pool)
+    metrics["sample_score"] = mean(quality.samples, samples.present)
     return weighted, metrics, (samples, slots, quality)
 
 

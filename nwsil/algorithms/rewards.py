@@ -3,32 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
-from nwsil.algorithms.base import Groups
+from nwsil.algorithms.base import Groups, Text, Words
 from nwsil.algorithms.method import Context
-from nwsil.algorithms.text_function import TextFunction, TextFunctionSettings
+from nwsil.algorithms.text_function import TextFunctionSettings
 from nwsil.arrays import LONG_SENTENCE, Metrics, Sequences, divide, is_any, mean, take_rows
-from nwsil.data.reward_words import RewardWords, room
 from nwsil.errors import InputError
-from nwsil.host_call import on_host
 from nwsil.plugins import load_plugin, users_code
 from nwsil.rewards.ngrams import NgramTable, bleu_of_prefixes, cider_of_prefixes, ragged_ngram_table
 from nwsil.rewards.wasserstein import Lexicon, coverage_rewards, match_sets, pairwise_rewards
 from nwsil.schema import added, bounded
 from nwsil.transport.solvers import Solver
 
-if TYPE_CHECKING:  # `wsil_step` is part of the library, which loads no Flax.
-    from nwsil.models.source import Source
-
-_USUAL_LENGTH = 48
+_USUAL_LENGTH = 64
+_NO_TEXT = Text()
 
 SentenceReward = Callable[[Array, Array, Array, Array], Array]
 """One number for a sentence's tokens, its references, and the masks of the two."""
@@ -55,6 +50,15 @@ class RewardSettings(TextFunctionSettings):
         """Whether some reward takes any sentence as a reference."""
         return any([self.cider, self.bleu, self.wasserstein, self.nested_wasserstein, self.own])
 
+    @property
+    def reads_words(self) -> bool:
+        """Whether some built-in reward has a weight."""
+        return any([self.cider, self.bleu, self.by_meaning])
+
+    @property
+    def by_meaning(self) -> bool:
+        return any([self.wasserstein, self.nested_wasserstein, self.coverage])
+
 
 BLEU_ALONE = RewardSettings(cider=0.0, bleu=1.0)
 
@@ -62,17 +66,29 @@ BLEU_ALONE = RewardSettings(cider=0.0, bleu=1.0)
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Rewards:
-    """A phase's rewards. The tables are this pytree's leaves, and None if they are not needed."""
+    """A phase's rewards. The tables are this pytree's leaves, and None if they are not needed.
+
+    The tables are indexed by word id. A model that writes words has those very ids.
+
+    Attributes:
+      ngrams: CIDEr's document frequencies.
+      lexicon: the words' vectors and masses.
+      source_mass: what each word of a source weighs in the coverage.
+      weights: of each reward in the sum.
+      solver: matches words.
+      word_eos: the EOS among word ids.
+      token_eos: the EOS among the model's tokens.
+      user_reward: a compiled reward of the user's, on the model's tokens.
+    """
 
     ngrams: NgramTable | None
     lexicon: Lexicon | None
     source_mass: Array | None
     weights: RewardSettings = field(metadata={"static": True})
     solver: Solver = field(metadata={"static": True})
-    eos: tuple[int, ...] = field(metadata={"static": True})
+    word_eos: tuple[int, ...] = field(metadata={"static": True})
+    token_eos: tuple[int, ...] = field(metadata={"static": True})
     user_reward: SentenceReward | None = field(metadata={"static": True})
-    words: RewardWords | None = field(metadata={"static": True})  # If so, the tables are theirs.
-    text_function: TextFunction | None = field(default=None, metadata={"static": True})
 
 
 class Scores(NamedTuple):
@@ -91,7 +107,7 @@ def load_rewards(weights: RewardSettings, context: Context, *, nested: bool = Fa
             "reward.coverage compares words with those of a source, so it needs a text-to-text "
             "run with config.reward_units=words. Set it to 0 elsewhere."
         )
-    by_meaning = nested or weights.wasserstein or weights.nested_wasserstein or weights.coverage
+    by_meaning = nested or weights.by_meaning
     by_idf, ngrams, lexicon = by_meaning and transport.masses == "idf", None, None
     if (weights.cider or by_idf) and words:
         ngrams = ragged_ngram_table(
@@ -109,10 +125,9 @@ def load_rewards(weights: RewardSettings, context: Context, *, nested: bool = Fa
         jnp.asarray(words.source_mass) if words and weights.coverage else None,
         weights,
         transport.word_solver(),
+        (words.vocabulary if words else vocabulary).special.eos,
         vocabulary.special.eos,
         compiled_reward(name, vocabulary.words, context.max_length) if name else None,
-        words,
-        _text_function(weights, context) if weights.text_function else None,
     )
 
 
@@ -120,8 +135,7 @@ def score(
     rewards: Rewards,
     sentences: Groups,
     references: Sequences,
-    sources: Source | None = None,
-    ids: ArrayLike | None = None,
+    text: Text = _NO_TEXT,
     *,
     nested: bool = False,
     skip_stored: bool = False,
@@ -133,59 +147,108 @@ def score(
 
     Args:
       rewards: from `load_rewards`.
-      sentences: groups of `[batch, count, length]` sentences.
-      references: `[batch, count, length]`.
-      sources: the batch's inputs. Without them, coverage is left out.
-      ids: the batch's. Without them, the user's reward on text is left out.
+      sentences: groups of `[batch, count, length]` sentences, in the model's tokens.
+      references: `[batch, count, length]`, likewise.
+      text: the same in word ids, if the tokens are not words; and the user's scores of the text.
       nested: whether the nested reward is wanted apart from the task's.
       skip_stored: spares the stored sentences the task's reward.
     """
-
-    def scored(groups: Groups) -> Groups:
-        return groups._replace(stored=None) if skip_stored else groups
-
-    weights, terms, source, more = rewards.weights, [], None, {}
-    if rewards.user_reward:  # It is written for the model's tokens.
-        tokens = _one_eos(rewards, scored(sentences).joined())
-        terms.append(weights.own * _each(rewards.user_reward, tokens, references))
-    if (function := rewards.text_function) and ids is not None:
-        by_text = function(scored(sentences).joined(), ids)
-        terms.append(function.weight * by_text)
-        more["text_reward"] = mean(scored(sentences).split(by_text).samples)
-    if weights.coverage and sources:
-        source = Sequences(jnp.asarray(sources.tokens)[:, None], sources.mask[:, None])
-    if rewards.words:
-        rewards, (words, references, source) = _in_words(
-            rewards, sentences.joined(), references, source
-        )
-        sentences = sentences.split(words)
-    if source:
-        assert rewards.lexicon is not None and rewards.source_mass is not None
-        lexicon = rewards.lexicon._replace(mass=rewards.source_mass)
-        source, words = (_words(rewards, x) for x in (source, scored(sentences).joined()))
-        covered = coverage_rewards(lexicon, take_rows(source, jnp.s_[:, 0]), words)
-        terms.append(weights.coverage * covered)
-        more["coverage"] = mean(scored(sentences).split(covered).samples)
+    weights = rewards.weights
+    scored = _without_stored(sentences, skip_stored)
+    lexicon, words = _in_word_ids(rewards, sentences, references, text)
     task, nested_scores, metrics = _by_references(
-        rewards, sentences, references, nested, skip_stored
+        rewards, lexicon, words.sentences, words.references, nested, skip_stored
     )
-    return Scores(task.split(sum(terms, task.joined())), nested_scores, metrics | more)
+    total = task.joined()
+    if rewards.user_reward:
+        tokens = _one_eos(scored.joined(), rewards.token_eos)
+        total += weights.own * _each(rewards.user_reward, tokens, references)
+    if text.scores:
+        total += weights.text_weight * text.scores.joined()
+        metrics["text_reward"] = mean(text.scores.samples, sentences.samples.present)
+    if words.source:
+        assert lexicon is not None and rewards.source_mass is not None
+        covered = coverage_rewards(
+            lexicon._replace(mass=rewards.source_mass),
+            _without_eos(take_rows(words.source, jnp.s_[:, 0]), rewards),
+            _without_eos(_without_stored(words.sentences, skip_stored).joined(), rewards),
+        )
+        total += weights.coverage * covered
+        metrics["coverage"] = mean(scored.split(covered).samples, sentences.samples.present)
+    return Scores(scored.split(total), nested_scores, metrics)
+
+
+def resemblance(
+    rewards: Rewards, sentences: Groups, text: Text, *, nested: bool
+) -> tuple[Array, Array]:
+    """Each sample's reward against each stored sentence, and the shares that average them.
+
+    Both are `[batch, samples, stored]`. If `nested`, they are Wasserstein rewards and the plan
+    between the two sets. Else they are the task's rewards, in equal shares.
+    """
+    stored_words = text.words and text.words.sentences.stored
+    if nested:
+        lexicon, words = _in_word_ids(rewards, sentences, sentences.stored, text)
+        samples, stored = words.sentences.samples, words.sentences.stored
+        similarity, shares, _ = _match(rewards, lexicon, samples, stored, nested=True)
+        assert shares is not None
+        return similarity, shares
+
+    def against(slot: tuple[Sequences, Sequences | None]) -> Array:
+        tokens, as_words = take_rows(slot, jnp.s_[:, None])
+        words = text.words and Words(
+            Groups(samples=text.words.sentences.samples), as_words, None, text.words.vectors
+        )
+        return score(rewards, Groups(samples=sentences.samples), tokens, Text(words)).task.samples
+
+    similarity = jax.vmap(against, 1, 2)((sentences.stored, stored_words))
+    present = sentences.stored.present
+    equal = divide(present, present.sum(1, keepdims=True))
+    return similarity, jnp.broadcast_to(equal[:, None], similarity.shape)
+
+
+def _in_word_ids(
+    rewards: Rewards, sentences: Groups, references: Sequences, text: Text
+) -> tuple[Lexicon | None, Words]:
+    """The lexicon with the vectors of this batch's new words, and the ids that index it."""
+    if text.words is None:
+        return rewards.lexicon, Words(sentences, references, None, jnp.zeros(0))
+    if rewards.lexicon is None:
+        return None, text.words
+    inputs, slots, size = text.words.vectors.shape
+    known = len(rewards.lexicon.vectors)
+
+    def renumbered(group: Sequences) -> Sequences:
+        """The host numbers each input's new words from `known`. Only `slots` have a vector."""
+        slot = group.tokens - known
+        block = jnp.where(slot < slots, jnp.arange(inputs)[:, None, None], inputs)
+        return group._replace(tokens=group.tokens + jnp.where(slot < 0, 0, block * slots))
+
+    groups = jax.tree.map(renumbered, text.words[:3], is_leaf=lambda x: isinstance(x, Sequences))
+    lexicon = rewards.lexicon._replace(further=jnp.reshape(text.words.vectors, (-1, size)))
+    return lexicon, Words._make([*groups, text.words.vectors])
 
 
 def _by_references(
-    rewards: Rewards, sentences: Groups, references: Sequences, nested: bool, skip_stored: bool
+    rewards: Rewards,
+    lexicon: Lexicon | None,
+    sentences: Groups,
+    references: Sequences,
+    nested: bool,
+    skip_stored: bool,
 ) -> Scores:
-    of_batch = partial(_score, rewards, nested=nested, skip_stored=skip_stored)
-    if references.mask.shape[-1] <= LONG_SENTENCE:
+    of_batch = partial(_score, rewards, lexicon, nested=nested, skip_stored=skip_stored)
+    if max(references.mask.shape[-1], sentences.samples.mask.shape[-1]) <= LONG_SENTENCE:
         return of_batch(sentences, references)
 
-    # One very long reference pads all others of its batch. They are spared that, input by input.
-    def of_input(both: tuple[Groups, Sequences]) -> Scores:
-        sentences, references = take_rows(both, None)
+    # Room for long text would slow all short text. So each input is scored at its own length.
+    def of_input(texts: tuple[Groups, Sequences]) -> Scores:
+        texts = take_rows(texts, None)
+        longest = jnp.maximum(texts[0].joined().lengths.max(), texts[1].lengths.max())
         return jax.lax.cond(
-            references.mask[..., _USUAL_LENGTH:].any(),
-            lambda: of_batch(sentences, references),
-            lambda: of_batch(sentences, take_rows(references, jnp.s_[..., :_USUAL_LENGTH])),
+            longest > _USUAL_LENGTH,
+            lambda: of_batch(*texts),
+            lambda: of_batch(*take_rows(texts, jnp.s_[..., :_USUAL_LENGTH])),
         )
 
     task, nested_scores, metrics = jax.lax.map(of_input, (sentences, references))
@@ -194,49 +257,64 @@ def _by_references(
 
 
 def _score(
-    rewards: Rewards, sentences: Groups, references: Sequences, *, nested: bool, skip_stored: bool
+    rewards: Rewards,
+    lexicon: Lexicon | None,
+    sentences: Groups,
+    references: Sequences,
+    *,
+    nested: bool,
+    skip_stored: bool,
 ) -> Scores:
-    weights, nested_scores = rewards.weights, Groups()
-    metrics: Metrics = {}
-    scored = sentences._replace(stored=None) if skip_stored else sentences
-    each = partial(_each, sentences=_one_eos(rewards, scored.joined()), references=references)
+    weights = rewards.weights
+    scored = _without_stored(sentences, skip_stored)
+    ended = _one_eos(scored.joined(), rewards.word_eos)
 
-    def of_scored(groups: Groups) -> Array:
-        return (groups._replace(stored=None) if skip_stored else groups).joined()
+    def of_scored(values: Array) -> Array:
+        return _without_stored(sentences.split(values), skip_stored).joined()
 
-    terms = [jnp.zeros(scored.joined().present.shape)]
+    total = jnp.zeros(ended.present.shape)
     if weights.cider:
         assert rewards.ngrams is not None
-        terms.append(weights.cider * each(partial(cider_of_prefixes, table=rewards.ngrams)))
+        cider = partial(cider_of_prefixes, table=rewards.ngrams)
+        total += weights.cider * _each(cider, ended, references)
     if weights.bleu:
-        terms.append(weights.bleu * each(partial(bleu_of_prefixes, smooth=True)))
+        total += weights.bleu * _each(partial(bleu_of_prefixes, smooth=True), ended, references)
     nested = nested or bool(weights.nested_wasserstein)
-    if nested or weights.wasserstein:
-        similarity, shares, metrics = match(rewards, sentences.joined(), references, nested=nested)
-        if weights.wasserstein:
-            plain = divide(similarity.sum(-1), _words(rewards, references).present.sum(-1)[:, None])
-            terms.append(weights.wasserstein * of_scored(sentences.split(plain)))
-        if nested:
-            nested_scores = sentences.split((shares * similarity).sum(-1))
-        if weights.nested_wasserstein:
-            terms.append(weights.nested_wasserstein * of_scored(nested_scores))
-    return Scores(scored.split(sum(terms[1:], terms[0])), nested_scores, metrics)
+    if not (nested or weights.wasserstein):
+        return Scores(scored.split(total), Groups(), {})
+
+    similarity, shares, metrics = _match(
+        rewards, lexicon, sentences.joined(), references, nested=nested
+    )
+    if weights.wasserstein:
+        count = _without_eos(references, rewards).present.sum(-1, keepdims=True)
+        total += weights.wasserstein * of_scored(divide(similarity.sum(-1), count))
+    if shares is None:
+        return Scores(scored.split(total), Groups(), metrics)
+    by_nesting = (shares * similarity).sum(-1)
+    if weights.nested_wasserstein:
+        total += weights.nested_wasserstein * of_scored(by_nesting)
+    return Scores(scored.split(total), sentences.split(by_nesting), metrics)
 
 
-def match(
-    rewards: Rewards, sentences: Sequences, references: Sequences, *, nested: bool
-) -> tuple[Array, Any, Metrics]:
+def _match(
+    rewards: Rewards,
+    lexicon: Lexicon | None,
+    sentences: Sequences,
+    references: Sequences,
+    *,
+    nested: bool,
+) -> tuple[Array, Array | None, Metrics]:
     """Transport between each input's `[batch, count, length]` sentences and its references.
 
     Returns:
       `[batch, count, references]` Wasserstein rewards; if `nested`, the plan between the two sets
       in the same shape, with rows that sum to 1; and the solvers' residuals.
     """
-    if rewards.words:
-        rewards, (sentences, references, _) = _in_words(rewards, sentences, references)
-    assert rewards.lexicon is not None
-    xs, ys = _words(rewards, sentences), _words(rewards, references)
-    similarity, errors = pairwise_rewards(rewards.lexicon, xs, ys, solver=rewards.solver)
+    assert lexicon is not None
+    xs = _without_eos(sentences, rewards)
+    ys = _without_eos(references, rewards)
+    similarity, errors = pairwise_rewards(lexicon, xs, ys, solver=rewards.solver)
     metrics = {"transport_residual": mean(errors, xs.present[..., None] & ys.present[:, None])}
     if not nested:
         return similarity, None, metrics
@@ -245,57 +323,27 @@ def match(
     return similarity, shares, metrics | {"nested_residual": mean(errors, solved)}
 
 
-def _in_words(
-    rewards: Rewards, sentences: Sequences, references: Sequences, source: Sequences | None = None
-) -> tuple[Rewards, list[Any]]:
-    """The rewards of word ids, and the three groups as such. The step waits for the host here."""
-    words, lexicon, sources = rewards.words, rewards.lexicon, [source] if source else []
-    assert words is not None
-    inputs, _, length = sentences.mask.shape
-    slots, width = (length, lexicon.vectors.shape[1]) if lexicon else (0, 0)
-
-    def shapes(group: Sequences) -> tuple[jax.ShapeDtypeStruct, ...]:
-        shape = *group.mask.shape[:-1], room(group.mask.shape[-1])
-        return tuple(jax.ShapeDtypeStruct(shape, kind) for kind in (jnp.int32, bool))
-
-    found, further = on_host(
-        partial(words.convert, slots),
-        (
-            list(map(shapes, [sentences, references, *sources])),
-            jax.ShapeDtypeStruct((inputs * slots, width), jnp.float32),
-        ),
-        [sentences, references],
-        sources,
-    )
-    lexicon = lexicon and lexicon._replace(further=further)
-    rewards = replace(rewards, lexicon=lexicon, eos=words.vocabulary.special.eos, words=None)
-    return rewards, [Sequences(*group) for group in found] + [None] * (not source)
-
-
 def _each(reward: SentenceReward, sentences: Sequences, references: Sequences) -> Array:
+    """`[batch, count]` rewards. An input without references, which pads its batch, gets 0."""
     of_input = jax.vmap(reward, (0, None, 0, None))
-    return jax.vmap(of_input)(sentences.tokens, references.tokens, sentences.mask, references.mask)
+    found = jax.vmap(of_input)(sentences.tokens, references.tokens, sentences.mask, references.mask)
+    return jnp.where(references.present.any(1, keepdims=True), found, 0)
 
 
-def _words(rewards: Rewards, sentences: Sequences) -> Sequences:
-    return sentences._replace(mask=sentences.mask & ~is_any(sentences.tokens, rewards.eos))
+def _without_stored(groups: Groups, skip: bool) -> Groups:
+    return groups._replace(stored=None) if skip else groups
 
 
-def _one_eos(rewards: Rewards, sentences: Sequences) -> Sequences:
+def _without_eos(sentences: Sequences, rewards: Rewards) -> Sequences:
+    return sentences._replace(mask=sentences.mask & ~is_any(sentences.tokens, rewards.word_eos))
+
+
+def _one_eos(sentences: Sequences, eos: tuple[int, ...]) -> Sequences:
     """N-grams count EOS as a word, so every sentence must end as the references do."""
-    for other in rewards.eos[1:]:
-        tokens = jnp.where(sentences.tokens == other, rewards.eos[0], sentences.tokens)
+    for other in eos[1:]:
+        tokens = jnp.where(sentences.tokens == other, eos[0], sentences.tokens)
         sentences = sentences._replace(tokens=tokens)
     return sentences
-
-
-def _text_function(settings: RewardSettings, context: Context) -> TextFunction:
-    def columns(number: int) -> dict[str, Any]:
-        assert context.example is not None
-        source, references = context.example(int(number))
-        return {"prompts": source, "references": list(references)}
-
-    return TextFunction(settings, context.detokenize, columns, 0)
 
 
 def compiled_reward(name: str, words: Sequence[str], length: int) -> SentenceReward:

@@ -5,7 +5,6 @@ groups: baselines are taken over the whole batch.
 """
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal, NamedTuple
 
 import jax
@@ -13,21 +12,30 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.algorithms import pooled_wsil
-from nwsil.algorithms.base import Algorithm, Aux, Batch, Rollout, Weighted, sum_over_devices
-from nwsil.algorithms.discriminator import diversity_metrics, free_rollout, with_discriminator
+from nwsil.algorithms.base import Algorithm, Aux, Given, Lesson, Rollouts, Weighted
+from nwsil.algorithms.discriminator import (
+    diversity_metrics,
+    free_policy,
+    free_rollouts,
+    with_discriminator,
+)
 from nwsil.algorithms.method import Context
 from nwsil.algorithms.mle import mle_loss
+from nwsil.algorithms.policy_gradient import surrogate_loss
 from nwsil.algorithms.pooled_wsil import PoolSettings, PoolState, PoolTables
 from nwsil.algorithms.replay_buffers import empty_pool, pool_sample
 from nwsil.algorithms.rewards import BLEU_ALONE, load_rewards
 from nwsil.algorithms.settings import DiscriminatorTraining, PhaseSettings
 from nwsil.algorithms.wsil import Imitation, Variant
-from nwsil.arrays import Metrics, PyTree, Sequences, divide, mean, split_keys
+from nwsil.arrays import Metrics, PyTree, divide, mean, split_keys
+from nwsil.device_axis import sum_over_devices
 from nwsil.errors import InputError
 from nwsil.models.generator import Network, split_discriminator
 from nwsil.packing import is_dense
 from nwsil.sampling.prefixes import complete_prefixes
 from nwsil.schema import bounded
+
+_SAMPLE, _SEARCH, _SOFT, _POOL = range(4)  # An example has a random key for each of these.
 
 
 @dataclass(frozen=True)
@@ -97,18 +105,15 @@ def pretraining(settings: PretrainingSettings, context: Context) -> Algorithm:
 def seqgan(variant: Variant | None, settings: SeqGanSettings, context: Context) -> Algorithm:
     gan, lag = Gan.of(variant, settings), settings.rollout_lag
 
-    def loss(
-        network: Network, tables: PoolTables, state: GanState, batch: Batch, keys: Array
-    ) -> tuple[Array, Aux]:
-        sample_keys, search_keys, soft_keys, pool_keys = split_keys(keys, 4).T
-        rollout, reinforces = free_rollout(network, batch, sample_keys), gan.reinforces(state)
-        trailing = network._replace(parameters=network.parameters | (state.rollout_policy or {}))
-        rewards, metrics = token_rewards(gan, trailing, rollout, reinforces, search_keys)
-        weighted, more, experience = generator_weights(
-            gan, network, tables, state, batch.references, rollout, rewards, reinforces, pool_keys
-        )
-        loss = generator_loss(gan, network, rollout, weighted, reinforces, soft_keys)
-        return loss, Aux(rollout.samples.log_prob.size, metrics | more, experience, rollout)
+    def reward(given: Given, rollouts: Rollouts) -> Lesson:
+        reinforces = gan.reinforces(given.state)
+        parameters = given.network.parameters | (given.state.rollout_policy or {})
+        trailing = given.network._replace(parameters=parameters)
+        rewards, metrics = token_rewards(gan, given, trailing, rollouts, reinforces)
+        return generator_lesson(gan, given, rollouts, rewards, reinforces, metrics)
+
+    def loss(given: Given, lesson: Lesson) -> tuple[Array, Aux]:
+        return generator_loss(gan, given, lesson, gan.reinforces(given.state))
 
     def init(parameters: PyTree, inputs: int) -> GanState:
         generator = None if gan.signal == "soft_argmax" else split_discriminator(parameters)[0]
@@ -122,7 +127,11 @@ def seqgan(variant: Variant | None, settings: SeqGanSettings, context: Context) 
         pool = pooled_wsil.update_pool(state.imitation, experience) if state.imitation else None
         return GanState(state.updates + 1, trailing, pool)
 
-    return adversarial(gan, context, Algorithm(loss, init, update))
+    return adversarial(gan, context, Algorithm(loss, roll_out, reward, init=init, update=update))
+
+
+def roll_out(given: Given) -> Rollouts:
+    return free_rollouts(given._replace(keys=_keys(given, _SAMPLE)))
 
 
 def adversarial(gan: Gan, context: Context, generator: Algorithm) -> Algorithm:
@@ -148,75 +157,76 @@ def initial_pool(gan: Gan, max_length: int) -> PoolState | None:
 
 
 def token_rewards(
-    gan: Gan, network: Network, rollout: Rollout, reinforces: Array, keys: Array
+    gan: Gan, given: Given, writer: Network, rollouts: Rollouts, reinforces: Array
 ) -> tuple[Array, Metrics]:
     """`[groups, samples, length]`: the discriminator's mean output on endings of each prefix.
 
-    `network` writes those endings. Without that search, every token has its sentence's reward.
+    `writer` writes those endings. Without that search, every token has its sentence's reward.
     """
-    network, samples = network.frozen(), rollout.samples.sequences
+    samples = rollouts.samples
     _, count, length = samples.mask.shape
 
     def search(whole: Array) -> Array:
         completed = complete_prefixes(
-            split_keys(keys, count).ravel(),
-            network.step,
-            network.start(network.encode(rollout.inputs), length, count),
-            rollout.policy,
+            split_keys(_keys(given, _SEARCH), count).ravel(),
+            writer.step,
+            writer.start(writer.encode(given.batch.inputs), length, count),
+            free_policy(writer),
             jax.tree.map(lambda leaf: leaf.reshape(-1, length), samples),
             rollouts=gan.settings.rollouts,
             at_once=is_dense(),
-            **network.bounds,
+            **writer.bounds,
         )
         # One length of prefix at a time: the filters' responses to all would take gigabytes.
-        values = jax.nn.sigmoid(jax.lax.map(network.discriminate, completed)).mean(-1).T
+        values = jax.nn.sigmoid(jax.lax.map(writer.discriminate, completed)).mean(-1).T
         return whole.at[..., :-1].set(values.reshape(-1, count, length - 1)) * samples.mask
 
-    realness = jax.nn.sigmoid(network.discriminate(samples))
+    realness = jax.nn.sigmoid(writer.discriminate(samples))
     rewards = realness[..., None] * samples.mask
     if gan.signal != "soft_argmax":
         rewards = jax.lax.cond(reinforces, search, lambda whole: whole, rewards)
-    return rewards, diversity_metrics(network, rollout.samples) | {"reward": mean(realness)}
+    metrics = diversity_metrics(writer, rollouts)
+    return rewards, metrics | {"reward": mean(realness, samples.present)}
 
 
-def generator_weights(
-    gan: Gan,
-    network: Network,
-    tables: PoolTables,
-    state: GanState,
-    real: Sequences,
-    rollout: Rollout,
-    rewards: Array,
-    reinforces: Array,
-    keys: Array,
-) -> tuple[Weighted, Metrics, PyTree]:
-    """Each token's advantage, with any lambda term. The last result is the pool's experience."""
-    samples = rollout.samples.sequences
+def generator_lesson(
+    gan: Gan, given: Given, rollouts: Rollouts, rewards: Array, reinforces: Array, metrics: Metrics
+) -> Lesson:
+    """Weighs each token by its advantage, with any lambda term."""
+    samples = rollouts.samples
+    policy = free_policy(given.network)
     if gan.settings.baseline == "batch":  # The mean at each place in the sentence.
         total, count = sum_over_devices((rewards.sum((0, 1)), samples.mask.sum((0, 1))))
         rewards = (rewards - divide(total, count)) * samples.mask
     advantages = (gan.signal != "soft_argmax") * rewards
-    metrics = {"advantage_size": mean(jnp.abs(advantages), samples.mask & reinforces)}
-    if not (gan.how and state.imitation):
-        return Weighted(samples, advantages), metrics, None
+    metrics = metrics | {"advantage_size": mean(jnp.abs(advantages), samples.mask & reinforces)}
+    if not gan.how:
+        return Lesson(rollouts, policy, Weighted(samples, advantages), metrics)
     weighted, more, experience = pooled_wsil.weights(
-        gan.how, network, tables, state.imitation, real, samples, advantages, keys
+        gan.how, given, gan.settings.batch_size, samples, advantages, _keys(given, _POOL)
     )
-    return weighted, metrics | more, experience
+    return Lesson(rollouts, policy, weighted, metrics | more, experience)
 
 
-def generator_loss(
-    gan: Gan, network: Network, rollout: Rollout, weighted: Weighted, reinforces: Array, keys: Array
-) -> Array:
+def generator_loss(gan: Gan, given: Given, lesson: Lesson, reinforces: Array) -> tuple[Array, Aux]:
     """The weighted likelihood, and the discriminator's loss on soft-argmax decodes (eq. 14, 15)."""
-    (_, count, length), settings = rollout.samples.mask.shape, gan.settings
-    loss = network.weighted_nll(network.encode(rollout.inputs), *weighted, rollout.policy)
+    loss, aux = surrogate_loss(given, lesson)
     if gan.signal == "rollouts":
-        return loss
+        return loss, aux
+    network = given.network
+    samples = lesson.rollouts.samples
+    _, count, length = samples.mask.shape
 
     def soft_loss() -> Array:
-        decode = partial(network.soft_decode, max_length=length, beta=settings.beta)
-        decoded = decode(network.encode(rollout.inputs), rollout.policy, split_keys(keys, count))
-        return jax.nn.softplus(-network.discriminate(decoded)).sum()
+        keys = split_keys(_keys(given, _SOFT), count)
+        decoded = network.soft_decode(
+            given.encoded, lesson.policy, keys, max_length=length, beta=gan.settings.beta
+        )
+        return jax.nn.softplus(-network.discriminate(decoded)).sum(where=samples.present)
 
-    return loss + settings.soft_weight * jax.lax.cond(reinforces, soft_loss, lambda: jnp.float32(0))
+    soft = jax.lax.cond(reinforces, soft_loss, lambda: jnp.float32(0))
+    return loss + gan.settings.soft_weight * soft, aux
+
+
+def _keys(given: Given, use: int) -> Array:
+    return jax.vmap(jax.random.fold_in, (0, None))(given.keys, use)

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.algorithms import neighbours
-from nwsil.algorithms.base import Algorithm, Aux, Batch, Groups
+from nwsil.algorithms.base import Algorithm, Aux, Given, Groups, Rollouts
 from nwsil.algorithms.method import Context
 from nwsil.algorithms.rewards import BLEU_ALONE, Rewards, RewardSettings, load_rewards, score
 from nwsil.algorithms.settings import PhaseSettings
-from nwsil.arrays import Metrics, Sequences, join, mean, ratio, take_rows
+from nwsil.algorithms.text import text_reader
+from nwsil.arrays import Metrics, Sequences, join, mean, only_where, ratio, take_rows
 from nwsil.errors import InputError
-from nwsil.models.generator import Network
 from nwsil.objectives.likelihood import Targets, weighted_nll
 from nwsil.objectives.sequence_smoothing import expected_targets, importance_weights
 from nwsil.objectives.token_smoothing import smooth_by_table, smooth_uniformly
@@ -149,17 +149,19 @@ def smoothing(settings: SmoothingSettings, context: Context) -> Algorithm:
         load_rewards(_REWARDS[parts.reward], context) if parts.reward else None,
     )
 
-    def loss(
-        network: Network, tables: Tables, state: None, batch: Batch, keys: Array
-    ) -> tuple[Array, Aux]:
-        return tok_seq_loss(settings, network, tables, batch, keys)
+    def loss(given: Given, lesson: None = None) -> tuple[Array, Aux]:
+        return tok_seq_loss(settings, given)
 
-    return Algorithm(loss, tables=tables)
+    def roll_out(given: Given) -> Rollouts:
+        """Draws the neighbours that the loss will draw again, for the host to cut into words."""
+        _, drawn = _draw_neighbours(settings, given)
+        return Rollouts(Groups(samples=drawn.sentences))
+
+    read_text = text_reader(_REWARDS[parts.reward], context) if parts.reward else None
+    return Algorithm(loss, roll_out if read_text else None, read_text=read_text, tables=tables)
 
 
-def tok_seq_loss(
-    settings: SmoothingSettings, network: Network, tables: Tables, batch: Batch, keys: Array
-) -> tuple[Array, Aux]:
+def tok_seq_loss(settings: SmoothingSettings, given: Given) -> tuple[Array, Aux]:
     """Eq. 14 of the slides of Elbayad et al. (2018), per token of the references `y*`:
 
         loss = a1 E_y[tok(y)] + (1 - a1) tok(y*),  where  tok(y) = a2 KL(y) + (1 - a2) NLL(y)
@@ -168,8 +170,9 @@ def tok_seq_loss(
     its neighbours `y`, and `a2`, `token.alpha`, then spreads each of their words over similar
     ones. A loss without one of the two levels is eq. 12 or 13, and without both it is MLE.
     """
+    network, tables, _, batch, keys, *_ = given
     policy, entropy = network.policy(allow_unknown=True), jnp.float32(0)
-    forced, targets, metrics = sequence_targets(settings, network, tables, batch, keys)
+    forced, targets, metrics = sequence_targets(settings, given)
     if table := tables.token:
         targets, entropy = smooth_by_table(targets, table, settings.token.alpha)
         tokens = batch.target.tokens
@@ -188,38 +191,40 @@ def tok_seq_loss(
 
 
 def sequence_targets(
-    settings: SmoothingSettings, network: Network, tables: Tables, batch: Batch, keys: Array
+    settings: SmoothingSettings, given: Given
 ) -> tuple[Sequences, Targets, Metrics]:
     """The `[batch, count]` sentences to feed the decoder, and the targets of its packed outputs."""
+    network, tables, _, batch, keys, *_ = given
     parts, sequence, alpha = Loss.named(settings.loss), settings.sequence, settings.sequence.alpha
     reference, packing = take_rows(batch.target, jnp.s_[:, None]), Packing.of(batch.target.mask)
     tokens = packing.pack(batch.target.tokens)
     if not parts.sampler:
         return reference, Targets.one_hot(tokens, packing.mask & packing.pack(batch.loss_mask)), {}
 
-    around = neighbours.neighbourhood(parts.support, sequence, network, batch)
     if parts.form == "closed":
+        around = neighbours.neighbourhood(parts.support, sequence, network, batch)
         rates, supports = neighbours.replacement_rates(around), jnp.atleast_2d(around.support)
         packed, rows = alpha * packing.pack(rates), packing.row % len(supports)
         targets = expected_targets(tokens, packing.mask, packed, supports, rows)
         return reference, targets, {"replaced": mean(rates, around.words)}
 
-    keys = jax.vmap(jax.random.fold_in, (0, None))(keys, 1)  # The unfolded ones seed dropout.
-    samples, edits, log_q = neighbours.draw(parts.sampler, sequence, around, tables.similar, keys)
+    around, (samples, edits, log_q) = _draw_neighbours(settings, given)
     weights = jnp.full(edits.shape, 1 / sequence.samples)
     metrics = {"replaced": ratio(edits.sum(), sequence.samples * around.words.sum())}
     if tables.rewards:
-        rewards = score(tables.rewards, Groups(samples=samples), batch.references).task.samples
+        scores = score(tables.rewards, Groups(samples=samples), batch.references, given.text)
+        rewards = scores.task.samples
         weights = jax.vmap(
             lambda r, log_q: importance_weights(r, tau=sequence.reward_tau, log_proposal=log_q)
         )(rewards, log_q if sequence.weights == "ratio" else None)
-        metrics |= {"reward": mean(rewards), "effective_samples": mean(1 / (weights**2).sum(1))}
+        metrics["reward"] = mean(rewards, batch.present[:, None])
+        metrics["effective_samples"] = mean(1 / (weights**2).sum(1), batch.present)
 
     spare = samples.mask.shape[-1] - reference.mask.shape[-1]
     longer = jax.tree.map(lambda leaf: jnp.pad(leaf, ((0, 0), (0, 0), (0, spare))), reference)
     sentences = join(longer, samples)
     weights = jnp.hstack([jnp.full((len(keys), 1), 1 - alpha), alpha * weights])
-    weights = weights[..., None] * sentences.mask
+    weights = jnp.where(sentences.mask, weights[..., None], 0)
     if parts.form == "lazy":  # The decoder reads the reference alone.
         places = packing.row, slice(None), packing.time
         targets = Targets(sentences.tokens[places], weights[places] * packing.mask[:, None])
@@ -230,3 +235,13 @@ def sequence_targets(
     packing = Packing.of(mask)
     targets = Targets.one_hot(packing.pack(tokens), packing.pack(weights) * packing.mask)
     return sentences, targets, metrics
+
+
+def _draw_neighbours(
+    settings: SmoothingSettings, given: Given
+) -> tuple[neighbours.Neighbourhood, neighbours.Neighbours]:
+    parts = Loss.named(settings.loss)
+    around = neighbours.neighbourhood(parts.support, settings.sequence, given.network, given.batch)
+    keys = jax.vmap(jax.random.fold_in, (0, None))(given.keys, 1)  # Unfolded, they seed dropout.
+    drawn = neighbours.draw(parts.sampler, settings.sequence, around, given.tables.similar, keys)
+    return around, only_where(given.batch.present, drawn)

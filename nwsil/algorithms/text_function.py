@@ -1,4 +1,4 @@
-"""A user's reward on text: plain Python with TRL's signature, which the step calls on the host."""
+"""A user's reward on text: plain Python with TRL's signature, which the loop calls on the host."""
 
 import asyncio
 import inspect
@@ -7,19 +7,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from nwsil.arrays import PyTree, Sequences, take_rows
+from nwsil.algorithms.base import Batch, Groups
 from nwsil.errors import InputError
-from nwsil.host_call import on_host
 from nwsil.plugins import load_plugin, users_code
 from nwsil.schema import added
 
-Columns = Callable[[PyTree], dict[str, Any]]
-"""From one input's arrays to its `prompts`, `references` and any further keyword's value."""
+Columns = Callable[[Batch, int], dict[str, Any]]
+"""From a batch and a row of it to that input's `prompts`, `references` and any further keyword."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,36 +25,33 @@ class TextFunctionSettings:
 
 
 class TextFunction:
+    """The user's function `name`, which is called once for all the sentences of a batch."""
+
     def __init__(
-        self, settings: TextFunctionSettings, detokenize: Callable, columns: Columns, first: PyTree
+        self, name: str, detokenize: Callable, columns: Columns, example: dict[str, Any]
     ) -> None:
-        """It is tried on the input `first`, so that a fault shows before any training."""
-        self._name, self.weight = settings.text_function, settings.text_weight
-        self._function = load_plugin(self._name, "reward.text_function")
-        self._detokenize, self._columns = detokenize, columns
-        row = columns(first)
-        self._rewards([row | {"completions": row["references"][0], "completion_ids": [0]}])
+        """Tries the function on one `example` of the columns, so that a fault shows early."""
+        self._name = name
+        self._function = load_plugin(name, "reward.text_function")
+        self._detokenize = detokenize
+        self._columns = columns
+        trial = example | {"completions": example["references"][0], "completion_ids": [0]}
+        text_rewards(name, [trial], self._function)
 
-    def __call__(self, sentences: Sequences, inputs: PyTree) -> Array:
-        """`[batch, count]` rewards, and 0 for absent sentences."""
-        shape = jax.ShapeDtypeStruct(sentences.present.shape, jnp.float32)
-        return on_host(self._on_host, shape, sentences, inputs)
-
-    def _on_host(self, sentences: Sequences, inputs: PyTree) -> np.ndarray:
-        present, rows = np.asarray(sentences.present), []
-        for place in np.argwhere(present).tolist():
-            tokens, mask = take_rows(sentences, tuple(place))
-            own = {
-                "completions": self._detokenize(tokens[mask]),
-                "completion_ids": tokens[mask].tolist(),
-            }
-            rows.append(self._columns(take_rows(inputs, place[0])) | own)
+    def __call__(self, sentences: Groups, batch: Batch) -> Groups:
+        """Groups of `[batch, count]` rewards, with 0 for absent sentences."""
+        groups = [group for group in sentences if group is not None]
+        tokens, mask = (np.concatenate(parts, 1) for parts in zip(*groups, strict=True))
+        present = mask.any(-1)
+        rows = []
+        for row, column in np.argwhere(present).tolist():
+            ids = tokens[row, column][mask[row, column]]
+            own = {"completions": self._detokenize(ids), "completion_ids": ids.tolist()}
+            rows.append(self._columns(batch, row) | own)
         rewards = np.zeros(present.shape, np.float32)
-        rewards[present] = self._rewards(rows)
-        return rewards
-
-    def _rewards(self, rows: list[dict[str, Any]]) -> np.ndarray:
-        return text_rewards(self._name, rows, self._function)
+        if rows:  # A host may hold nothing but padding.
+            rewards[present] = text_rewards(self._name, rows, self._function)
+        return sentences.split(rewards)
 
 
 def text_rewards(

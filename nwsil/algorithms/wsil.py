@@ -9,18 +9,29 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.algorithms.base import Algorithm, Aux, Batch, Example, Groups, Rollout, Weighted
+from nwsil.algorithms.base import (
+    Algorithm,
+    Batch,
+    Example,
+    Given,
+    Groups,
+    Lesson,
+    Rollouts,
+    Text,
+    Weighted,
+)
 from nwsil.algorithms.method import Context
 from nwsil.algorithms.policy_gradient import ScstSettings, advantages_of, roll_out, surrogate_loss
 from nwsil.algorithms.replay_buffers import buffer_sample, empty_buffer, seeded
-from nwsil.algorithms.rewards import Rewards, RewardSettings, load_rewards, match, score
-from nwsil.arrays import Metrics, PyTree, Sequences, divide, join, mean, take_rows, true_first
+from nwsil.algorithms.rewards import Rewards, RewardSettings, load_rewards, resemblance, score
+from nwsil.algorithms.text import text_reader
+from nwsil.arrays import Metrics, PyTree, divide, join, mean
 from nwsil.errors import InputError
 from nwsil.objectives.policy_gradient import (
     Baseline,
@@ -30,9 +41,6 @@ from nwsil.objectives.policy_gradient import (
 from nwsil.replay.per_input import ReplayBuffer, add_in_rounds
 from nwsil.replay.schedule import ImitationSchedule
 from nwsil.schema import bounded
-
-if TYPE_CHECKING:  # `wsil_step` is part of the library, which loads no Flax.
-    from nwsil.models.generator import Network
 
 
 class Variant(NamedTuple):
@@ -101,6 +109,11 @@ class Imitation(NamedTuple):
         """Whether an update has either the RL term or the lambda term, and never both."""
         return self.variant.direct and self.settings.form == "alternate"
 
+    @property
+    def skips_stored(self) -> bool:
+        """Whether stored sentences need no task reward, as the nested one alone ranks them."""
+        return self.variant.nested and not self.settings.gated
+
     def reinforces(self, schedule: ImitationSchedule) -> Array:
         """Whether the coming update has the RL term."""
         return ~(schedule.imitates & self.exclusive)
@@ -138,20 +151,11 @@ def direct_weights(
     )
 
 
-def indirect_bonus(how: Imitation, rewards: Rewards, sentences: Groups, quality: Groups) -> Array:
+def indirect_bonus(
+    how: Imitation, rewards: Rewards, sentences: Groups, text: Text, quality: Groups
+) -> Array:
     """WSIL-I's `r_ns(Y_k, B)`, as `[batch, samples]`. SIL-I takes the mean of `r(Y_k, B_j)`."""
-    samples, stored = sentences.samples, sentences.stored
-
-    def against(slot: Sequences) -> Array:
-        references = take_rows(slot, jnp.s_[:, None])
-        return score(rewards, Groups(samples=samples), references).task.samples
-
-    if how.variant.nested:
-        similarity, shares, _ = match(rewards, samples, stored, nested=True)
-    else:
-        similarity = jax.vmap(against, 1, 2)(stored)
-        equal = divide(stored.present, stored.present.sum(1, keepdims=True))
-        shares = jnp.broadcast_to(equal[:, None], similarity.shape)
+    similarity, shares = resemblance(rewards, sentences, text, nested=how.variant.nested)
     gate = quality.stored[:, None] > quality.samples[..., None] if how.settings.gated else None
     bonus = partial(indirect_imitation_bonus, centred=how.settings.centred)
     return jax.vmap(bonus)(similarity, shares, gate=gate)
@@ -166,6 +170,7 @@ def imitate(
     *,
     scores: Groups,
     quality: Groups,
+    text: Text,
 ) -> tuple[Weighted, Metrics]:
     """Adds the lambda term to a policy gradient.
 
@@ -177,6 +182,7 @@ def imitate(
       advantages: `[batch, samples]`, or `[batch, samples, length]` to weigh each token.
       scores: what the direct form compares, as in `direct_weights`.
       quality: what the indirect form's gate compares. It counts only better stored sentences.
+      text: the words of `sentences`, if the rewards need them.
     """
     share = how.share(schedule)
 
@@ -187,23 +193,22 @@ def imitate(
     if how.variant.direct:
         weights = direct_weights(how, schedule, advantages, scores, sentences.stored.present)
         term = weights.stored
+        # An exclusive update weighs only one of the two groups, so half the rows suffice.
         weighted = Weighted(
             join(sentences.samples, sentences.stored),
             jnp.concatenate([weights.samples, like_advantages(term)], 1),
+            max(advantages.shape[1], term.shape[1]) if how.exclusive else None,
         )
-        if how.exclusive:  # Only one of the two groups has weight, so half the rows suffice.
-            used = jnp.atleast_3d(weighted.weights != 0).any(-1)
-            rows = jax.vmap(true_first)(used)[:, : max(advantages.shape[1], term.shape[1])]
-            weighted = jax.vmap(take_rows)(weighted, rows)
     else:
-        bonus = partial(indirect_bonus, how, rewards, sentences, quality)
+        bonus = partial(indirect_bonus, how, rewards, sentences, text, quality)
         nothing = partial(jnp.zeros, advantages.shape[:2])
         term = share * how.settings.weight * jax.lax.cond(share > 0, bonus, nothing)
         weighted = Weighted(sentences.samples, advantages + like_advantages(term))
+    imitating = (share > 0) & sentences.samples.present.any(1, keepdims=True)
     return weighted, {
         "imitation_rate": mean(schedule.rate),
         "imitation_share": mean(share > 0),
-        "imitation_weight": mean(divide(jnp.abs(term), share), share > 0),
+        "imitation_weight": mean(divide(jnp.abs(term), share), imitating),
     }
 
 
@@ -226,35 +231,36 @@ def wsil_weights(
     rewards: Rewards,
     sentences: Groups,
     batch: Batch,
+    text: Text,
     sample_rewards: Array | None = None,
 ) -> tuple[Weighted, Offered, Metrics]:
     """From a batch's rollouts and stored sentences to the weights on their log-probabilities.
 
     `sample_rewards` are `[batch, samples]`, in place of the task's.
     """
-    nests, ids, stored = how.variant.nested, jnp.asarray(batch.ids), sentences.stored
-    skip = nests and not how.settings.gated
+    nests = how.variant.nested
+    stored = sentences.stored
     task, nested, metrics = score(
-        rewards, sentences, batch.references, batch.inputs, ids, nested=nests, skip_stored=skip
+        rewards, sentences, batch.references, text, nested=nests, skip_stored=how.skips_stored
     )
     task = task if sample_rewards is None else task._replace(samples=sample_rewards)
     scores = nested if nests else task
-    advantages, rl_metrics = advantages_of(task, baseline)
+    advantages, rl_metrics = advantages_of(task, baseline, sentences.samples.present)
     weighted, imitation_metrics = imitate(
-        how, schedule, rewards, sentences, advantages, scores=scores, quality=task
+        how, schedule, rewards, sentences, advantages, scores=scores, quality=task, text=text
     )
     metrics |= rl_metrics | imitation_metrics
-    metrics["buffer_fill"] = mean(stored.present)
+    metrics["buffer_fill"] = mean(stored.present, batch.present[:, None])
     metrics["buffer_score"] = mean(scores.stored, stored.present)
     # Nested scores go stale, so the stored sentences are offered again with their new ones.
     if not how.stores_greedy:
         sentences, scores = sentences._replace(greedy=None), scores._replace(greedy=None)
-    return weighted, Offered(ids, sentences, scores), metrics
+    return weighted, Offered(jnp.asarray(batch.ids), sentences, scores), metrics
 
 
 def wsil(variant: Variant, settings: WsilSettings, context: Context) -> Algorithm:
     """Self-imitation from each input's buffer, which is read before the samples enter it."""
-    imitation, shape = settings.imitation, (settings.samples, context.max_length)
+    imitation = settings.imitation
     by_greedy = variant.direct and imitation.baseline == "greedy"
     how = Imitation(variant, imitation, by_greedy, imitation.store_greedy)
     greedy = settings.baseline == "greedy" or how.by_greedy or imitation.store_greedy
@@ -263,26 +269,26 @@ def wsil(variant: Variant, settings: WsilSettings, context: Context) -> Algorith
         buffer = empty_buffer(inputs, imitation.buffer_size, context.max_length)
         return WsilState(buffer, imitation.schedule(settings.steps))
 
-    def loss(
-        network: Network, rewards: Rewards, state: WsilState, batch: Batch, keys: Array
-    ) -> tuple[Array, Aux]:
-        encoded, policy = network.encode(batch.inputs), settings.policy(network)
-        samples, sentences = roll_out(
-            network, encoded, policy, keys, shape, greedy=greedy, beams=imitation.store_beams
-        )
-        stored = state.buffer.read(jnp.asarray(batch.ids))
-        if imitation.store_references:
-            stored = seeded(network, stored, batch.references, imitation.store_references)
+    def sample_and_recall(given: Given) -> Rollouts:
+        policy = settings.policy(given.network)
+        shape = settings.samples, context.max_length
+        rollouts = roll_out(given, policy, *shape, greedy=greedy, beams=imitation.store_beams)
+        stored = given.state.buffer.read(jnp.asarray(given.batch.ids))
+        if count := imitation.store_references:
+            stored = seeded(given.network, stored, given.batch.references, count)
+        return rollouts._replace(sentences=rollouts.sentences._replace(stored=stored))
+
+    def reward(given: Given, rollouts: Rollouts) -> Lesson:
         weighted, offered, metrics = wsil_weights(
             how,
             settings.baseline,
-            state.schedule,
-            rewards,
-            sentences._replace(stored=stored),
-            batch,
+            given.state.schedule,
+            given.tables,
+            rollouts.sentences,
+            given.batch,
+            given.text,
         )
-        rollout = Rollout(batch.inputs, policy, samples)
-        return surrogate_loss(network, encoded, rollout, weighted, metrics, offered)
+        return Lesson(rollouts, settings.policy(given.network), weighted, metrics, offered)
 
     def update(state: WsilState, offered: Offered, parameters: PyTree) -> WsilState:
         # A batch is a stretch of shuffled passes, and an input comes once in each that it touches.
@@ -292,8 +298,16 @@ def wsil(variant: Variant, settings: WsilSettings, context: Context) -> Algorith
     def replay_sample(state: WsilState, example: Example) -> dict:
         return buffer_sample(state.buffer, context.detokenize, example)
 
-    rewards = load_rewards(settings.reward, context, nested=variant.nested)
-    return Algorithm(loss, init, update, rewards, replay_sample=replay_sample)
+    return Algorithm(
+        surrogate_loss,
+        sample_and_recall,
+        reward,
+        text_reader(settings.reward, context, nested=variant.nested, skip_stored=how.skips_stored),
+        init=init,
+        update=update,
+        tables=load_rewards(settings.reward, context, nested=variant.nested),
+        replay_sample=replay_sample,
+    )
 
 
 def check_bonus(variant: Variant, settings: WsilSettings) -> None:

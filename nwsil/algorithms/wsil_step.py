@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nwsil.algorithms.base import Batch, Groups
+from nwsil.algorithms.base import Batch, Groups, Text
 from nwsil.algorithms.rewards import Rewards, RewardSettings
 from nwsil.algorithms.wsil import VARIANTS, Imitation, ImitationSettings, wsil_weights
 from nwsil.arrays import (
@@ -118,13 +118,13 @@ def _step(
     vectors = jax.lax.stop_gradient(vectors).astype(jnp.float32)
     lexicon = Lexicon.of(divide(vectors, jnp.linalg.norm(vectors, axis=1, keepdims=True)), masses)
     weights = RewardSettings(cider=0.0, wasserstein=1.0)
-    rewards = Rewards(None, lexicon, None, weights, WORD_SOLVER, eos, None, None)
+    rewards = Rewards(None, lexicon, None, weights, WORD_SOLVER, eos, eos, None)
     samples, references = padding_last(*samples), padding_last(*references)
     known = nan_if_unknown(*samples, len(vectors)) * nan_if_unknown(*references, len(vectors))
     batch: Any = Batch(ids, None, references, references)
     sentences, how = Groups(stored=buffer.read(ids), samples=samples), _EVERY_UPDATE
-    (learnt, found), offered, _ = wsil_weights(
-        how, baseline, how.settings.schedule(1), rewards, sentences, batch, given
+    (learnt, found, _), offered, _ = wsil_weights(
+        how, baseline, how.settings.schedule(1), rewards, sentences, batch, Text(), given
     )
     found = found.at[:, samples.mask.shape[1] :].multiply(weight)
     following = offered.added_to(buffer, None)

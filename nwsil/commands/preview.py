@@ -5,8 +5,9 @@ import sys
 
 from nwsil.commands import options as shared
 from nwsil.commands.run_flags import overrides_in, workdir_of
-from nwsil.commands.terminal import emit, messages_shown, show
+from nwsil.commands.terminal import emit, show
 from nwsil.data.records.one_line import json_line
+from nwsil.errors import messages_shown
 
 TAKES_FIELDS = True
 

@@ -4,7 +4,6 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from nwsil.config_files import split_name
 from nwsil.data.io.storage import check_reachable, expand_home
 from nwsil.errors import InputError
 
@@ -24,10 +23,8 @@ def overrides_in(arguments: Sequence[str]) -> dict[str, str]:
 
 
 def workdir_of(options: argparse.Namespace) -> Path:
-    from nwsil.config import recorded_run
+    from nwsil.config import default_workdir
 
-    path, variant = split_name(options.config)
-    name = "-".join(filter(None, [Path(path).stem, variant]))
-    usual = recorded_run(options.config) or Path("runs", name)
-    check_reachable(folder := expand_home(options.workdir or usual))
+    folder = expand_home(options.workdir) if options.workdir else default_workdir(options.config)
+    check_reachable(folder)
     return folder

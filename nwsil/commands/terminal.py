@@ -1,13 +1,10 @@
 """How every command speaks to its user."""
 
-import contextlib
-import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import TextIO
+from collections.abc import Callable, Sequence
 
-from nwsil.errors import DivergedError, InputError, StorageError, logger
+from nwsil.errors import DivergedError, InputError, StorageError, messages_shown
 
 
 def exit_status(work: Callable[[], None], stopped: str = "Stopped.") -> int:
@@ -24,19 +21,6 @@ def exit_status(work: Callable[[], None], stopped: str = "Stopped.") -> int:
         print(f"\n{stopped}", file=sys.stderr)
         return 130
     return 0
-
-
-@contextlib.contextmanager
-def messages_shown(stream: TextIO) -> Iterator[None]:
-    handlers, propagate, level = logger.handlers, logger.propagate, logger.level
-    logger.handlers, logger.propagate = [logging.StreamHandler(stream)], False
-    logger.setLevel(logging.INFO)
-    logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax warns about its own defaults.
-    try:
-        yield
-    finally:
-        logger.handlers, logger.propagate = handlers, propagate
-        logger.setLevel(level)
 
 
 def show(text: str) -> None:

@@ -1,7 +1,7 @@
 """Token ids to the words that `nwsil score` would cut their text into, on the host.
 
 A reward on subwords would match "sofa" as its fragments. Only the decoded text says where words
-end, so the compiled step calls back here with its samples.
+end, so the loop brings the samples here, between the two programs of a step.
 """
 
 import collections
@@ -88,7 +88,7 @@ class RewardWords:
     def convert(
         self, slots: int, outputs: Sequence[Padded], sources: Sequence[Padded]
     ) -> tuple[list[Padded], np.ndarray]:
-        """The word ids of all the groups, and `[inputs * slots, dim]` vectors of new words.
+        """The word ids of all the groups, and `[inputs, slots, dim]` vectors of new words.
 
         A new word gets an id past `vectors`, the same in all of an input's sentences. Those past
         an input's first `slots` have no vector, and match only themselves. So do all, if the
@@ -98,8 +98,7 @@ class RewardWords:
         new: list[dict[str, int]] = [{} for _ in range(inputs)]
 
         def new_id(row: int, word: str) -> int:
-            slot = new[row].setdefault(word, len(new[row]))
-            return len(vocabulary) + 1 + (row if slot < slots else inputs) * slots + slot
+            return len(vocabulary) + 1 + new[row].setdefault(word, len(new[row]))
 
         def in_words(group: Padded, is_source: bool) -> Padded:
             tokens, lengths = np.asarray(group[0], np.int32), np.asarray(group[1]).sum(-1)
@@ -118,12 +117,12 @@ class RewardWords:
 
         groups = [in_words(x, False) for x in outputs] + [in_words(x, True) for x in sources]
         if not slots:
-            return groups, np.zeros((0, 0), np.float32)
+            return groups, np.zeros((inputs, 0, 0), np.float32)
         vectors = np.zeros((inputs, slots, self.vectors.shape[1]), np.float32)
         for row, words in enumerate(new):
             if words and self._has_any_word:
                 vectors[row, : len(words)] = load_vectors(list(words)[:slots], self._path).table
-        return groups, vectors.reshape(-1, vectors.shape[-1])
+        return groups, vectors
 
     def _words(self, ids: np.ndarray, is_source: bool) -> list[str]:
         if known := self._cut.get((ids.tobytes(), is_source)):

@@ -20,6 +20,7 @@ from nwsil.objectives.likelihood import (
 from nwsil.packing import Packing, is_dense
 from nwsil.sampling.policy import Policy, Step, allowed_tokens
 from nwsil.sampling.soft_argmax import SoftDecoded, soft_argmax_decode
+from nwsil.sharding import gathered
 from nwsil.special_tokens import SpecialTokens
 
 
@@ -109,6 +110,10 @@ class Network(NamedTuple):
 
     def frozen(self) -> "Network":
         return self._replace(parameters=jax.lax.stop_gradient(self.parameters))
+
+    def gathered(self) -> "Network":
+        """With whole parameters in place of any shards, ready to run on one device."""
+        return self._replace(parameters=gathered(self.parameters))
 
     def policy(self, *, temperature: float = 1.0, allow_unknown: bool = False) -> Policy:
         allowed = allowed_tokens(self.model.vocabulary_size, self.special, allow_unknown)

@@ -30,6 +30,7 @@ WORD_SOLVER: Solver = partial(stacked_ipot, beta=0.6, iterations=50)
 # Inner distances differ by hundredths, so the step must follow their spread: no fixed beta.
 SET_SOLVER: Solver = partial(stacked_ipot, iterations=200)
 _CHUNK = 64  # Pairs. XLA vectorises badly below 32.
+_LONG_CHUNK = 8  # Pairs of long text, which are few and fill the cache.
 # Distinct words, in captions and in longer text. Each size is one more solver to compile.
 _CAPTION_SIZES, _LONGER_SIZES = (12, 20), (20, 32, 48)
 
@@ -218,9 +219,9 @@ def pairwise_rewards(
 ) -> tuple[Array, Array]:
     """The Wasserstein reward of every pair of sentences within each group.
 
-    In the dense layout all pairs are one batched problem. In the packed one the work follows the
-    real words: repeated sentences are merged, absent ones are skipped, and the rest are solved in
-    chunks of similar size.
+    In the dense layout all pairs are one batched problem, of about the largest pair's size. In the
+    packed one the work follows the real words: repeated sentences are merged, absent ones are
+    skipped, and the rest are solved in chunks of similar size.
 
     Args:
       lexicon: vectors and masses.
@@ -236,19 +237,26 @@ def pairwise_rewards(
     x, y = bag(xs), bag(ys)
     longest = max(xs.tokens.shape[-1], ys.tokens.shape[-1])
     if is_dense():
-        pair = partial(_solve_pair, lexicon, longest, solver)
-        results = jax.vmap(jax.vmap(jax.vmap(pair, (None, 0)), (0, None)))(x, y)
+
+        def solve_all(limit: int) -> Array:
+            pair = partial(_solve_pair, lexicon, limit, solver)
+            return jax.vmap(jax.vmap(jax.vmap(pair, (None, 0)), (0, None)))(x, y)
+
+        limits = _size_limits(_LONGER_SIZES[-1:], longest)
+        needed = (jnp.maximum(x.size.max(), y.size.max()) > jnp.array(limits)).sum()
+        results = jax.lax.switch(needed, [partial(solve_all, limit) for limit in limits])
         return results[..., 0], results[..., 1]
 
     original = jax.vmap(first_copies)(xs)
     wanted = (xs.present & (original == jnp.arange(original.shape[1])))[..., None]
     sizes = jnp.maximum(x.size[..., None], y.size[:, None]) * (wanted & ys.present[:, None])
     usual = _LONGER_SIZES if longest > _LONGER_SIZES[-1] else _CAPTION_SIZES
-    limits = [size for size in usual if size < longest] + [longest]
+    limits = _size_limits(usual, longest)
 
     def solve_size(results: Array, above: int, limit: int) -> Array:
         chosen = ((sizes > above) & (sizes <= limit)).ravel()
         chunk = _CHUNK if above == 0 else _CHUNK // 2  # Long sentences are few.
+        chunk = _LONG_CHUNK if above >= _LONGER_SIZES[-1] else chunk
         order = jnp.pad(true_first(chosen), (0, -chosen.size % chunk))
 
         def solve_chunk(index: Array, results: Array) -> Array:
@@ -290,6 +298,18 @@ def coverage_rewards(lexicon: Lexicon, sources: Sequences, xs: Sequences) -> Arr
         return (best * word_masses(source.mask, lexicon.mass[source.tokens])).sum(1)
 
     return jax.vmap(of_group)(sources, xs)
+
+
+def _size_limits(usual: tuple[int, ...], longest: int) -> list[int]:
+    """The sizes at which pairs are solved: the `usual` ones, and doublings of the last.
+
+    >>> _size_limits((20, 48), 400), _size_limits((20, 48), 30)
+    ([20, 48, 96, 192, 400], [20, 30])
+    """
+    limits = [size for size in usual if size < longest]
+    while limits and limits[-1] >= _LONGER_SIZES[-1] and 3 * limits[-1] <= longest:
+        limits.append(2 * limits[-1])
+    return [*limits, longest]
 
 
 def _bag(relative_mass: Array, sentence: Sequences) -> _Bag:

@@ -3,29 +3,27 @@
 import contextlib
 import hashlib
 import json
-import os
 import re
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
+from nwsil import devices
 from nwsil.arrays import PyTree
 from nwsil.data.io import storage
 from nwsil.data.io.files import check_version, digest_of, read_json, write_json
 from nwsil.errors import InputError, logger
+from nwsil.runs import hosts, stored_arrays
+from nwsil.sharding import is_shard
 
-FORMAT_VERSION = 2  # It adds `criterion`, and a best step of 0.
+# Version 2 adds `criterion`, and a best step of 0. `current_name` has what version 3 changes.
+FORMAT_VERSION = 3
 _INDEX = "checkpoint.json"  # Written last. Without it a folder is no checkpoint.
-# Fields of the state whose stored names differ from those in the code.
-_STORED_NAMES = {
-    "algorithm": "memory",
-    "discriminator_optimizer": "critic_optimizer",
-    "reference_policy": "anchor",
-    "rollout_policy": "trailing",
-}
+_PARAMETERS = "parameters-"
 
 
 class Progress(NamedTuple):
@@ -42,6 +40,7 @@ class Progress(NamedTuple):
     warnings: list[str] | None = None
     seconds: float = 0.0
     criterion: str = ""
+    state_bytes_per_device: int = 0
 
 
 class Checkpoint(NamedTuple):
@@ -56,34 +55,43 @@ class _DamagedError(Exception):
     pass
 
 
+class _Sound(NamedTuple):
+    """A checkpoint whose checksums hold. Its arrays can be read from `arrays`."""
+
+    place: Path
+    arrays: Path
+    progress: Progress
+
+
 def save(folder: Path, checkpoint: Checkpoint, previous: int) -> None:
     """Saves whole or not at all, and only then drops all others but that of step `previous`.
 
-    Those that are not earlier must be damaged, or this run would have resumed from them.
+    All hosts call it. The first writes alone, unless the arrays are divided among them.
     """
-    step, others = checkpoint.progress.step, _steps(folder)
-    for later in (other for other in others if other >= step):
-        with contextlib.suppress(_DamagedError):
-            _read(folder / str(later))
-            raise InputError(
-                f"{folder} has a sound checkpoint of step {later}, but this run is at step {step}. "
-                "Repeat the command, to resume from it."
-            )
-    storage.remove_partials(folder)
-    with storage.new_folder(folder / str(step), last=_INDEX) as local:
-        for item in ("state", "best"):
-            arrays = ocp.args.StandardSave(_named(jax.device_get(getattr(checkpoint, item))))
-            try:
-                _checkpointer().save(local / item, args=arrays)
-            except ValueError as error:  # How TensorStore reports a full disk.
-                if code := re.search(r"os_error_code='(\d+)'", str(error)):
-                    raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
-                raise
-        for marker in local.glob("*/commit_success.txt"):
-            marker.write_bytes(b"")  # Orbax puts this machine's path there, and runs get shared.
-        _write_index(local, checkpoint.progress, _checksums(local))
-    for other in set(others) - {step, previous}:
-        storage.remove(folder / str(other))
+    step = checkpoint.progress.step
+    target = folder / str(step)
+    others: list[int] = []
+
+    def make_room() -> None:
+        others.extend(_steps(folder))
+        _refuse_to_replace(folder, [other for other in others if other >= step], step)
+        storage.remove_partials(folder)
+
+    def write_alone() -> None:
+        with storage.new_folder(target, last=_INDEX) as local:
+            _write_arrays(local, checkpoint, together=False)
+            _seal(local, checkpoint.progress)
+
+    def drop_others() -> None:
+        for other in set(others) - {step, previous}:
+            storage.remove(folder / str(other))
+
+    hosts.on_first(make_room)
+    if stored_arrays.spans_hosts(checkpoint.state):
+        _write_together(target, checkpoint)
+    else:
+        hosts.on_first(write_alone)
+    hosts.on_first(drop_others)
 
 
 def record_validation(folder: Path, progress: Progress) -> None:
@@ -97,15 +105,31 @@ def exists(folder: Path) -> bool:
 
 
 def restore(folder: Path, like: PyTree) -> Checkpoint:
-    """The newest sound checkpoint. `like` is a state with the shapes to expect."""
-    place, state, best, progress = _newest(folder)
-    return Checkpoint(_fitted(place, state, like), _fitted(place, best, like.parameters), progress)
+    """The newest sound checkpoint. `like` is a state with the shapes, and any shards, to expect."""
+    with _newest(folder, stored_arrays.spans_hosts(like)) as found:
+        best_is_newest = found.progress.best_step == found.progress.step
+        best = _parameters(found, like.parameters, from_state=best_is_newest)
+        return Checkpoint(_fitted(found, "state", like), best, found.progress)
 
 
 def restore_best(folder: Path, like: PyTree) -> PyTree:
     """The best parameters, or before any validation the newest, in the shapes of `like`."""
-    place, state, best, progress = _newest(folder)
-    return _fitted(place, best if progress.validated_step else _parameters(state), like)
+    with _newest(folder, stored_arrays.spans_hosts(like)) as found:
+        progress = found.progress
+        from_state = progress.best_step == progress.step or not progress.validated_step
+        return _parameters(found, like, from_state=from_state)
+
+
+def current_name(stored: str) -> str | None:
+    """An array's name since version 3, or None if the state no longer has that array.
+
+    Before, a KL penalty kept the method's state under its own, and a discriminator in its anchor.
+
+    >>> current_name("memory-method-buffer-tokens"), current_name("memory-anchor-critic-bias")
+    ('memory-buffer-tokens', None)
+    """
+    name = re.sub(r"^memory-method\b", "memory", stored)
+    return None if name.startswith("memory-anchor-critic-") else name
 
 
 def _steps(folder: Path) -> list[int]:
@@ -114,24 +138,65 @@ def _steps(folder: Path) -> list[int]:
     )
 
 
-def _newest(folder: Path) -> tuple[Path, dict[str, Any], dict[str, Any], Progress]:
+def _refuse_to_replace(folder: Path, later: list[int], step: int) -> None:
+    """The `later` checkpoints must be damaged, or this run would have resumed from them."""
+    for other in later:
+        with contextlib.suppress(_DamagedError), _opened(folder / str(other), together=False):
+            raise InputError(
+                f"{folder} has a sound checkpoint of step {other}, but this run is at step {step}. "
+                "Repeat the command, to resume from it."
+            )
+
+
+def _write_arrays(place: Path, checkpoint: Checkpoint, *, together: bool) -> None:
+    stored_arrays.write(place / "state", checkpoint.state, together=together)
+    stored_arrays.write(place / "best", checkpoint.best, together=together)
+
+
+def _write_together(target: Path, checkpoint: Checkpoint) -> None:
+    staged = storage.shared_staging(target)
+
+    def publish() -> None:
+        _seal(staged, checkpoint.progress)
+        storage.finish_staging(staged, target)
+
+    with storage.writing(target):
+        hosts.on_first(partial(storage.remove, staged))
+        _write_arrays(staged, checkpoint, together=True)
+        hosts.on_first(publish)
+
+
+def _seal(place: Path, progress: Progress) -> None:
+    names = storage.names_below(place)
+    for name in (name for name in names if name.endswith("commit_success.txt")):
+        (place / name).write_bytes(
+            b""
+        )  # Orbax puts this machine's path there, and runs get shared.
+    _write_index(place, progress, {name: _stored_checksum(place, name) for name in names})
+
+
+@contextlib.contextmanager
+def _newest(folder: Path, together: bool = False) -> Iterator[_Sound]:
     faults = []
     for step in _steps(folder):
-        place = folder / str(step)
-        try:
-            found = _read(place)
-        except _DamagedError as error:
-            faults.append(f"The checkpoint {place} is damaged: {error}.")
-            continue
-        if faults:
-            logger.warning("%s Going back to step %d.", " ".join(faults), step)
-        return place, *found
+        with contextlib.ExitStack() as stack:
+            try:
+                found = stack.enter_context(_opened(folder / str(step), together))
+            except _DamagedError as error:
+                faults.append(f"The checkpoint {folder / str(step)} is damaged: {error}.")
+                continue
+            if faults:
+                logger.warning("%s Going back to step %d.", " ".join(faults), step)
+            yield found
+            return
     raise InputError(
         f"{' '.join(faults)} None is left. Restore one, or delete {folder} to start its phase anew."
     )
 
 
-def _read(place: Path) -> tuple[dict[str, Any], dict[str, Any], Progress]:
+@contextlib.contextmanager
+def _opened(place: Path, together: bool) -> Iterator[_Sound]:
+    """`together`, the hosts share out the checksums, and each reads its shards where they lie."""
     try:
         # Not `read_json`: a read that fails must not pass for damage.
         index = dict(json.loads((place / _INDEX).read_bytes()))
@@ -140,52 +205,53 @@ def _read(place: Path) -> tuple[dict[str, Any], dict[str, Any], Progress]:
     check_version(place, index.get("format_version"), FORMAT_VERSION)
     if index.pop("digest", None) != digest_of(index):
         raise _DamagedError(f"its {_INDEX} has changed")
-    with storage.local_copy(place, index["checksums"]) as local:
-        for name, checksum in index["checksums"].items():
-            if not (local / name).is_file() or _checksum(local / name) != checksum:
-                raise _DamagedError(f"its file {name} is missing or has changed")
-        state, best = (_checkpointer().restore(local / item) for item in ("state", "best"))
-    progress = Progress(**index["progress"])
-    return state, _parameters(state) if progress.best_step == progress.step else best, progress
+    checksums = index["checksums"]
+    names = list(checksums)
+    readable = contextlib.nullcontext(place) if together else storage.local_copy(place, names)
+    with readable as arrays:
+        own = names[jax.process_index() :: jax.process_count()] if together else names
+        changed = np.array(
+            [name in own and _stored_checksum(arrays, name) != checksums[name] for name in names]
+        )
+        if together:
+            changed = devices.of_every_host(changed).max(0)
+        if changed.any():
+            raise _DamagedError(f"its file {names[changed.argmax()]} is missing or has changed")
+        yield _Sound(place, arrays, Progress(**index["progress"]))
 
 
-def _parameters(state: dict[str, Any]) -> dict[str, Any]:
-    names = (name for name in state if name.startswith("parameters-"))
-    return {name.removeprefix("parameters-"): state[name] for name in names}
+def _parameters(found: _Sound, like: PyTree, *, from_state: bool) -> PyTree:
+    return (
+        _fitted(found, "state", like, _PARAMETERS) if from_state else _fitted(found, "best", like)
+    )
 
 
-def _fitted(place: Path, stored: dict[str, Any], like: PyTree) -> PyTree:
-    wanted = _named(like)
-    for key in sorted({*wanted, *stored}):
-        shapes = [getattr(side.get(key), "shape", "missing") for side in (stored, wanted)]
-        if shapes[0] != shapes[1]:
+def _fitted(found: _Sound, item: str, like: PyTree, prefix: str = "") -> PyTree:
+    """The arrays of `item` whose names have the `prefix`, in the structure of `like`."""
+    place = storage.absolute(found.arrays / item)
+    shapes = stored_arrays.stored_shapes(place)
+    stored = {
+        name.removeprefix(prefix): key
+        for key in shapes
+        if (name := current_name(key)) and name.startswith(prefix)
+    }
+    wanted = stored_arrays.named(like)
+    for name in sorted({*wanted, *stored}):
+        there = shapes[stored[name]] if name in stored else "missing"
+        here = devices.whole_shape(wanted[name]).shape if name in wanted else "missing"
+        if there != here:
             raise InputError(
-                f"The checkpoint {place} does not fit this run: {key} is {shapes[0]} there and "
-                f"{shapes[1]} here. Use the same model and features."
+                f"The checkpoint {found.place} does not fit this run: {name} is {there} there and "
+                f"{here} here. Use the same model and features."
             )
-    return jax.tree.unflatten(jax.tree.structure(like), [np.asarray(stored[key]) for key in wanted])
+    arrays = stored_arrays.read(place, {stored[name]: leaf for name, leaf in wanted.items()})
+    return jax.tree.unflatten(jax.tree.structure(like, is_leaf=is_shard), arrays.values())
 
 
-def _named(tree: PyTree) -> dict[str, Any]:
-    """Arrays by their path, so that the stored form holds no Python class and no device."""
-
-    def spelt(key: Any) -> str:
-        field = getattr(key, "name", None)  # Of a named tuple, never of a model's parameters.
-        return _STORED_NAMES.get(field or "") or jax.tree_util.keystr((key,), simple=True)
-
-    return {"-".join(map(spelt, path)): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
-
-
-def _checkpointer() -> ocp.Checkpointer:
-    """For this host alone: every host holds the whole state."""
-    host = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
-    handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
-
-
-def _checksums(local: Path) -> dict[str, str]:
-    return {file.relative_to(local).as_posix(): _checksum(file) for file in storage.files_in(local)}
+def _stored_checksum(place: Path, name: str) -> str:
+    """Empty if there is no such file."""
+    with storage.local_copy(place, [name]) as local:
+        return _checksum(local / name) if (local / name).is_file() else ""
 
 
 def _checksum(file: Path) -> str:
@@ -194,6 +260,6 @@ def _checksum(file: Path) -> str:
 
 
 def _write_index(place: Path, progress: Progress, checksums: dict[str, str]) -> None:
-    index = {"format_version": FORMAT_VERSION, "progress": progress._asdict()}
+    index: dict = {"format_version": FORMAT_VERSION, "progress": progress._asdict()}
     index["checksums"] = checksums
     write_json(place / _INDEX, index | {"digest": digest_of(index)})

@@ -11,7 +11,7 @@ FORMAT_VERSION = 2  # migration.py has what version 1 needs.
 # These change no result.
 _FREE_FIELDS = {"log_every", "checkpoint_every", "score_test", "profile", "phases", "temperatures"}
 _FREE_FIELDS |= {"data.dir", "data.file", "data.features"}  # Data is known by its fingerprint.
-_FREE_FIELDS |= {"layout"}  # It changes only the rounding.
+_FREE_FIELDS |= {"layout", "sharding"}  # They change only the rounding.
 # It changes no update, and a finished run can be decoded again in any other way.
 _FREE_START = "decode."
 _FREE_END = "micro_batches"  # So that a run can move to smaller devices.

@@ -85,6 +85,7 @@ class Results:
             "objective": objective,
             "best_step": progress.best_step,
             "seconds": round(progress.seconds, 1),
+            "state_bytes_per_device": progress.state_bytes_per_device,
             **notes,
         }
         for split, (scores, outputs) in found.items():

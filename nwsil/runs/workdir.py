@@ -39,11 +39,17 @@ class TrainedPhase(NamedTuple):
 
 def check(folder: Path, identity: Identity) -> None:
     """Refuses another run's folder. Phases that have saved nothing may be changed or added."""
-    if folder.is_file():
-        raise InputError(f"The workdir {folder} is a file. Name a folder with --workdir.")
     if (folder / "run.json").exists():
         _check_resumable(folder, identity)
-    elif any(
+    else:
+        check_unused(folder)
+
+
+def check_unused(folder: Path) -> None:
+    """Refuses a place without a `run.json` where a new run would overwrite something."""
+    if folder.is_file():
+        raise InputError(f"The workdir {folder} is a file. Name a folder with --workdir.")
+    if any(
         name == "results.json" or "checkpoints" in names_in(folder / name)
         for name in names_in(folder)
         if name[0] != "."

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import PyTree, StateRows, is_any, take_rows
-from nwsil.sampling.policy import BANNED, Decoded, Policy, Step, end_ids
+from nwsil.sampling.policy import BANNED, Decoded, Policy, Step, end_ids, on_any_device
 from nwsil.special_tokens import DEFAULT_BOS, DEFAULT_EOS, End
 
 
@@ -33,6 +33,7 @@ def beam_search(
     end: End = DEFAULT_EOS,
     pad: int = 0,
     row_axes: PyTree = 0,
+    axis_name: str | None = None,
 ) -> Decoded:
     """The `beam_size` best sentences for each row of `state`, best first.
 
@@ -65,7 +66,7 @@ def beam_search(
         return time + 1, state, search.open.tokens[..., time].ravel(), search
 
     *_, search = jax.lax.while_loop(
-        lambda carry: (carry[0] < max_length) & ~carry[3].done.all(),
+        lambda carry: (carry[0] < max_length) & on_any_device(~carry[3].done.all(), axis_name),
         advance,
         (
             0,

@@ -83,6 +83,11 @@ def end_ids(end: End) -> Array:
     return jnp.atleast_1d(jnp.asarray(() if end is None else end, jnp.int32))
 
 
+def on_any_device(flag: Array, axis_name: str | None) -> Array:
+    """A loop's condition that all devices of the axis agree on, if there is an axis."""
+    return flag if axis_name is None else jax.lax.pmax(flag.astype(jnp.int32), axis_name) > 0
+
+
 def draw_token(logits: Array, uniforms: Array, greedy: Array) -> tuple[Array, Array]:
     """A token and its log-probability, by inverse CDF: first a block of words, then a word.
 

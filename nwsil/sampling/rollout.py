@@ -9,7 +9,15 @@ from jax import Array
 
 from nwsil.arrays import PyTree, Sequences, StateRows, is_any, row_keys, take_rows, true_first
 from nwsil.packing import shrinking_widths
-from nwsil.sampling.policy import Decoded, Policy, Step, draw_token, end_ids, truncate
+from nwsil.sampling.policy import (
+    Decoded,
+    Policy,
+    Step,
+    draw_token,
+    end_ids,
+    on_any_device,
+    truncate,
+)
 from nwsil.special_tokens import DEFAULT_BOS, DEFAULT_EOS, End
 
 
@@ -39,6 +47,8 @@ def sample(
     prefix: Sequences | None = None,
     pad: int = 0,
     row_axes: PyTree = 0,
+    per_token: bool = False,
+    axis_name: str | None = None,
 ) -> Decoded:
     """Samples one sentence for each row of `state`.
 
@@ -62,6 +72,9 @@ def sample(
       row_axes: the axis of the rows in `state`, as `vmap`'s `in_axes`: one for all leaves, or a
         pytree of them, with None for what all rows share. A scalar, such as a cache's index, is
         always shared.
+      per_token: gives `log_prob` for each token, as `[rows, max_length]`, and not their sum.
+      axis_name: an axis of devices that must all take every step, as when `step` gathers sharded
+        weights.
     """
     if max_length < 1 or top_k < 0 or not 0 < top_p <= 1:
         raise ValueError("Sampling needs max_length >= 1, top_k >= 0 and 0 < top_p <= 1.")
@@ -86,7 +99,7 @@ def sample(
         decoded = Decoded(
             decoded.tokens.at[written, time].set(token, mode="drop"),
             decoded.mask.at[written, time].set(True, mode="drop"),
-            decoded.log_prob.at[written].add(log_prob, mode="drop"),
+            decoded.log_prob.at[written, time].set(log_prob, mode="drop"),
         )
         alive = rows.alive & ~is_any(token, ends)
         if budget is not None:
@@ -94,14 +107,14 @@ def sample(
         return time + 1, _Rows(rows.number, alive, token, state), decoded
 
     def needs_more_than(width: int, carry: _Carry) -> Array:
-        return (carry[0] < max_length) & (carry[1].alive.sum() > width)
+        return (carry[0] < max_length) & on_any_device(carry[1].alive.sum() > width, axis_name)
 
     time = jnp.int32(0)
     alive = jnp.ones(count, bool) if budget is None else budget > 0
     rows = _Rows(jnp.arange(count), alive, jnp.full(count, start, jnp.int32), state)
     shape = (count, max_length)
     decoded = Decoded(
-        jnp.full(shape, pad, jnp.int32), jnp.zeros(shape, bool), jnp.zeros(count, jnp.float32)
+        jnp.full(shape, pad, jnp.int32), jnp.zeros(shape, bool), jnp.zeros(shape, jnp.float32)
     )
     all_full_length = not ends.size and budget is None
     for width, narrower in [(count, 0)] if all_full_length else shrinking_widths(count):
@@ -113,7 +126,7 @@ def sample(
         time, rows, decoded = jax.lax.while_loop(
             partial(needs_more_than, narrower), advance, (time, rows, decoded)
         )
-    return decoded
+    return decoded if per_token else decoded._replace(log_prob=decoded.log_prob.sum(1))
 
 
 def greedy_decode(

@@ -20,8 +20,9 @@ from nwsil.runs.finished import FinishedRun
 from nwsil.runs.lock import WorkdirLock
 from nwsil.runs.manifest import fixed_fields, read_manifest
 from nwsil.tasks.registry import Experiment
+from nwsil.trainer import train_experiment
 from nwsil.training.preemption import Preemption
-from nwsil.training.run import identity_of, run_phases
+from nwsil.training.run import identity_of
 from nwsil.training.settings import DecodeSettings, RunSettings
 from nwsil.training.task import Task
 
@@ -114,7 +115,8 @@ class Store:
     def _train(
         self, folder: Path, stage: Experiment, lock: WorkdirLock, choose_by: DecodeSettings
     ) -> None:
-        run_phases(self._task(folder, stage), *stage, folder, lock, self._preemption, choose_by)
+        task = self._task(folder, stage)
+        train_experiment(stage, folder, self._preemption, task=task, lock=lock, choose_by=choose_by)
         jax.clear_caches()
 
     @contextlib.contextmanager

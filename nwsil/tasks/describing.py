@@ -33,7 +33,7 @@ from nwsil.runs.results import Output, outputs_of
 from nwsil.tasks.describer import Describer, stored_tokenisation
 from nwsil.tasks.lengths import with_max_length, with_sample_length
 from nwsil.training.settings import RunSettings
-from nwsil.training.task import WHOLE, Fed, Prepared, Stream, Task
+from nwsil.training.task import WHOLE, Fed, Prepared, Share, Stream, Task
 
 _MEANING_METRICS = ("Wasserstein", "Wasserstein-IDF")
 
@@ -145,7 +145,7 @@ class Describing(Task):
         widths = padded_sizes(self._captions.lengths, self._settings.max_length)
         widths = np.full_like(widths, widths.min()) if phase.on_policy else widths
 
-        def batch(step: int, share: slice = WHOLE) -> Batch:
+        def batch(step: int, share: Share = WHOLE) -> Batch:
             chosen = captions[shuffled_batch(len(captions), phase.batch_size, seed, step)]
             # Of the global batch, as all hosts must run one program.
             count, length = shapes[slot[self._image_of[chosen]]].max(0)

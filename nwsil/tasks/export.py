@@ -23,7 +23,7 @@ _OUTDATED = ("task_specific_params", "_name_or_path")
 def export(name: PathLike, out: Path) -> None:
     if out.is_file() or (out.exists() and any(out.iterdir())):
         raise InputError(f"{out} is not an empty folder. Name a new one with --out.")
-    pipeline, run, parameters = restore(name, trust_code=False, only_pretrained=True)
+    pipeline, run, parameters, _ = restore(name, trust_code=False, for_export=True)
     tuning = pipeline.fine_tuning
     assert tuning is not None
     origin, vocabulary = tuning.origin, pipeline.vocabulary

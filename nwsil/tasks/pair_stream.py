@@ -18,7 +18,7 @@ from nwsil.data.pairs.names import swap_names
 from nwsil.data.pairs.turns import joined_turns
 from nwsil.errors import InputError
 from nwsil.models.source import Source
-from nwsil.training.task import WHOLE, Stream
+from nwsil.training.task import WHOLE, Share, Stream
 
 _SHORT = 128  # Tokens. Up to here one shape costs less than compiling several.
 _MOST_SHAPED_BUCKETS = 4
@@ -89,7 +89,7 @@ def pair_stream(
             shapes[members, side] = padded_sizes(needed[rows_of[side][members]])
     swap = swaps.of(data) if swaps else None
 
-    def batch(step: int, share: slice = WHOLE) -> Batch:
+    def batch(step: int, share: Share = WHOLE) -> Batch:
         chosen, limit = order.batch(step)
         # Of the global batch, as all hosts must run one program.
         source_length, length, count = shapes[chosen].max(0)

@@ -37,7 +37,16 @@ from nwsil.schema import bounded
 from nwsil.tasks.models import DiscriminatorSettings
 from nwsil.tasks.sentences import SentencePipeline, batch_widths, fitted_to
 from nwsil.training.settings import RunSettings
-from nwsil.training.task import WHOLE, Fed, LengthGroup, Prepared, Stream, Task, usable_inputs
+from nwsil.training.task import (
+    WHOLE,
+    Fed,
+    LengthGroup,
+    Prepared,
+    Share,
+    Stream,
+    Task,
+    usable_inputs,
+)
 
 if TYPE_CHECKING:
     from nwsil.evaluation.style_classifier import StyleClassifier
@@ -133,7 +142,7 @@ class StyleTransfer(Task):
         widths = batch_widths(self._ids["train"], phase, self._settings.max_length)
         wanted = 1 - self._data.splits["train"].styles
 
-        def batch(step: int, share: slice = WHOLE) -> Batch:
+        def batch(step: int, share: Share = WHOLE) -> Batch:
             ids = shuffled_batch(len(rows), phase.batch_size, seed, step)
             # Of the global batch, as all hosts must run one program.
             width, ids = widths[rows[ids]].max(), ids[share]

@@ -11,7 +11,7 @@ from nwsil.data.io.storage import write_atomically
 from nwsil.errors import InputError, intact
 from nwsil.evaluation.plots import Line, Panel, chart
 from nwsil.evaluation.scales import lower_is_better
-from nwsil.training import hosts
+from nwsil.runs import hosts
 from nwsil.training.task import Evaluate
 
 _SWEEP = "sweep.json"

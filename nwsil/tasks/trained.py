@@ -13,8 +13,8 @@ from nwsil import plugins
 from nwsil.arrays import PyTree
 from nwsil.data.io.storage import PathLike
 from nwsil.errors import InputError, logger
-from nwsil.models.generator import initial_parameters
 from nwsil.runs import checkpoints, workdir
+from nwsil.runs.finished import FinishedRun
 from nwsil.runs.manifest import read_manifest
 from nwsil.schema import build
 from nwsil.tasks.models import USER_MODEL_FILE
@@ -35,6 +35,7 @@ class _Member(NamedTuple):
     pipeline: Pipeline
     run: RunSettings
     parameters: PyTree
+    folder: Path
 
 
 def load(run: PathLike, *others: PathLike, trust_code: bool = False) -> "Trained":
@@ -52,16 +53,26 @@ def load(run: PathLike, *others: PathLike, trust_code: bool = False) -> "Trained
                 f"{name} and {run} differ in their task, vocabulary, inputs or model. "
                 "An ensemble needs runs that are alike in all of these."
             )
-    return Trained(first.pipeline, first.run, [member.parameters for member in members])
+    return Trained(
+        first.pipeline, first.run, [member.parameters for member in members], first.folder
+    )
 
 
 class Trained:
-    """What `load` returns."""
+    """What `load` and `train` return."""
 
-    def __init__(self, restored: Pipeline, run: RunSettings, members: list[PyTree]) -> None:
+    def __init__(
+        self, restored: Pipeline, run: RunSettings, members: list[PyTree], folder: Path
+    ) -> None:
+        self._folder = folder
         self._pipeline, self._members = restored, members
         self._defaults = dataclasses.asdict(dataclasses.replace(run.decode, ensemble="", n_best=1))
         self._decoder = cache(partial(Decoder, restored, Mode.of("auto", run.precision)))
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """The run's `results.json`. A score is at `["phases"][PHASE]["test"][METRIC]`."""
+        return FinishedRun.read(self._folder).results
 
     def generate(
         self, inputs: Any = None, *, count: int = 1, style: Any = None, seed: int = 0, **decode: Any
@@ -153,11 +164,12 @@ def takes_inputs(trained: Trained) -> bool:
     return trained._pipeline.takes_inputs
 
 
-def restore(name: PathLike, *, trust_code: bool, only_pretrained: bool = False) -> _Member:
+def restore(name: PathLike, *, trust_code: bool, for_export: bool = False) -> _Member:
+    """An export needs a pretrained model, and its parameters whole."""
     phase = workdir.trained_phase("The argument", str(name))
     config = read_manifest(phase.run)["config"]
     model = config.get("model")
-    if only_pretrained and not (isinstance(model, dict) and model.get("pretrained")):
+    if for_export and not (isinstance(model, dict) and model.get("pretrained")):
         raise InputError(
             f"{phase.run} did not start from config.model.pretrained, so transformers has no class "
             "for its model. Use it with nwsil generate or nwsil.load."
@@ -175,17 +187,10 @@ def restore(name: PathLike, *, trust_code: bool, only_pretrained: bool = False) 
         settings = check_values(config | {"phases": phase.name}).run
     except InputError as error:
         raise InputError(f"{phase.run / 'run.json'}: {error}") from None
+    settings = dataclasses.replace(settings, sharding="auto")  # These may be other devices.
     pipeline = task_kind(settings.task).restore(settings, phase.run)
-    return _Member(
-        pipeline, settings, checkpoints.restore_best(phase.checkpoints, _shapes(pipeline))
-    )
-
-
-def _shapes(pipeline: Pipeline) -> PyTree:
-    if pipeline.fine_tuning:
-        return pipeline.fine_tuning.shapes
-    inputs = pipeline.example().inputs(np.zeros(1, int))
-    return jax.eval_shape(lambda: initial_parameters(pipeline.model, jax.random.key(0), inputs))
+    like = pipeline.whole_shapes if for_export else pipeline.shapes
+    return _Member(pipeline, settings, checkpoints.restore_best(phase.checkpoints, like), phase.run)
 
 
 def _identity(member: _Member) -> tuple:

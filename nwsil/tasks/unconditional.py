@@ -29,6 +29,7 @@ from nwsil.training.task import (
     Fed,
     LengthGroup,
     Prepared,
+    Share,
     Stream,
     Task,
     usable_inputs,
@@ -154,7 +155,7 @@ class Unconditional(Task):
         total = usable_inputs(phase, len(train.lengths))
         widths = batch_widths(train, phase, self.settings.max_length)
 
-        def batch(step: int, share: slice = WHOLE) -> Batch:
+        def batch(step: int, share: Share = WHOLE) -> Batch:
             rows = shuffled_batch(total, phase.batch_size * count, seed, step)
             width = widths[rows].max()  # Of the global batch, as all hosts must run one program.
             rows = rows.reshape(-1, count)[share]

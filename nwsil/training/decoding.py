@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nwsil.algorithms.base import gather_from_devices
+from nwsil import devices
 from nwsil.arrays import PyTree, Sequences, is_any, take_rows
+from nwsil.device_axis import gather_from_devices
 from nwsil.runs.results import Output
 from nwsil.sampling.beam import beam_search
 from nwsil.sampling.ensemble import ensemble
 from nwsil.sampling.policy import Decoded, Policy, Step
 from nwsil.sampling.prefixes import followed_log_probs
 from nwsil.sampling.rollout import sample
-from nwsil.training import devices
 from nwsil.training.compilation import Mode
 from nwsil.training.settings import DecodeSettings
 from nwsil.training.task import LengthGroup, Pipeline, Prepared, Task
@@ -115,7 +115,7 @@ class Decoder:
         text: Sequences | None,
     ) -> tuple[tuple[Decoded, Array | None], Array]:
         """The last result is true where more room would change nothing."""
-        networks = [self.pipeline.network(parameters, base) for parameters in members]
+        networks = [self.pipeline.network(parameters, base).gathered() for parameters in members]
         steps, states = zip(
             *(x.decoder(x.encode(inputs), max_length) for x in networks), strict=True
         )

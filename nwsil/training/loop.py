@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,21 +12,23 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from nwsil import devices
 from nwsil.arrays import PyTree
 from nwsil.data.io import storage
-from nwsil.errors import DivergedError
+from nwsil.errors import DivergedError, logger
 from nwsil.evaluation.scales import lower_is_better, shown
-from nwsil.runs import checkpoints
+from nwsil.runs import checkpoints, hosts
 from nwsil.runs.checkpoints import Checkpoint, Progress
 from nwsil.runs.logs import Log
-from nwsil.training import devices, hosts
 from nwsil.training.compilation import release_memory
 from nwsil.training.phase import Phase
 from nwsil.training.preemption import Preemption
 from nwsil.training.selection import Selection
 from nwsil.training.settings import RunSettings
+from nwsil.training.step import TrainState
 from nwsil.training.task import Task
 
+FIRST_UPDATE = "the first update is done"  # The pod's launcher waits for this in the log.
 _ON_THE_BAR = ("loss", "reward", "entropy", "length", "buffer_fill")
 _PROFILED_CALL = 1  # The one before it compiles.
 
@@ -44,7 +46,7 @@ def train_phase(
     if checkpoints.exists(store := folder / "checkpoints"):
         start = checkpoints.restore(store, phase.state_shapes(parameters))
     else:
-        start = Checkpoint(phase.initial_state(parameters), parameters, Progress())
+        start = Checkpoint(None, parameters, Progress())
     hosts.check_alike(start.progress, "checkpoints", "Use a workdir that all hosts share.")
     if start.progress.validated_step == phase.program.settings.steps:
         return start
@@ -87,7 +89,8 @@ class _Loop:
         self._judge_best()
         if self.saved.progress.validated_step < self.step and self._is_due(validate_every):
             self._validate()
-        state, tables = devices.replicate((self.saved.state, phase.program.algorithm.tables))
+        state = self._placed_state()
+        tables = devices.replicate(phase.program.algorithm.tables)
         self._release()
         for call, (count, batches) in enumerate(self._prefetched()):
             # The first call compiles. A signal during it stops at once, and loses its few steps.
@@ -97,6 +100,7 @@ class _Loop:
                 self._count(metrics, count)
             preemption.unsaved = True
             if call == 0:
+                logger.info("%s: %s.", phase.name, FIRST_UPDATE)
                 release_memory()
             if self._is_due(run.log_every):
                 self._log_means()
@@ -108,6 +112,18 @@ class _Loop:
                 if validate:
                     self._validate()
                 self._release()
+
+    def _placed_state(self) -> TrainState:
+        """The checkpoint's state on the devices, or a new phase's first."""
+        if self.saved.state is None:
+            state = self.phase.initial_state(self.saved.best)
+        else:
+            state = devices.replicate(self.saved.state)
+        size = devices.bytes_on_first((state, self.phase.pipeline.base))
+        progress = self.saved.progress._replace(state_bytes_per_device=size)
+        self.saved = self.saved._replace(progress=progress)
+        logger.info("%s: state_bytes_per_device=%s.", self.phase.name, f"{size:,}")
+        return state
 
     def _release(self) -> None:
         """The host's copy of the state may be gigabytes, and only the last one is needed again."""
@@ -164,7 +180,8 @@ class _Loop:
         self.bar.set_postfix({name: means[name] for name in _ON_THE_BAR if name in means})
 
     def _save(self, state: PyTree) -> None:
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.parameters)):
+        is_finite = all(np.isfinite(x).all() for x in devices.on_host(state.parameters))
+        if not devices.of_every_host(np.int32(is_finite)).all():
             raise self._diverged(self.step, "parameters")
         _, best, before = self.saved
         progress = before._replace(
@@ -174,7 +191,8 @@ class _Loop:
             seconds=time.monotonic() - self.began,
         )
         checkpoint = Checkpoint(state, best, progress)
-        self._commit(lambda: checkpoints.save(self.store, checkpoint, before.step))
+        self._flush_log()
+        checkpoints.save(self.store, checkpoint, before.step)
         self.saved = checkpoint
 
     def _judge_best(self) -> None:
@@ -203,13 +221,14 @@ class _Loop:
         )
         # A tie with the start is no sign of harm.
         if hosts.of_first(keeps_last or gain > 0 or (gain == 0 and not progress.best_step)):
-            best = state.parameters
+            best = devices.safe_from_donation(state.parameters)
             progress = progress._replace(best_step=self.step, best_score=scores[metric])
         progress = progress._replace(
             validated_step=self.step, seconds=time.monotonic() - self.began
         )
         self._report(scores, None if keeps_last else progress.best_score)
-        self._commit(lambda: checkpoints.record_validation(self.store, progress))
+        self._flush_log()
+        hosts.on_first(lambda: checkpoints.record_validation(self.store, progress))
         self.saved = Checkpoint(state, best, progress)
 
     def _report(self, scores: dict[str, float], record: float | None) -> None:
@@ -221,13 +240,9 @@ class _Loop:
             line += "" if record is None else f" (best {shown(metric, record)})"
             self.bar.write(f"{self.phase.name} step {self.step}/{steps}: val {line}")
 
-    def _commit(self, write: Callable[[], None]) -> None:
-        def after_the_log() -> None:
-            assert self.log is not None
-            self.log.flush()
-            write()
-
-        hosts.on_first(after_the_log)
+    def _flush_log(self) -> None:
+        """Before any write to a checkpoint, so that the log is never behind it."""
+        hosts.on_first(self.log.flush if self.log else lambda: None)
 
     def _diverged(self, step: int, what: str) -> DivergedError:
         kept, name = self.saved.progress.step, self.phase.name

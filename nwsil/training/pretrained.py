@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
+from nwsil import devices
 from nwsil.arrays import PyTree
 from nwsil.data.pairs.corpus import Example
 from nwsil.data.pretrained.files import ModelFiles
@@ -19,7 +20,6 @@ from nwsil.models.pretrained import parameters
 from nwsil.models.pretrained.base import HEAD
 from nwsil.models.pretrained.families import model_of
 from nwsil.schema import added
-from nwsil.training import devices
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,9 @@ class FineTuning:
 
     def __init__(self, origin: Origin, settings: PretrainedSettings, dropout: float) -> None:
         origin = with_weights(origin)
-        self.origin, self._rank, self._dtype = origin, settings.lora_rank, settings.base_dtype
+        self.origin = origin
+        self._rank = settings.lora_rank
+        self._dtype = jnp.dtype(settings.base_dtype)
         self.model = model_of(
             origin.config,
             f"The config.json of {origin.files.name}",
@@ -94,19 +96,26 @@ class FineTuning:
             return parameters.adapter_shapes(self.model, self._rank)
         return parameters.weight_shapes(self.model)
 
-    def initial_parameters(self, seed: int) -> PyTree:
-        return (
-            parameters.fresh_adapters(self.model, self._rank, seed) if self._rank else self._read()
-        )
+    @property
+    def base_shapes(self) -> PyTree:
+        """Those of the weights that LoRA freezes, or None."""
+        shapes = parameters.weight_shapes(self.model) if self._rank else None
+        return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, self._dtype), shapes)
 
-    @cached_property
-    def base(self) -> PyTree:
-        """The frozen weights, if any. Training and decoding share this one copy on each device."""
-        return devices.replicate(self._read()) if self._rank else None
+    def initial_parameters(self, like: PyTree, seed: int) -> PyTree:
+        """`like` is `shapes`, perhaps divided among the devices."""
+        if self._rank:
+            return devices.arranged(like, parameters.fresh_adapters(self.model, self._rank, seed))
+        return self.read(like)
+
+    def read(self, like: PyTree) -> PyTree:
+        """The pretrained weights. Where `like` has a shard, each host reads its own part."""
+        read = self.origin.unchanged_files().read
+        return devices.filled(like, parameters.weight_readers(self.model, read, self._dtype))
 
     def tensors(self, trained: PyTree) -> Iterator[tuple[str, np.ndarray]]:
         """The whole model under Hugging Face's names, with LoRA merged."""
-        weights, adapters = (self._read(), trained) if self._rank else (trained, {})
+        weights, adapters = (self.read(self.base_shapes), trained) if self._rank else (trained, {})
         return parameters.merged_tensors(self.model, weights, adapters)
 
     def token_vectors(self) -> np.ndarray:
@@ -119,7 +128,3 @@ class FineTuning:
         table -= table.mean(0, where=is_word[:, None], dtype=np.float64)
         table *= (is_word / np.maximum(np.linalg.norm(table, axis=1), 1e-12))[:, None]
         return table
-
-    def _read(self) -> PyTree:
-        read = self.origin.unchanged_files().read
-        return parameters.read_weights(self.model, read, jnp.dtype(self._dtype))

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from nwsil import devices
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import PyTree
 from nwsil.data.io.location import name_of
@@ -17,17 +18,17 @@ from nwsil.errors import InputError, logger
 from nwsil.evaluation.scales import OWN_REWARD
 from nwsil.models.generator import initial_parameters
 from nwsil.plugins import file_of, users_code
-from nwsil.runs import checkpoints, workdir
+from nwsil.runs import checkpoints, hosts, workdir
 from nwsil.runs.fingerprints import Fingerprints, file_digests
 from nwsil.runs.lock import WorkdirLock
 from nwsil.runs.manifest import FORMAT_VERSION, fixed_fields
 from nwsil.runs.migration import validation_decode, with_old_limits
 from nwsil.runs.results import Results
 from nwsil.schema import flatten, recorded
-from nwsil.training import devices, hosts
 from nwsil.training.decoding import Evaluation
+from nwsil.training.fit import check_fit
 from nwsil.training.loop import train_phase
-from nwsil.training.phase import make_phase
+from nwsil.training.phase import Phase, make_phase
 from nwsil.training.preemption import Preemption
 from nwsil.training.selection import ENOUGH_INPUTS, Evaluator, has_own_reward
 from nwsil.training.settings import DecodeSettings, RunSettings
@@ -72,6 +73,8 @@ def run_phases(
     members = [workdir.trained_phase("config.decode.ensemble", x) for x in run.decode.members]
     others = [_stored_parameters(task, shapes, member) for member in members]
     phases = [make_phase(name, task, run, one) for name, one in settings.items()]
+    for phase in phases:
+        check_fit(phase, run)
     results = Results(folder, partial(_results_header, task, run), run.splits, list(settings))
     hosts.wait()  # Nothing is written while another host still reads.
     hosts.on_first(lock.acquire)
@@ -81,9 +84,10 @@ def run_phases(
         "Data: %s. %s tokens in the vocabulary, %s parameters to train. Workdir: %s",
         task.data_name,
         f"{len(identity.vocabulary):,}",
-        f"{sum(leaf.size for leaf in jax.tree.leaves(shapes)):,}",
+        f"{sum(leaf.size for leaf in jax.tree.leaves(task.pipeline.whole_shapes)):,}",
         folder,
     )
+    _announce_placement(task, phases)
     evaluator = Evaluator(task, run)
     validation = validation_decode(replace(run, decode=choose_by or run.decode), task.past)
     if (count := sum(len(group.rows) for group in task.split("val").groups)) < ENOUGH_INPUTS:
@@ -149,12 +153,13 @@ def _fingerprints(task: Task, config: dict[str, Any]) -> Fingerprints:
 
 
 def initial_parameters_of(task: Task) -> tuple[PyTree, Callable[[int], PyTree]]:
-    """Their shapes, and what makes them from a seed."""
-    if tuning := task.pipeline.fine_tuning:
-        return tuning.shapes, tuning.initial_parameters
-    initialise = jax.jit(partial(random_parameters, task))
+    """Returns the parameters' shapes as the devices hold them, and an `init(seed)` function."""
     with users_code(task.model_kind, "The model"):
-        return initialise.eval_shape(0), initialise
+        shapes = task.pipeline.shapes
+    if tuning := task.pipeline.fine_tuning:
+        return shapes, partial(tuning.initial_parameters, shapes)
+    at_random = jax.jit(partial(random_parameters, task))
+    return shapes, lambda seed: devices.arranged(shapes, at_random(seed))
 
 
 def random_parameters(task: Task, seed: int) -> PyTree:
@@ -168,18 +173,26 @@ def random_parameters(task: Task, seed: int) -> PyTree:
 
 
 def check_phase(name: str, phase: PhaseSettings, task: Task) -> None:
-    if phase.batch_size % (parts := devices.count() * phase.micro_batches):
-        each = f", in {phase.micro_batches} micro-batches each," * (phase.micro_batches > 1)
-        raise InputError(
-            f"config.{name}.batch_size is {phase.batch_size}, which {devices.count()} devices"
-            f"{each} cannot share equally. Use a multiple of {parts}."
-        )
     metrics = [*task.metrics, *([OWN_REWARD] if has_own_reward(phase) else [])]
     if phase.select_by not in ("", "last", *metrics):
         choices = ", ".join([*metrics, "last"])
         raise InputError(
             f"config.{name}.select_by is {phase.select_by!r}. Choose one of: {choices}."
         )
+
+
+def _announce_placement(task: Task, phases: list[Phase]) -> None:
+    if task.pipeline.is_sharded:
+        logger.info("The weights and the optimiser are sharded over %d devices.", devices.count())
+    for phase in phases:
+        size = phase.program.settings.batch_size
+        if spare := phase.padded_size - size:
+            logger.info(
+                "%s: %d row(s) of no weight pad each batch of %d for the devices, which wastes "
+                "%.0f%% of the work. config.%s.batch_size=%d would cost no more.",
+                *(phase.name, spare, size, 100 * spare / phase.padded_size),
+                *(phase.name, phase.padded_size),
+            )
 
 
 def _unfinished(found: Mapping[str, Evaluation]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from nwsil import devices
 from nwsil.algorithms.rewards import RewardSettings, compiled_reward
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.algorithms.text_function import text_rewards
@@ -55,7 +56,7 @@ class Evaluator:
         split: str,
         temperature: float | None = None,
     ) -> Evaluation:
-        weights = content_digest(*map(np.asarray, jax.tree.leaves(members)))
+        weights = _digest(members)
         if (key := (decode, weights, split, temperature)) not in self._known:
             arguments = self._task, self._decoder(decode), self._seed, members, split, temperature
             self._known[key] = evaluate(*arguments)
@@ -88,6 +89,12 @@ class Evaluator:
         evaluated = self.of_phase(phase, decode)
         judges_start = is_trained and not (keeps_last or is_old)
         return Selection(lambda x: evaluated(x, "val").scores, metric, criterion, judges_start)
+
+
+def _digest(parameters: PyTree) -> bytes:
+    """Of all hosts' parts, so that all agree on whether they have seen these parameters."""
+    own = digest_of([content_digest(leaf) for leaf in devices.on_host(parameters)])
+    return devices.of_every_host(np.frombuffer(bytes.fromhex(own), np.int32)).tobytes()
 
 
 def has_own_reward(phase: PhaseSettings) -> bool:

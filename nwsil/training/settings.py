@@ -57,6 +57,7 @@ class RunSettings:
     checkpoint_every: int = bounded(1000, at_least=1)
     precision: Literal["float32", "bfloat16"] = "float32"
     layout: Layout = added("auto")
+    sharding: Literal["auto", "replicated", "fsdp"] = added("auto")
     profile: bool = False
     vectors: VectorSettings = VectorSettings()
     transport: TransportSettings = TransportSettings()

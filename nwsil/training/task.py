@@ -3,11 +3,14 @@
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import numpy as np
 
+from nwsil import devices
 from nwsil.algorithms.base import Batch, Example
 from nwsil.algorithms.method import TrainingText
 from nwsil.algorithms.settings import PhaseSettings
@@ -15,14 +18,17 @@ from nwsil.arrays import PyTree, Sequences
 from nwsil.data.records.columns import Columns
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import InputError
-from nwsil.models.generator import Generator, Network
+from nwsil.models.generator import Generator, Network, initial_parameters
 from nwsil.models.pretrained.base import PretrainedNetwork
 from nwsil.runs.migration import Past
 from nwsil.runs.results import Output
+from nwsil.training import memory
 from nwsil.training.pretrained import FineTuning
 from nwsil.training.settings import RunSettings
-from nwsil.training.step import SampleMetrics
+from nwsil.training.stages import SampleMetrics
 
+Share = slice | np.ndarray
+"""Some places in a global batch."""
 WHOLE = slice(None)
 
 Evaluate = Callable[[str, float], dict[str, float]]
@@ -30,7 +36,7 @@ Evaluate = Callable[[str, float], dict[str, float]]
 
 
 class BatchMaker(Protocol):
-    def __call__(self, step: int, share: slice = ...) -> Batch:
+    def __call__(self, step: int, share: Share = ...) -> Batch:
         """Reads only the `share` of that step's examples."""
 
 
@@ -91,10 +97,38 @@ class Pipeline:
     def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
         self.settings, self.vocabulary = settings, vocabulary
 
+    @cached_property
+    def whole_shapes(self) -> PyTree:
+        """The shapes of the parameters that train."""
+        if self.fine_tuning:
+            return self.fine_tuning.shapes
+        inputs = self.example().inputs(np.zeros(1, int))
+        return jax.eval_shape(lambda: initial_parameters(self.model, jax.random.key(0), inputs))
+
     @property
+    def whole_base(self) -> PyTree:
+        """The shapes of the weights that LoRA freezes, or None."""
+        return self.fine_tuning and self.fine_tuning.base_shapes
+
+    @cached_property
+    def is_sharded(self) -> bool:
+        return memory.is_sharded(self.settings.sharding, self.whole_shapes, self.whole_base)
+
+    @property
+    def shapes(self) -> PyTree:
+        """The parameters' shapes as the devices hold them: whole, or as shards."""
+        return devices.divided(self.whole_shapes) if self.is_sharded else self.whole_shapes
+
+    @property
+    def base_shapes(self) -> PyTree:
+        return devices.divided(self.whole_base) if self.is_sharded else self.whole_base
+
+    @cached_property
     def base(self) -> PyTree:
-        """LoRA's frozen weights, already on the devices, or None."""
-        return self.fine_tuning and self.fine_tuning.base
+        """LoRA's frozen weights on the devices, or None. Training and decoding share them."""
+        if not (self.fine_tuning and self.whole_base):
+            return None
+        return devices.replicate(self.fine_tuning.read(self.base_shapes))
 
     def network(self, parameters: PyTree, base: PyTree = None) -> Network:
         kind = PretrainedNetwork if self.fine_tuning else Network

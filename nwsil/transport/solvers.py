@@ -1,7 +1,7 @@
 """Optimal transport by IPOT (Xie et al., 2019) or by Sinkhorn, behind one interface."""
 
 from collections.abc import Callable
-from functools import cache, partial, update_wrapper
+from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, Union
 
 import jax
@@ -108,31 +108,19 @@ def solve(
     return Transport(plan, jnp.where(impossible, jnp.inf, (plan * matrix).sum()), error)
 
 
-class _CheckedSolver:
-    """A jitted solver that first checks its keyword `name`, whose value is traced inside it."""
-
-    def __init__(self, name: str, solver: Any) -> None:
-        self._keyword, self._solver = name, solver
-        update_wrapper(self, solver, updated=())
-
-    def __call__(self, *arguments: Any, **keywords: Any) -> Transport:
-        value = keywords.get(self._keyword)
-        if value is not None and not isinstance(value, jax.core.Tracer) and not value >= 0:
-            raise ValueError(f"`{self._keyword}` must not be negative, and is {value}.")
-        return self._solver(*arguments, **keywords)
-
-    def __getattr__(self, method: str) -> Any:
-        # Not stored as attributes: `vmap` and `jit` copy those, and they would hide their own.
-        if method not in ("lower", "trace", "eval_shape", "clear_cache"):
-            raise AttributeError(method)
-        return getattr(self._solver, method)
-
-    def __reduce__(self) -> str:
-        return self._solver.__qualname__  # By name, as a function is pickled.
-
-
 def _refusing_negative(name: str) -> Callable[[_Function], _Function]:
-    decorate: Any = partial(_CheckedSolver, name)  # To a type checker, the solver is unchanged.
+    """Checks a jitted solver's keyword `name` before the call, as inside it the value is traced."""
+
+    def decorate(solver: Any) -> Any:
+        @wraps(solver, updated=())
+        def checked(*arguments: Any, **keywords: Any) -> Transport:
+            value = keywords.get(name)
+            if value is not None and not isinstance(value, jax.core.Tracer) and not value >= 0:
+                raise ValueError(f"`{name}` must not be negative, and is {value}.")
+            return solver(*arguments, **keywords)
+
+        return checked
+
     return decorate
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from nwsil import bleu_reward, nested_wasserstein_reward
+from nwsil import bleu_reward, devices, nested_wasserstein_reward
 from nwsil.algorithms.pooled_wsil import PoolState, update_pool
 from nwsil.algorithms.pooled_wsil import weights as pooled_weights
 from nwsil.algorithms.registry import WITHOUT_INPUTS
@@ -13,7 +13,6 @@ from nwsil.algorithms.wsil import VARIANTS, Imitation
 from nwsil.arrays import Sequences, join, take_rows
 from nwsil.models.generator import split_discriminator
 from nwsil.rewards.corpus_bleu import corpus_bleu_reward, f1_bleu, self_bleu_reward
-from nwsil.training import devices
 from tests.special import EOS, FIRST_WORD
 from tests.training import tiny
 
@@ -28,7 +27,7 @@ def adversarial(task, method, **fields):
 def test_every_method_is_one_program_that_never_calls_python(method):
     task = "text" if method.endswith("-d") else "synthetic"
     phase, parameters = adversarial(task, method, p__signal="both", p__imitation__gated=True)
-    program, state, (after, metrics) = tiny.traced_step(phase, parameters)
+    program, state, (after, metrics) = tiny.traced_step(phase)
     assert "callback" not in str(program)
     assert jax.tree.map(np.shape, after) == jax.tree.map(np.shape, state)
     assert ("manager" in parameters) == (not method.startswith(("lstm", "seqgan")))
@@ -95,9 +94,10 @@ def test_the_pool_is_scored_and_imitated_as_the_formulas_say(task, method):
 
     @tiny.on_one_device
     def update(keys):
-        arguments = state, real, samples, jnp.ones((4, 3, 6)), keys
-        weighted, _, experience = pooled_weights(how, network, algorithm.tables, *arguments)
-        return weighted, experience[1].stored, update_pool(state, experience)
+        whole = algorithm.init(parameters, 1)._replace(imitation=state)
+        given = tiny.given(phase, network.parameters, whole, phase.stream.batch(0))
+        weighted, _, experience = pooled_weights(how, given, 4, samples, jnp.ones((4, 3, 6)), keys)
+        return weighted._replace(most=None), experience[1].stored, update_pool(state, experience)
 
     weighted, slots, after = update(jax.random.split(jax.random.key(0), 4))
     stored = pool.read(slots)
@@ -115,7 +115,7 @@ def test_the_pool_is_scored_and_imitated_as_the_formulas_say(task, method):
                 [smooth_bleu(x, references.tokens, m, references.mask) for x, m in pairs]
             )
         gains = 2 * np.maximum(scores[:3] - scores[3:].mean(), 0)
-        np.testing.assert_allclose(np.sort(weighted.weights[row, :, 0]), np.sort(gains), atol=5e-3)
+        np.testing.assert_allclose(weighted.weights[row, :, 0], [0, 0, 0, *gains], atol=5e-3)
 
     seen = jax.tree.map(lambda leaf: leaf.reshape(-1, 6), join(stored, samples, old))
     kept = after.pool.read(jnp.arange(12))

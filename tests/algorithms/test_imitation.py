@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from nwsil import beam_search, cider_reward, greedy_decode, nested_wasserstein_reward
-from nwsil.algorithms import mixer, policy_gradient, wsil
+from nwsil.algorithms import mixer
 from nwsil.algorithms.base import Groups
 from nwsil.arrays import Sequences, join, take_rows
+from nwsil.training import stages
 from tests.special import EOS
 from tests.training import tiny
 
@@ -60,7 +61,7 @@ def grouped(rollouts):
     )
 
 
-def by_sentence(sentences, weights):
+def by_sentence(sentences, weights, most=None):
     pairs = zip(sentences.tokens.tolist(), np.asarray(weights), strict=True)
     return {tuple(tokens): float(weight) for tokens, weight in pairs if weight}
 
@@ -74,7 +75,7 @@ def by_sentence(sentences, weights):
         ("sil-i", "alternate"),
     ],
 )
-def test_rl_and_imitation_updates_weigh_sentences_as_the_formulas_say(objective, form, monkeypatch):
+def test_rl_and_imitation_updates_weigh_sentences_as_the_formulas_say(objective, form):
     imitation = {"buffer_size": SIZE, "weight": WEIGHT, "first_rate": 1.0, "form": form}
     fields = {f"p__imitation__{name}": value for name, value in imitation.items()}
     phase, parameters = tiny.phase("captioning", objective, p__samples=SAMPLES, **fields)
@@ -84,7 +85,7 @@ def test_rl_and_imitation_updates_weigh_sentences_as_the_formulas_say(objective,
     scores = jnp.zeros(old.present.shape)
     state = state._replace(buffer=jax.jit(state.buffer.add)(batch.ids, *old, scores))
     stored = state.buffer.read(batch.ids)
-    weigh = tiny.weigh(monkeypatch, wsil, phase, parameters, grouped(rollouts))
+    weigh = tiny.weigh(phase, parameters, grouped(rollouts))
 
     for imitates in (False, True):
         schedule = state.schedule._replace(credit=jnp.float32(imitates))
@@ -102,7 +103,7 @@ def test_rl_and_imitation_updates_weigh_sentences_as_the_formulas_say(objective,
             assert found == pytest.approx(wanted, abs=5e-3)
 
 
-def test_references_seed_only_an_empty_buffer_and_only_if_they_can_be_written(monkeypatch):
+def test_references_seed_only_an_empty_buffer_and_only_if_they_can_be_written():
     fields = {"p__imitation__buffer_size": SIZE, "p__imitation__store_references": 2}
     phase, parameters = tiny.phase("captioning", "sil-d", p__samples=SAMPLES, **fields)
     rng, batch = np.random.default_rng(0), phase.stream.batch(0)
@@ -113,7 +114,7 @@ def test_references_seed_only_an_empty_buffer_and_only_if_they_can_be_written(mo
     )
     buffer = jax.jit(state.buffer.add)(batch.ids[:1], *take_rows(old, slice(1)), jnp.zeros((1, 1)))
     rollouts = grouped(sentences_like(batch, rng, SAMPLES + 1))
-    weigh = tiny.weigh(monkeypatch, wsil, phase, parameters, rollouts)
+    weigh = tiny.weigh(phase, parameters, rollouts)
     _, (_, offered, _), _ = weigh(state._replace(buffer=buffer), batch)
 
     def listed(tokens, mask):
@@ -131,12 +132,12 @@ def test_the_beam_and_the_greedy_decode_are_offered_to_the_buffer():
 
     @jax.jit
     def offered_and_decoded(parameters):
-        network = phase.program.network._replace(parameters=parameters)
-        state, keys = method.init({}, phase.stream.inputs), jax.random.split(jax.random.key(0), 4)
-        _, aux = method.loss(network, method.tables, state, batch, keys)
+        given = tiny.given(phase, parameters, method.init({}, phase.stream.inputs), batch)
+        network = given.network
+        lesson = method.reward(given, stages.roll_out(method, given)[0])
         decoder = network.step, network.start(network.encode(batch.inputs), 20), network.policy()
         beams = beam_search(*decoder, max_length=20, beam_size=2)
-        return aux.experience[1], beams.tokens, greedy_decode(*decoder, max_length=20).tokens
+        return lesson.experience[1], beams.tokens, greedy_decode(*decoder, max_length=20).tokens
 
     offered, beams, greedy = offered_and_decoded(parameters)
     np.testing.assert_array_equal(offered.beams.tokens, beams)
@@ -144,12 +145,12 @@ def test_the_beam_and_the_greedy_decode_are_offered_to_the_buffer():
 
 
 @pytest.mark.parametrize("objective", ["best-of-k", "minimum-risk"])
-def test_the_reranking_objectives_weigh_samples_as_their_formulas_say(objective, monkeypatch):
+def test_the_reranking_objectives_weigh_samples_as_their_formulas_say(objective):
     fields = {"p__samples": SAMPLES, "p__risk_sharpness": 0.5}
     phase, parameters = tiny.phase("captioning", objective, **fields)
     batch, tables = phase.stream.batch(0), phase.program.algorithm.tables
     samples = sentences_like(batch, np.random.default_rng(0), SAMPLES)
-    weigh = tiny.weigh(monkeypatch, policy_gradient, phase, parameters, Groups(samples=samples))
+    weigh = tiny.weigh(phase, parameters, Groups(samples=samples))
     for row, weights in enumerate(np.asarray(weigh(None, batch)[0].weights) / SAMPLES):
         own = take_rows((samples, batch.references), row)
         rewards, shares = np.asarray(ciders(tables.ngrams, *own)), np.exp(-samples.lengths[row] / 2)
@@ -159,12 +160,12 @@ def test_the_reranking_objectives_weigh_samples_as_their_formulas_say(objective,
         np.testing.assert_allclose(weights, expected, atol=1e-5)
 
 
-def test_mixer_learns_a_shrinking_prefix_by_likelihood_and_the_rest_by_its_advantage(monkeypatch):
+def test_mixer_learns_a_shrinking_prefix_by_likelihood_and_the_rest_by_its_advantage():
     phase, parameters = tiny.phase("captioning", "mixer", p__samples=SAMPLES, p__mixer__prefix=3)
     batch, tables = phase.stream.batch(0), phase.program.algorithm.tables
     rollouts = sentences_like(batch, np.random.default_rng(0), 4)
     rewards = np.asarray(jax.vmap(ciders, (None, 0, 0))(tables.ngrams, rollouts, batch.references))
-    weigh = tiny.weigh(monkeypatch, mixer, phase, parameters, grouped(rollouts))
+    weigh = tiny.weigh(phase, parameters, grouped(rollouts))
     for updates, length in [(0, 3), (3, 2), (5, 1), (6, 0), (11, 0)]:
         tokens, mask = mixer.reference_prefix(phase.program.settings, updates, batch.references)
         assert mask.sum(1).tolist() == [length] * 4

@@ -8,12 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from nwsil import Decoded, Policy
+from nwsil import Policy
 from nwsil.algorithms import registry
-from nwsil.algorithms.base import Rollout
-from nwsil.algorithms.kl_penalty import kl_surrogate
+from nwsil.algorithms.base import Groups, Rollouts
+from nwsil.algorithms.kl_penalty import kl_weights
+from nwsil.arrays import Sequences
 from nwsil.main import main
 from nwsil.models.generator import Network
+from nwsil.training.stages import gradients_of_pass
 from tests.objectives.enumeration import BANNED_TOKENS, LENGTH, LOGITS, SENTENCES, TEMPERATURE
 from tests.sampling import tiny_model
 from tests.training import tiny
@@ -50,8 +52,14 @@ def test_the_expected_gradient_is_that_of_the_exact_divergence(samples, prefix):
         networks = [Network(model, {"table": one}) for one in (table, REFERENCE)]
 
         def of_group(tokens, mask):
-            drawn, forced = Decoded(tokens[None], mask[None], None), np.arange(LENGTH) < len(prefix)
-            return kl_surrogate(*networks, Rollout(jnp.zeros(1, int), POLICY, drawn, forced))
+            drawn, forced = Sequences(tokens[None], mask[None]), np.arange(LENGTH) < len(prefix)
+            own, reference = (
+                one.token_log_probs(one.encode(jnp.zeros(1, int)), drawn, POLICY)
+                for one in networks
+            )
+            rollouts = Rollouts(Groups(samples=drawn), jax.lax.stop_gradient(own), forced)
+            weights, log_ratios = kl_weights(rollouts, reference)
+            return (weights * own).sum(), log_ratios
 
         losses, log_ratios = jax.vmap(of_group)(tokens[groups], mask[groups])
         chances = jnp.exp(log_probs(LOGITS)[groups].sum(1))
@@ -66,10 +74,43 @@ def test_the_expected_gradient_is_that_of_the_exact_divergence(samples, prefix):
 
 @pytest.mark.parametrize(("task", "objective", "fields"), EVERY_RL)
 def test_every_rl_objective_takes_the_penalty_into_its_one_program(task, objective, fields):
-    phase, shapes = tiny.phase(task, objective, shapes_only=True, p__kl_weight=0.1, **fields)
-    program, state, (after, metrics) = tiny.traced_step(phase, shapes)
+    phase, _ = tiny.phase(task, objective, shapes_only=True, p__kl_weight=0.1, **fields)
+    program, state, (after, metrics) = tiny.traced_step(phase)
     assert "kl" in metrics and "callback" not in str(program)
     assert jax.tree.map(np.shape, after) == jax.tree.map(np.shape, state)
+
+
+@pytest.mark.parametrize(("task", "objective", "fields"), [EVERY_RL[n] for n in (2, 6, -3, -1)])
+def test_the_penalty_adds_the_gradient_of_its_own_surrogate(task, objective, fields):
+    """In imitation updates too, which otherwise give the samples no weight."""
+    fields = fields | {"p__imitation__first_rate": 1.0}
+    plain, parameters = tiny.phase(task, objective, **fields)
+    penalised, _ = tiny.phase(task, objective, p__kl_weight=0.5, **fields)
+    start = parameters | {"output_bias": parameters["output_bias"][::-1]}
+    state = plain.program.algorithm.init(parameters, plain.stream.inputs)
+    state = jax.tree.map_with_path(lambda path, x: x + ("credit" in str(path)), state)
+
+    @tiny.on_one_device
+    def gradients(batch):
+        given = tiny.given(plain, parameters, state, batch)
+        given = given._replace(reference=given.network._replace(parameters=start))
+        found = [
+            gradients_of_pass(x.program.algorithm, None, given, None) for x in (plain, penalised)
+        ]
+        rollouts = found[0][1].rollouts
+        policy = given.network.policy(allow_unknown=objective == "adversarial")
+
+        def log_probs(parameters):
+            network = given.network._replace(parameters=parameters)
+            return network.token_log_probs(network.encode(batch.inputs), rollouts.samples, policy)
+
+        weights, _ = kl_weights(rollouts, log_probs(start))
+        expected = jax.grad(lambda x: 0.5 * (weights * log_probs(x)).sum())(parameters)
+        return [x[0].gradients["output_bias"] for x in found], expected["output_bias"]
+
+    (without, with_penalty), expected = gradients(plain.stream.batch(0))
+    assert np.abs(expected).max() > 0.1
+    np.testing.assert_allclose(with_penalty - without, expected, atol=1e-3 * np.abs(expected).max())
 
 
 @pytest.mark.slow

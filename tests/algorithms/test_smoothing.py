@@ -13,6 +13,7 @@ from nwsil import (
     lazy_hamming_loss,
     token_smoothing_loss,
 )
+from nwsil.algorithms.base import Given
 from nwsil.algorithms.neighbours import draw, neighbourhood
 from nwsil.algorithms.smoothing import Loss
 from nwsil.arrays import take_rows
@@ -39,7 +40,7 @@ class Setting:
 
     def loss(self, phase=None, keys=KEYS):
         algorithm = (phase or self.phase).program.algorithm
-        return algorithm.loss(self.network, algorithm.tables, None, self.batch, keys)
+        return algorithm.loss(Given(self.network, algorithm.tables, None, self.batch, keys), None)
 
     def around(self):
         return neighbourhood(self.parts.support, self.settings.sequence, self.network, self.batch)

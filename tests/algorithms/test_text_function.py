@@ -6,8 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from nwsil import host_call
-from nwsil.algorithms.base import Groups
+from nwsil.algorithms.base import Groups, Rollouts
 from nwsil.algorithms.rewards import score
 from nwsil.arrays import Sequences, take_rows
 from nwsil.errors import InputError
@@ -41,14 +40,16 @@ def test_it_gets_each_completion_with_its_prompt_and_references(task, tmp_path):
     batch, rewards = made.stream.batch(0), made.program.algorithm.tables
     tokens, mask = take_rows(batch.target, np.s_[:, None])
     sentences = Sequences(np.tile(tokens, (1, 3, 1)), mask & np.array([1, 0, 1], bool)[:, None])
-    found = jax.jit(score)(rewards, Groups(samples=sentences), batch.references, None, batch.ids)
+    read_text = made.program.algorithm.read_text
+    text = read_text(Rollouts(Groups(samples=sentences)), batch)
+    found = jax.jit(score)(rewards, Groups(samples=sentences), batch.references, text)
     lengths = [
         len(made.pipeline.text(x[0][m[0]]).split()) for x, m in zip(tokens, mask, strict=True)
     ]
     expected = 0.5 * np.outer(lengths, [1, 0, 1])
     expected[0, 0] = 0  # None
     np.testing.assert_allclose(found.task.samples, expected)
-    seen = rewards.text_function._function.__globals__["SEEN"][-1]
+    seen = read_text.keywords["function"]._function.__globals__["SEEN"][-1]
     examples = [made.stream.example(number) for number in np.repeat(batch.ids, 2)]
     assert seen["references"] == [list(x[1]) for x in examples]
     assert seen["prompts"] == [
@@ -77,14 +78,10 @@ def test_style_transfer_adds_it_and_stops_at_a_fault(tmp_path):
     assert (log["text_reward"] == 1).all() and (log["reward"] >= 3).all()
 
 
-def test_a_fault_inside_the_step_names_its_line(tmp_path):
-    made, _ = phase("captioning", "fails_in_training", tmp_path)
-    batch = made.stream.batch(0)
-    found = jax.jit(made.program.algorithm.tables.text_function)(batch.references, batch.ids)
-    assert not found.any()
+def test_a_fault_in_training_names_its_line(tmp_path):
+    made, parameters = phase("captioning", "fails_in_training", tmp_path)
     with pytest.raises(InputError, match=r"mine.py, line \d+: ZeroDivisionError"):
-        host_call.raise_failure()
-    host_call.raise_failure()
+        tiny.advance(made, parameters)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from nwsil import bleu_reward, wasserstein_reward
-from nwsil.algorithms import style_transfer
 from nwsil.algorithms.base import Groups
 from nwsil.algorithms.pooled_wsil import PoolState
 from nwsil.arrays import Sequences
@@ -46,9 +45,7 @@ def test_a_run_learns_to_swap_the_sentiment_and_keeps_only_transfers(tmp_path):
 
 
 @pytest.mark.parametrize(("objective", "form"), [("wsil-d", "alternate"), ("sil-d", "summed")])
-def test_a_stored_transfer_is_compared_with_samples_for_its_own_source(
-    objective, form, monkeypatch
-):
+def test_a_stored_transfer_is_compared_with_samples_for_its_own_source(objective, form):
     fields = {"p__imitation__form": form, "p__imitation__first_rate": 1.0, "p__samples": 2}
     phase, parameters = tiny.phase("style", objective, p__baseline="leave_one_out", **fields)
     method, network = phase.program.algorithm, phase.program.network._replace(parameters=parameters)
@@ -60,7 +57,7 @@ def test_a_stored_transfer_is_compared_with_samples_for_its_own_source(
     state = state._replace(imitation=PoolState(pool, schedule._replace(credit=jnp.float32(1))))
     rollouts = Sequences(*(np.stack([x, x[::-1]], 1) for x in (fresh.tokens, fresh.mask)))
 
-    weigh = tiny.weigh(monkeypatch, style_transfer, phase, parameters, Groups(samples=rollouts))
+    weigh = tiny.weigh(phase, parameters, Groups(samples=rollouts))
     weighted, _, inputs = weigh(state, phase.stream.batch(0))
     replayed = np.array([True, form == "alternate"] * 2)
     np.testing.assert_array_equal(

@@ -14,7 +14,7 @@ import nwsil
 from nwsil import __main__, config, main
 from nwsil.config import apply_variant
 from nwsil.config_files import shipped_configs
-from nwsil.runs import checkpoints
+from nwsil.runs import stored_arrays
 from nwsil.runs.manifest import recipe
 from nwsil.schema import flatten, recorded
 from nwsil.studies.plan import read_study
@@ -128,7 +128,7 @@ def checkpoint_keys(name):
     """Those of the optimisers' moments are left out, as they repeat the parameters'."""
     task, objective, fields = STATES[name]
     phase, shapes = tiny.phase(task, objective, shapes_only=True, **fields)
-    named = checkpoints._named(phase.state_shapes(shapes))
+    named = stored_arrays.named(phase.state_shapes(shapes))
     return {
         key: f"{leaf.dtype}{list(leaf.shape)}"
         for key, leaf in named.items()

@@ -6,13 +6,14 @@ import numpy as np
 
 from nwsil.__main__ import main
 from nwsil.arrays import Sequences
+from nwsil.config import check_config, load_config
 from nwsil.data.batches import Ragged
 from nwsil.data.pairs.demo_facts import demo_facts
 from nwsil.models.pretrained.base import PretrainedNetwork
 from nwsil.models.source import Source
 from nwsil.sampling.policy import Policy
 from nwsil.sampling.rollout import greedy_decode
-from nwsil.training import devices
+from nwsil.tasks.registry import load_sized
 from nwsil.training.pretrained import FineTuning, PretrainedSettings, find_origin
 
 MODELS = Path(__file__).with_name("models")
@@ -32,8 +33,13 @@ for _phase in ("mle", "smooth", "wsil"):
 def load(name, **fields):
     settings = PretrainedSettings(pretrained=str(name), **fields)
     tuning = FineTuning(find_origin(settings), settings, 0.0)
-    special, base = tuning.origin.target.vocabulary.special, devices.unreplicate(tuning.base)
-    return tuning, PretrainedNetwork(tuning.model, tuning.initial_parameters(0), special, base)
+    special, base = (
+        tuning.origin.target.vocabulary.special,
+        tuning.base_shapes and tuning.read(tuning.base_shapes),
+    )
+    return tuning, PretrainedNetwork(
+        tuning.model, tuning.initial_parameters(tuning.shapes, 0), special, base
+    )
 
 
 def prompts(tuning, texts):
@@ -79,3 +85,8 @@ def mean_loss(network, pairs):
 def train(workdir, fields):
     flags = [f"--config.{name}={value}" for name, value in (SMALL | fields).items()]
     return main(["train", "--config=text_wsil", f"--workdir={workdir}", *flags])
+
+
+def loaded(name, fields):
+    fields = SMALL | {"model.pretrained": MODELS / name} | fields
+    return load_sized(check_config(load_config("text_wsil", {x: str(fields[x]) for x in fields})))

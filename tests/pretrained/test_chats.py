@@ -10,7 +10,6 @@ import tokenizers
 import nwsil
 from nwsil.__main__ import main
 from nwsil.errors import InputError
-from nwsil.training import devices
 from nwsil.training.phase import make_phase
 from nwsil.training.pretrained import PretrainedSettings, find_origin
 from tests.data.awkward import awkward_texts
@@ -27,6 +26,7 @@ from tests.pretrained.chats import (
     with_template,
     write_splits,
 )
+from tests.training import tiny
 
 LIBRARY = tokenizers.Tokenizer.from_file(str(ours.MODELS / "llama" / "tokenizer.json"))
 RECORDS = [{"messages": chat} for chat in CHATS]
@@ -142,9 +142,7 @@ def test_a_chat_is_one_sequence_whose_loss_is_that_of_its_answers(answer, sequen
     batch = phase.stream.batch(0)
     assert len(np.unique(batch.references.tokens, axis=0)) == sequences
 
-    state, tables = devices.replicate(
-        (phase.initial_state(tuning.initial_parameters(0)), phase.program.algorithm.tables)
-    )
+    state, tables = tiny.placed(phase, tuning.initial_parameters(tuning.shapes, 0))
     total, count = phase.advance(state, tables, phase.batches(0, 1))[1]["loss"][0]
     # Each answer alone, after its own prompt.
     fed, network = list(task.fed("train")), ours.load(model)[1]

@@ -9,27 +9,19 @@ import pytest
 
 import nwsil
 from nwsil.__main__ import main
-from nwsil.algorithms.base import Groups
 from nwsil.algorithms.method import Context
 from nwsil.algorithms.registry import WITH_REFERENCES
-from nwsil.algorithms.rewards import RewardSettings, load_rewards, score
+from nwsil.algorithms.rewards import RewardSettings
 from nwsil.algorithms.settings import TransportSettings
 from nwsil.arrays import Sequences
 from nwsil.config import check_config, load_config
 from nwsil.data.batches import Ragged
-from nwsil.training import devices
 from nwsil.training.compilation import Mode
+from nwsil.training.fit import traced_programs
 from nwsil.training.phase import make_phase
 from tests.pretrained import ours
-from tests.pretrained.ours import SMALL, SOURCES, train
+from tests.pretrained.ours import SOURCES, loaded, train
 from tests.training import tiny
-
-
-def loaded(name, fields):
-    fields = SMALL | {"model.pretrained": ours.MODELS / name} | fields
-    experiment = check_config(load_config("text_wsil", {x: str(fields[x]) for x in fields}))
-    task = experiment.load_task()
-    return task, *task.sized(*experiment)
 
 
 def greedy_texts(folder, prompt):
@@ -55,11 +47,9 @@ def test_a_lora_run_resumes_generates_and_exports(tmp_path, monkeypatch, capsys)
     fields |= {"phases": "wsil", "wsil.samples": 2, "wsil.kl_weight": 0.1, "wsil.select_by": "last"}
     fields |= {"wsil.reward.text_function": f"{tmp_path}/mine.py:reward"}
     fields |= {"wsil.reward.coverage": 0, "data.max_source_length": 90}
-    run, phases = tmp_path / "run", []
-    monkeypatch.setattr("nwsil.training.run.make_phase", once_compiled(phases))
+    run = tmp_path / "run"
     assert train(tmp_path / "straight", fields) == 0
     with monkeypatch.context() as patch:
-        patch.setattr(tiny, "make_phase", once_compiled(phases))
         tiny.signal_during(patch, 5)
         assert train(run, fields) == 143
     assert train(run, fields) == 0
@@ -89,16 +79,6 @@ def test_a_lora_run_resumes_generates_and_exports(tmp_path, monkeypatch, capsys)
     errors = capsys.readouterr().err
     assert "not an empty folder" in errors and "was trained with 'chat'" in errors
     assert errors.count("have changed since this run began") == 2
-
-
-def once_compiled(phases):
-    """A step that calls the host is never cached, and compiling it takes most of the test."""
-
-    def make(*arguments):
-        phases.append(make_phase(*arguments))
-        return phases[-1]._replace(compiled=phases[0].compiled)
-
-    return make
 
 
 def greedy_texts_of_base(base, tmp_path):
@@ -142,13 +122,11 @@ def test_rewards_are_the_scorers_on_the_decoded_text(name):
         ids = Ragged.of(list(map(target.vocabulary.ended, target.encode_all(texts))))
         return Sequences(*ids.padded(np.arange(len(texts))[None], 200))
 
-    rewards = load_rewards(RewardSettings(cider=0.0, wasserstein=1.0), context)
     references = inputs[0].references
-    found = jax.jit(score)(rewards, Groups(samples=padded(outputs)), padded(references))
+    weights = RewardSettings(cider=0.0, wasserstein=1.0)
+    found = tiny.rewards_of(weights, context, padded(outputs), padded(references))
     expected = nwsil.score(outputs, [references] * 2, metrics="Wasserstein").items
-    np.testing.assert_allclose(
-        100 * found.task.samples[0], [x["Wasserstein"] for x in expected], atol=0.01
-    )
+    np.testing.assert_allclose(100 * found[0], [x["Wasserstein"] for x in expected], atol=0.01)
 
 
 LOSSES = [
@@ -165,8 +143,7 @@ def test_every_objective_takes_a_pretrained_model(objective):
     phase = "smooth" if objective in LOSSES else "mle" if objective == "mle" else "wsil"
     fields = {"phases": phase, f"{phase}.{'loss' if phase == 'smooth' else 'objective'}": objective}
     task, run, phases = loaded("t5" if len(objective) % 2 else "llama", fields)
-    made, shapes = make_phase(phase, task, run, phases[phase]), task.pipeline.fine_tuning.shapes
-    _, before, (after, metrics) = tiny.traced_step(made, shapes)
+    _, before, (after, metrics) = tiny.traced_step(make_phase(phase, task, run, phases[phase]))
     assert jax.tree.map(np.shape, after) == jax.tree.map(np.shape, before) and "loss" in metrics
 
 
@@ -179,10 +156,7 @@ def test_a_step_lowers_for_accelerators_with_its_base_as_an_argument(name, monke
     )
     phase = make_phase("wsil", task, run, phases["wsil"])
     assert phase.mode == Mode("dense", "bfloat16")
-    shapes = phase.state_shapes(task.pipeline.fine_tuning.shapes)
-    state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-    arguments = *devices.replicate((state, phase.program.algorithm.tables)), *phase.batches(0, 1)
-    text = jax.jit(phase.compiled).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+    text = traced_programs(phase)[-1].lower(lowering_platforms=("cuda",)).as_text()
     signature = next(line for line in text.splitlines() if "@main" in line)
     assert f"x{task.pipeline.model.vocabulary_size}x16xbf16>" in signature
 

@@ -10,9 +10,8 @@ import sacrebleu
 
 import nwsil
 from nwsil.__main__ import main
-from nwsil.algorithms.base import Groups
 from nwsil.algorithms.method import Context
-from nwsil.algorithms.rewards import RewardSettings, load_rewards, score
+from nwsil.algorithms.rewards import RewardSettings
 from nwsil.algorithms.settings import TransportSettings
 from nwsil.arrays import Sequences
 from nwsil.config import check_config, load_config
@@ -62,14 +61,11 @@ def trained_on(demo, examples, outputs, masses="idf", **weights):
     task, run, _ = demo
     transport = TransportSettings(masses=masses, beta=0.5, iterations=150)
     context = Context(task.pipeline.vocabulary, task.pipeline.text, task, run.max_length, transport)
-    rewards = load_rewards(RewardSettings(**{"cider": 0.0} | weights), context)
+    weights = RewardSettings(**{"cider": 0.0} | weights)
     samples = padded(task._data.target, [outputs] * len(examples))
     references = padded(task._data.target, [x.references for x in examples])
     tokens, mask = padded(task._data.source, [[x.source] for x in examples])
-    found = jax.jit(score)(
-        rewards, Groups(samples=samples), references, Source(mask[:, 0], tokens[:, 0])
-    )
-    return np.asarray(found.task.samples)
+    return tiny.rewards_of(weights, context, samples, references, Source(mask[:, 0], tokens[:, 0]))
 
 
 @pytest.mark.parametrize(

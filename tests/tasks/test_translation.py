@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import sacrebleu
 
+from nwsil import devices
 from nwsil.config import check_config
 from nwsil.main import main
-from nwsil.training import devices
 from nwsil.training.compilation import Mode
 from nwsil.training.decoding import Decoder, evaluate
 from nwsil.training.settings import DecodeSettings

@@ -9,6 +9,7 @@ from nwsil.algorithms.registry import BETWEEN_STYLES, WITH_REFERENCES
 from nwsil.arrays import take_rows
 from nwsil.main import main
 from nwsil.training.compilation import Mode
+from nwsil.training.stages import gradients_of_pass
 from tests.training import tiny
 from tests.training.cases import CASES, each_case
 
@@ -19,27 +20,17 @@ def two_losses(phase, parameters, mode):
     # Likely enough that sentences end at different places, and share their first words.
     parameters = parameters | {"output_bias": parameters["output_bias"] * 1.5}
 
-    def loss(parameters, tables, state, batch, keys):
-        network = phase.program.network._replace(parameters=parameters)
-        return algorithm.loss(network, tables, state, batch, keys)
-
     @tiny.on_one_device
     @mode.applied
-    def step(parameters, tables, state, batch, keys):
-        differentiate = jax.value_and_grad(loss, has_aux=True)
-        (value, aux), gradients = differentiate(parameters, tables, state, batch, keys)
-        state = algorithm.update(state, aux.experience, parameters)
-        samples = aux.rollout and aux.rollout.samples
-        return {
-            "loss": value,
-            "gradients": gradients,
-            "samples": samples,
-            "log": aux.metrics,
-        }, state
+    def step(parameters, state, batch, keys):
+        given = tiny.given(phase, parameters, state, batch, keys)
+        sums, (experience, rollouts) = gradients_of_pass(algorithm, None, given, None)
+        found = {"gradients": sums.gradients, "rollouts": rollouts, "log": sums.metrics}
+        return found, algorithm.update(state, experience, parameters)
 
-    state, found = phase.initial_state(parameters).algorithm, []
+    state, found = jax.device_get(algorithm.init(parameters, phase.stream.inputs)), []
     for some in (keys, keys[::-1]):
-        results, state = step(parameters, algorithm.tables, state, phase.stream.batch(0), some)
+        results, state = step(parameters, state, phase.stream.batch(0), some)
         state = jax.device_get(state)
         found.append(jax.device_get(results))
     return found
@@ -61,7 +52,7 @@ def test_both_layouts_give_the_same_samples_loss_and_gradients(task, objective, 
     largest = max(np.abs(leaf).max() for leaf in jax.tree.leaves(packed[1]["gradients"]))
     assert largest > 1e-4
     if rollouts and task != "synthetic":
-        assert len(np.unique(packed[1]["samples"].mask.sum(-1))) > 1
+        assert len(np.unique(packed[1]["rollouts"].samples.mask.sum(-1))) > 1
     for (path, expected), found in zip(
         jax.tree.leaves_with_path(packed), jax.tree.leaves(dense), strict=True
     ):

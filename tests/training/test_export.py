@@ -13,8 +13,8 @@ from jax.extend.core import jaxprs_in_params
 from nwsil.algorithms.base import Groups
 from nwsil.algorithms.rewards import score
 from nwsil.models.attention import dot_product_attention
-from nwsil.training import devices
 from nwsil.training.compilation import Mode
+from nwsil.training.fit import traced_programs
 from tests.training import tiny
 from tests.training.cases import each_case, equations
 
@@ -30,11 +30,13 @@ def turns(program):
 
 
 def traced(task, objective, batch_size, **fields):
-    phase, shapes = tiny.phase(task, objective, True, p__batch_size=batch_size, **fields)
-    state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), phase.state_shapes(shapes))
-    arguments = *devices.replicate((state, phase.program.algorithm.tables)), *phase.batches(0, 1)
-    step = jax.jit(phase.compiled)
-    return step, arguments, step.trace(*arguments).jaxpr.jaxpr
+    phase, _ = tiny.phase(task, objective, True, p__batch_size=batch_size, **fields)
+    (program,) = traced_programs(phase)
+    return program
+
+
+def lowered(program):
+    return program.lower(lowering_platforms=("tpu", "cuda")).as_text()
 
 
 @each_case()
@@ -42,8 +44,8 @@ def test_a_step_lowers_for_tpu_and_cuda_with_one_open_loop_for_each_rollout(
     task, objective, fields, rollouts, monkeypatch
 ):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
-    step, arguments, program = traced(task, objective, 32, precision="bfloat16", **fields)
-    text = jax.export.export(step, platforms=["tpu", "cuda"])(*arguments).mlir_module()
+    step = traced(task, objective, 32, precision="bfloat16", **fields)
+    text, program = lowered(step), step.jaxpr.jaxpr
     assert "callback" not in text and "f64>" not in text
     assert "all_reduce" in text and "lhs_precision_type = bf16" in text
     # Tables are arguments: as constants, the word vectors alone would be 100 times as long.
@@ -51,7 +53,7 @@ def test_a_step_lowers_for_tpu_and_cuda_with_one_open_loop_for_each_rollout(
 
     everything = list(equations(program))
     assert sum(one.primitive.name == "while" for one in everything) == rollouts
-    assert turns(program) == turns(traced(task, objective, 8, precision="bfloat16", **fields)[2])
+    assert turns(program) == turns(traced(task, objective, 8, precision="bfloat16", **fields).jaxpr)
     assert not [x for one in everything for x in one.outvars if "64" in str(x.aval.dtype)]
     products = [
         x for x in everything if x.primitive.name in ("dot_general", "conv_general_dilated")
@@ -63,7 +65,7 @@ def test_a_step_lowers_for_tpu_and_cuda_with_one_open_loop_for_each_rollout(
 
 
 def test_the_dense_likelihood_never_holds_all_logits():
-    *_, program = traced("captioning", "mle", 64, layout="dense")
+    program = traced("captioning", "mle", 64, layout="dense").jaxpr.jaxpr
     words = tiny.phase("captioning", "mle", True)[0].program.network.model.vocabulary_size
     shapes = [x.aval.shape for one in equations(program) for x in one.outvars]
     rows = [math.prod(shape) // words for shape in shapes if words in shape]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.training import tiny
-from tests.training.layout import STEPS
+from tests.training.layout import STEPS, TUNED
 
 
 @pytest.fixture(scope="module")
@@ -18,12 +18,11 @@ def layouts(tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     plans = {
-        "one": [1],
-        "first": [2, address, "2", "0"],
-        "second": [2, address, "2", "1"],
+        "one": [1, "replicated"],
+        "four": [4, "fsdp"],
+        "first": [2, "replicated", address, "2", "0"],
+        "second": [2, "replicated", address, "2", "1"],
     }
-    if os.environ.get("NWSIL_SLOW"):
-        plans["four"] = [4]
     running = [
         subprocess.Popen(
             [sys.executable, "-m", "tests.training.layout", folder / name, *cluster],
@@ -35,8 +34,8 @@ def layouts(tmp_path_factory):
     return {name: dict(np.load(folder / f"{name}.npz")) for name in plans}
 
 
-@pytest.mark.parametrize("objective", STEPS)
-@pytest.mark.parametrize("layout", [pytest.param("four", marks=pytest.mark.slow), "first"])
+@pytest.mark.parametrize("objective", [*STEPS, *TUNED])
+@pytest.mark.parametrize("layout", ["four", "first"])
 def test_four_devices_and_two_hosts_of_two_train_as_one_device_does(layouts, layout, objective):
     for name, expected in layouts["one"].items():
         if name.startswith(objective):
@@ -57,3 +56,10 @@ def test_both_hosts_hold_the_same_parameters_and_buffers(layouts):
     assert layouts["first"]["adversarial['state'].algorithm.imitation.pool.lengths"].all()
     for name, array in layouts["first"].items():
         np.testing.assert_array_equal(array, layouts["second"][name], err_msg=name)
+
+
+@pytest.mark.parametrize("objective", ["full mle", "lora mle"])
+def test_each_of_four_devices_holds_about_a_quarter_of_the_state(layouts, objective):
+    whole = layouts["one"][f"bytes of {objective}"]
+    for layout in ("four", "first"):
+        assert 0.25 <= layouts[layout][f"bytes of {objective}"] / whole < 0.28

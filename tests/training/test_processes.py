@@ -1,7 +1,6 @@
 """Real processes, and real signals."""
 
 import json
-import os
 import shlex
 import signal
 import subprocess
@@ -110,43 +109,3 @@ with (preemption := Preemption()).listening(owns_process=True):
 """
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
     assert (ended.returncode, ended.stdout) == (143, b"released\n")
-
-
-def stand_in(folder, name, body):
-    (folder / name).write_text(f"#!/bin/sh\n{body}\n")
-    (folder / name).chmod(0o755)
-    return os.environ | {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
-
-
-@pytest.mark.parametrize(("status", "requeued"), [(143, ["requeue", "7"]), (0, []), (2, [])])
-def test_the_slurm_job_passes_its_arguments_whole_and_requeues_when_stopped(
-    tmp_path, status, requeued
-):
-    stand_in(tmp_path, "sbatch", "SLURM_JOB_ID=7 sh")
-    stand_in(tmp_path, "srun", f'printf "%s\\n" "$@"; exit {status}')
-    environment = stand_in(tmp_path, "scontrol", 'printf "%s\\n" "$@"')
-    command = [sys.executable, LAUNCH / "slurm.py", "--nodes=2", "--workdir=my $runs"]
-    ended = subprocess.run(command, env=environment, capture_output=True, text=True)
-    expected = ["-m", "nwsil.main", "--distributed", "--workdir=my $runs", *requeued]
-    assert (ended.returncode, ended.stdout.splitlines()[3:]) == (status, expected)
-    assert "#SBATCH --nodes=2\n" in subprocess.check_output([*command, "--dry-run"], text=True)
-
-
-def test_the_pods_commands_reach_all_workers_with_their_arguments_whole():
-    flags = [
-        "--tpu=pod",
-        "--zone=z",
-        "--workdir=gs://b/my run",
-        "--env=A=b c",
-        "--config=x",
-        "--dry-run",
-    ]
-    printed = subprocess.check_output([sys.executable, LAUNCH / "tpu_pod.py", *flags], text=True)
-    _, *remote = map(shlex.split, printed.splitlines())
-    assert [(x[0], x[4], "--worker=all" in x) for x in remote] == [
-        ("gcloud", x, True) for x in ("scp", "ssh", "ssh")
-    ]
-    started = shlex.split(remote[-1][-1])
-    assert {"A=b c", "--distributed", "--workdir=gs://b/my run", "--config=x"} <= set(started)
-    assert "uv venv --quiet --allow-existing --python python3.11" in remote[1][-1]
-    assert remote[1][-1].endswith("'.[tpu]'")

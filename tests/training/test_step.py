@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import nwsil
-from nwsil.algorithms.base import DEVICE_AXIS
-from nwsil.training import devices
+from nwsil import devices
+from nwsil.device_axis import DEVICE_AXIS
 from nwsil.training.step import train_step
 from tests.training import tiny
 

@@ -81,12 +81,13 @@ def test_any_damage_to_any_file_of_a_checkpoint_is_noticed(finished, tmp_path):
         flipped = bytearray(content or b"0")
         flipped[rng.choice([n for n, byte in enumerate(flipped) if byte > 32] or [0])] ^= 1
         file.write_bytes(rng.choice([flipped, content[: len(content) // 2] or flipped]))
-        assert checkpoints._newest(store)[0].name == "6", file
+        with checkpoints._newest(store) as found:
+            assert found.place.name == "6", file
         file.write_bytes(content)
     for step in ("6", "12"):
         shutil.rmtree(store / step / "best")
     with pytest.raises(nwsil.InputError, match="None is left"):
-        checkpoints._newest(store)
+        checkpoints.restore_best(store, {})
 
 
 def test_a_full_disk_loses_nothing_that_was_saved(finished, tmp_path, monkeypatch, capsys):
@@ -214,7 +215,8 @@ def test_a_failed_request_anywhere_in_a_run_loses_nothing(
         errors = capsys.readouterr().err
         assert status == 0 or "503 Service Unavailable" in errors.splitlines()[-1], errors
         assert "damaged" not in errors
-        assert checkpoints._read(bucket / "mle" / "checkpoints" / "6")[2].step == 6
+        with checkpoints._opened(bucket / "mle" / "checkpoints" / "6", False) as found:
+            assert found.progress.step == 6
         assert status == 0 or main([config, f"--workdir={bucket}"]) == 0
         with storage.local_copy(bucket / "mle") as copy:
             tiny.assert_same_phase(copy, unbroken / "mle")

@@ -6,17 +6,21 @@ from functools import cache, partial
 
 import jax
 import numpy as np
+import orbax.checkpoint as ocp
 
-from nwsil.algorithms.base import DEVICE_AXIS
+from nwsil import devices
+from nwsil.algorithms.base import Batch, Given, Groups, Rollouts, Text
+from nwsil.algorithms.rewards import load_rewards, score
+from nwsil.algorithms.text import text_reader
 from nwsil.arrays import take_rows
 from nwsil.config import apply_variant, check_config, default_config
-from nwsil.runs import checkpoints
-from nwsil.sampling.policy import Decoded
+from nwsil.device_axis import DEVICE_AXIS
+from nwsil.sharding import gathered, has_shards
 from nwsil.tasks.registry import Experiment
-from nwsil.training import devices
+from nwsil.training import stages
+from nwsil.training.fit import traced_programs
 from nwsil.training.phase import make_phase
 from nwsil.training.run import random_parameters
-from nwsil.training.step import train_step
 
 SIZES = {"embedding_size": 16, "hidden_size": 24, "dropout": 0.1}
 ATTENTION = {"model.attention_size": 8, "model.heads": 2}
@@ -68,17 +72,27 @@ def phase(task, objective, shapes_only=False, **fields):
     return make_phase("p", task, run, phases["p"]), parameters
 
 
+def placed(phase, parameters):
+    """The first state and the tables, on the devices."""
+    if phase.pipeline.is_sharded and not has_shards(parameters):
+        parameters = devices.arranged(phase.pipeline.shapes, parameters)
+    return phase.initial_state(parameters), devices.replicate(phase.program.algorithm.tables)
+
+
 def advance(phase, parameters, calls=1):
     """The state on the devices after ten steps a call, and each step's metrics."""
-    state, tables = devices.replicate(
-        (phase.initial_state(parameters), phase.program.algorithm.tables)
-    )
+    state, tables = placed(phase, parameters)
     logs = []
     for call in range(calls):
         state, metrics = phase.advance(state, tables, phase.batches(10 * call, 10))
         logs.append(metrics)
     sums = jax.tree.map(lambda *parts: np.concatenate(parts), *logs)
     return state, {name: pairs[:, 0] / np.maximum(pairs[:, 1], 1) for name, pairs in sums.items()}
+
+
+def whole(state):
+    """A state that is on the devices, on the host and without shards."""
+    return devices.unreplicate(devices.parallel(gathered)(state))
 
 
 def on_one_device(function):
@@ -92,38 +106,51 @@ def on_one_device(function):
     return bound
 
 
-def traced_step(phase, parameters):
-    """One step's program on two devices, the state's shapes before it, and its results'."""
-    state, step = phase.state_shapes(parameters), partial(train_step, phase.program)
-    trace = jax.make_jaxpr(step, axis_env=[(DEVICE_AXIS, 2)], return_shape=True)
-    tables, batch = phase.program.algorithm.tables, phase.stream.batch(0)
-    program, results = trace(phase.hyperparameters, state, tables, batch)
-    return program, state, results
+def traced_step(phase):
+    """The text of a step's programs, the shapes of the state before it, and of its results."""
+    programs = traced_programs(phase)
+    before = devices.placed_shapes(phase.state_shapes(phase.pipeline.shapes))
+    return "".join(str(program.jaxpr) for program in programs), before, programs[-1].out_info
 
 
-def weigh(monkeypatch, module, phase, parameters, written):
-    """An RL loss with `written` as its rollouts. It returns what the likelihood would get."""
-
-    def roll_out(*_, greedy=False, **options):
-        samples = Decoded(*written.samples, -1.0 * written.samples.lengths)
-        return samples, written if greedy else written._replace(greedy=None)
-
-    def surrogate_loss(network, encoded, rollout, weighted, metrics, experience=None):
-        return weighted, experience, rollout.inputs
-
-    monkeypatch.setattr(module, "roll_out", roll_out)
-    monkeypatch.setattr(module, "surrogate_loss", surrogate_loss)
+def given(phase, parameters, state, batch, keys=None):
+    """What the stages of an update get, as if this were the only device."""
     algorithm, network = phase.program.algorithm, phase.program.network
-    network, keys = network._replace(parameters=parameters), jax.random.split(jax.random.key(0), 4)
-    return on_one_device(
-        lambda state, batch: algorithm.loss(network, algorithm.tables, state, batch, keys)
-    )
+    network = network._replace(parameters=parameters)
+    keys = jax.random.split(jax.random.key(0), len(batch.ids)) if keys is None else keys
+    return Given(network, algorithm.tables, state, batch, keys, reference=network, text=Text())
+
+
+def weigh(phase, parameters, written):
+    """The first two stages, with `written` in place of what the policy writes."""
+    algorithm = phase.program.algorithm
+
+    def lesson_of(state, batch):
+        own = given(phase, parameters, state, batch)
+        rollouts, batch = stages.roll_out(algorithm, own)
+        drawn = rollouts.sentences
+        greedy = written.greedy if drawn.greedy else None
+        sentences = drawn._replace(samples=written.samples, greedy=greedy)
+        rollouts = Rollouts(sentences, -1.0 * written.samples.mask, rollouts.forced)
+        lesson = algorithm.reward(own._replace(batch=batch), rollouts)
+        return lesson.weighted._replace(most=None), lesson.experience, batch.inputs
+
+    return on_one_device(lesson_of)
+
+
+def rewards_of(weights, context, samples, references, inputs=None):
+    """The task's reward of some samples, by the host's part of a step and the compiled one."""
+    sentences = Groups(samples=samples)
+    batch = Batch(np.arange(len(samples.mask)), inputs, references, None)
+    text = text_reader(weights, context)(Rollouts(sentences), batch)
+    found = jax.jit(score)(load_rewards(weights, context), sentences, references, text)
+    return np.asarray(found.task.samples)
 
 
 def stored_arrays(folder):
     """The newest checkpoint of a phase, as Orbax itself reads it."""
     newest = max((folder / "checkpoints").iterdir(), key=lambda path: int(path.name))
-    reader = checkpoints.ocp.StandardCheckpointer()
+    reader = ocp.StandardCheckpointer()
     return {item: reader.restore(newest / item) for item in ("state", "best")}
 
 

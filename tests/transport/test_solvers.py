@@ -214,9 +214,8 @@ def test_sinkhorn_in_a_loop_of_fixed_length_stops_where_otts_own_loop_does():
 
 
 @pytest.mark.parametrize("solver", [ipot, sinkhorn])
-def test_a_solver_has_the_methods_of_a_jitted_function(solver):
+def test_a_solver_can_be_jitted_and_copied(solver):
     problem = 1 - np.eye(2, dtype=np.float32), *np.full((2, 2), 0.5, np.float32)
-    assert solver.eval_shape(*problem).plan.shape == (2, 2)
-    assert solver.lower(*problem).as_text()
+    assert jax.jit(solver).eval_shape(*problem).plan.shape == (2, 2)
     assert batched(solver).eval_shape(*problems()).plan.shape == problems()[0].shape
     assert copy.deepcopy(solver) is solver

@@ -85,14 +85,30 @@ def new_folder(target: Path, last: str = "") -> Iterator[Path]:
             shutil.rmtree(partial, ignore_errors=True)
 
 
+def shared_staging(target: Path) -> Path:
+    """A folder that several hosts can fill, for `finish_staging`. In a bucket it is the target."""
+    return absolute(target if is_remote(target) else target.with_name(f".{target.name}{PARTIAL}"))
+
+
+def finish_staging(staged: Path, target: Path) -> None:
+    if not is_remote(target):
+        for file in files_in(staged):
+            _flush(file)
+        remove(target)
+        staged.rename(target)
+
+
+def absolute(path: Path) -> Path:
+    return path if is_remote(path) else path.resolve()
+
+
 @contextlib.contextmanager
 def local_copy(folder: Path, names: Iterable[str] | None = None) -> Iterator[Path]:
     """`folder` itself if it is local. Else a copy of its files, or of those among `names`."""
     if not is_remote(folder):
         yield folder.resolve()
         return
-    if names is None:
-        names = [str(file).removeprefix(str(folder)).lstrip("/") for file in files_in(folder)]
+    names = names_below(folder) if names is None else names
     with tempfile.TemporaryDirectory() as copy:
 
         def download(name: str) -> None:
@@ -119,6 +135,12 @@ def files_in(folder: Path) -> list[Path]:
     if is_remote(folder):
         return sorted(cast(Any, folder).files(), key=str)
     return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def names_below(folder: Path) -> list[str]:
+    """The paths of its files and its subfolders' files, from there."""
+    paths = (str(file).removeprefix(str(folder)) for file in files_in(folder))
+    return [path.replace(os.sep, "/").lstrip("/") for path in paths]
 
 
 def names_in(folder: Path) -> list[str]:

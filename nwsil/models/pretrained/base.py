@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import PyTree, fold_seeds, take_rows
+from nwsil.device_axis import DEVICE_AXIS
 from nwsil.models.generator import Generator, Network
 from nwsil.models.layers import activation_type, dropout
 from nwsil.models.pretrained.attention import Cache, Pass
@@ -17,6 +18,7 @@ from nwsil.models.pretrained.weights import Weights
 from nwsil.models.source import Source
 from nwsil.packing import Packing, is_dense
 from nwsil.sampling.policy import Step
+from nwsil.sharding import gathered, has_shards
 
 Shape = tuple[int, ...]
 ACTIVATIONS: dict[str, Callable] = {
@@ -116,13 +118,17 @@ class Pretrained(Generator, kw_only=True):
         self, block: Callable, stack: str, layers: int, x: Array, now: Pass, prompts: PyTree = None
     ) -> tuple[Array, PyTree]:
         """The last `x` and all results, of `block(x, layer) -> (x, result)` on each `Layer`."""
+        is_sharded = has_shards(self._weights())
+        if is_sharded:
+            block = partial(_with_whole_layer, block)
         if now.cache:
             results, block = [], jax.jit(block)  # So that it is traced once.
             for number, (weights, prompt) in enumerate(now.layers):
                 x, result = block(x, Layer(number, weights, prompt, now.cache.layers[number]))
                 results.append(result)
             return x, results
-        if self.rematerialise or len(x) * now.length > _MOST_KEPT_SCORES:
+        # Without repeating the forward pass, the gradient would keep every gathered layer.
+        if self.rematerialise or is_sharded or len(x) * now.length > _MOST_KEPT_SCORES:
             block = jax.checkpoint(block, prevent_cse=False)
         each = Layer(jnp.arange(layers), self._weights().stack(stack, layers), prompts)
         return jax.lax.scan(block, x, each)
@@ -148,8 +154,31 @@ class Pretrained(Generator, kw_only=True):
         return self._add(x, layer, output, hidden, now, lambda x, up=1: function(x) * up)
 
 
+def _with_whole_layer(block: Callable, x: Array, layer: Layer) -> tuple[Array, PyTree]:
+    """The barrier makes a layer's gathering wait for its input, so that few are whole at once."""
+    x, weights = jax.lax.optimization_barrier((x, layer.weights))
+    return block(x, layer._replace(weights=gathered(weights)))
+
+
 class PretrainedNetwork(Network):
-    """It never repeats an encoded input."""
+    """A `Network` whose samples share one copy of their prompt's keys and values."""
+
+    def gathered(self) -> Network:
+        """Gathers the tables. Stacks stay divided, and each layer is gathered in its turn."""
+
+        def but_stacks(weights: dict[str, PyTree] | None) -> PyTree:
+            return weights and {
+                name: part if isinstance(part, dict) else gathered(part)
+                for name, part in weights.items()
+            }
+
+        return self._replace(parameters=but_stacks(self.parameters), base=but_stacks(self.base))
+
+    @property
+    def bounds(self) -> dict[str, Any]:
+        """Gathering a layer takes every device, so none may stop decoding before the others."""
+        is_sharded = has_shards((self.parameters, self.base))
+        return super().bounds | {"axis_name": DEVICE_AXIS if is_sharded else None}
 
     def for_sentences(self, encoded: PyTree, count: int) -> PyTree:
         return encoded

@@ -4,11 +4,13 @@ Stacked vectors are stored flat, so that weight decay passes them over as it doe
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
+from nwsil import devices
 from nwsil.arrays import PyTree
 from nwsil.models.pretrained.base import Pretrained, Shape, Stack
 
@@ -37,12 +39,37 @@ def weight_shapes(model: Pretrained) -> PyTree:
     }
 
 
+def weight_readers(model: Pretrained, read: Callable[[str], np.ndarray], dtype: Any) -> PyTree:
+    """For each parameter, a function from slices of its axes to those values.
+
+    `read` gives a tensor by its name. No more than one is held beside the result.
+    """
+
+    def of_table(name: str, index: tuple[slice, ...]) -> np.ndarray:
+        return read(name)[index].astype(dtype)
+
+    def of_stack(names: list[str], index: tuple[slice, ...]) -> np.ndarray:
+        if len(index) == 1:
+            return np.concatenate(list(map(read, names)))[index].astype(dtype)
+        stacked = np.empty((len(names), *read(names[0])[index[1:]].shape), dtype)
+        for layer, name in enumerate(names):
+            stacked[layer] = read(name)[index[1:]]
+        return stacked[index[0]]
+
+    return {
+        name: {
+            key: partial(of_stack, [f"{name}.{layer}.{key}" for layer in range(part.layers)])
+            for key in part.shapes
+        }
+        if isinstance(part, Stack)
+        else partial(of_table, name)
+        for name, part in model.layout().items()
+    }
+
+
 def read_weights(model: Pretrained, read: Callable[[str], np.ndarray], dtype: Any) -> PyTree:
-    """`read` gives a tensor by its name. No more than one is held beside the result."""
-    weights = jax.tree.map(lambda leaf: np.empty(leaf.shape, dtype), weight_shapes(model))
-    for name, place, _ in _places(model, weights):
-        place[...] = read(name)
-    return weights
+    """All of the weights, whole and on the host."""
+    return devices.filled(weight_shapes(model), weight_readers(model, read, dtype))
 
 
 def adapter_shapes(model: Pretrained, rank: int) -> PyTree:

@@ -48,8 +48,7 @@ class Weights:
         """`x W^T + b`, plus LoRA's `scale * x A^T B^T` (Hu et al., 2022)."""
 
         def times(x: Array, part: str) -> Array:
-            kind = activation_type()
-            return _product(x.astype(kind), self[f"{name}.{part}"].astype(kind))
+            return _product(x.astype(activation_type()), self[f"{name}.{part}"])
 
         y = times(x, "weight")
         if f"{name}.lora_a" in self:
@@ -89,14 +88,19 @@ class Weights:
 
 @jax.custom_vjp
 def _product(x: Array, matrix: Array) -> Array:
-    """`x @ matrix.T`, with operands that a CPU's fast kernel takes, in the gradient too."""
-    return multiply_rows(x, matrix, transpose=True)
+    """`x @ matrix.T`, with operands that a CPU's fast kernel takes, in the gradient too.
+
+    The matrix is converted here, so that the gradient keeps it as stored, and no copy of it.
+    """
+    return multiply_rows(x, matrix.astype(x.dtype), transpose=True)
 
 
-_product.defvjp(
-    lambda *operands: (_product(*operands), operands),
-    lambda saved, d_y: (d_y @ saved[1], transposed(d_y) @ saved[0]),
-)
+def _product_backward(saved: tuple[Array, Array], d_y: Array) -> tuple[Array, Array]:
+    x, matrix = saved
+    return d_y @ matrix.astype(x.dtype), (transposed(d_y) @ x).astype(matrix.dtype)
+
+
+_product.defvjp(lambda *operands: (_product(*operands), operands), _product_backward)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from nwsil import devices
 from nwsil.data.io.files import digest_of
 from nwsil.errors import HostError, InputError, logger
-from nwsil.training import devices
 
 _HEARTBEAT_SECONDS = 60
 _SHUTDOWN_SECONDS = 15
