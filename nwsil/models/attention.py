@@ -2,7 +2,7 @@
 
 import contextlib
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -10,8 +10,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.models.layers import Linear, activation_type
-from nwsil.packing import Packing
+from nwsil.packing import Packing, is_dense
 from nwsil.sampling.policy import BANNED
+
+_BLOCK = 128  # Queries.
+_MOST_PACKED_SCORES = 1 << 25  # A CPU is faster with all its scores at once, until they are many.
 
 
 class Attendable(NamedTuple):
@@ -48,25 +51,65 @@ class AdditiveAttention(nn.Module):
 
 
 def dot_product_attention(
-    queries: Array, keys: Array, values: Array, lengths: Array | None
+    queries: Array,
+    keys: Array,
+    values: Array,
+    lengths: Array | None,
+    *,
+    causal: bool = False,
+    bias: Array | None = None,
+    scale: float | None = None,
 ) -> Array:
-    """`[rows, n, heads, dim]` queries over each row's first `lengths` keys, or causally if None.
+    """Attention over whole sequences, by cuDNN's fused kernel where it applies, else in blocks.
 
-    JAX has a fused kernel, cuDNN's, for bfloat16 on a GPU, but never chooses it itself.
+    Args:
+      queries: `[rows, n, heads, dim]`.
+      keys: `[rows, m, key heads, dim]`. Several heads of queries may share one.
+      values: like the keys.
+      lengths: `[rows]`, how many of the leading keys are real; or None if there are none such.
+      causal: whether the last `n` keys are the queries' own, each seen from its own place on. Any
+        keys before them are a prompt, of `lengths` tokens.
+      bias: `[heads, n, m]`, added to the scores.
+      scale: multiplies the scores. By default it is `1 / sqrt(dim)`.
     """
-    attend = partial(
-        jax.nn.dot_product_attention, key_value_seq_lengths=lengths, is_causal=lengths is None
-    )
-    operands = queries, keys, values
-    fused = (
-        jax.default_backend() == "gpu"
-        and queries.dtype == jnp.bfloat16
-        and queries.shape[1] > 1  # One step of a rollout has no matrix of scores to save.
-    )
-    if fused:
-        # Its gradient takes only even lengths. No real query can see the added key.
-        even = (jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, 0), (0, 0))) for x in operands)
+    rows, n, heads, _ = queries.shape
+    m = keys.shape[1]
+
+    def visible(places: Array) -> Array:
+        """`[rows, 1, queries, m]`, for the queries at these places."""
+        key = jnp.arange(m)
+        seen = causal & (key >= m - n) & (key <= places[:, None] + m - n)
+        if lengths is not None:
+            seen = seen | (key < lengths[:, None, None, None])
+        return jnp.broadcast_to(seen, (rows, 1, len(places), m))
+
+    def of_block(queries: Array, places: Array) -> Array:
+        own_bias = None if bias is None else bias[:, places][None]
+        return jax.nn.dot_product_attention(
+            queries, keys, values, own_bias, visible(places), scale=scale
+        )
+
+    # cuDNN gives a bias no gradient on most cards, and one query has no matrix of scores to save.
+    if jax.default_backend() == "gpu" and queries.dtype == jnp.bfloat16 and bias is None and n > 1:
+        has_prompt = causal and lengths is not None
+        masking: dict[str, Any] = {"is_causal": causal, "key_value_seq_lengths": lengths}
         # JAX knows which cards, library versions and head sizes the kernel takes.
         with contextlib.suppress(NotImplementedError, RuntimeError):
-            return attend(*even, implementation="cudnn")[:, : queries.shape[1]]
-    return attend(*operands)
+            if has_prompt:
+                masking = {"mask": _even(visible(jnp.arange(n)), 2, 3)}
+            operands = (_even(x, 1) for x in (queries, keys, values))
+            fused = partial(jax.nn.dot_product_attention, implementation="cudnn", scale=scale)
+            return fused(*operands, **masking)[:, :n]
+
+    if n <= _BLOCK or not (is_dense() or rows * heads * n * m > _MOST_PACKED_SCORES):
+        return of_block(queries, jnp.arange(n))
+    # The gradient computes each block's scores again, so no more than one block's are ever held.
+    count = -(-n // _BLOCK)
+    places = jnp.minimum(jnp.arange(count * _BLOCK), n - 1).reshape(count, _BLOCK)
+    blocks = jax.lax.map(jax.checkpoint(lambda own: of_block(queries[:, own], own)), places)
+    return jax.lax.collapse(blocks.swapaxes(0, 1), 1, 3)[:, :n]
+
+
+def _even(x: Array, *axes: int) -> Array:
+    """cuDNN's gradient takes only even lengths. No real query can see an added key."""
+    return jnp.pad(x, [(0, size % 2 if axis in axes else 0) for axis, size in enumerate(x.shape)])

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import PyTree, fold_seeds, take_rows
+from nwsil.models.live_rows import on_live_rows, product
 from nwsil.packing import Chunk, Packing, fold_chunks, is_dense, multiply_rows, transposed
 
 _LINEAR_CHUNKS = (128, 128)  # One size, because a deep model compiles this loop many times.
@@ -76,34 +77,15 @@ class Linear(nn.Module):
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, self.features)
         x, kernel = x.astype(activation_type()), kernel.astype(activation_type())
-        product = x @ kernel if count is None or is_dense() else _live_product(x, kernel, count)
-        return (product + bias).astype(product.dtype)
+        if count is None or is_dense():
+            y = x @ kernel
+        else:
+            y = on_live_rows(_times_kernel, _LINEAR_CHUNKS, kernel, None, (x,), count)
+        return (y + bias).astype(y.dtype)
 
 
-@jax.custom_vjp
-def _live_product(x: Array, kernel: Array, count: Array) -> Array:
-    def visit(chunk: Chunk, y: Array) -> Array:
-        return chunk.write(y, chunk.read(x) @ kernel)
-
-    zeros = jnp.zeros((len(x), kernel.shape[1]), x.dtype)
-    return fold_chunks(visit, zeros, count, len(x), _LINEAR_CHUNKS)
-
-
-def _live_product_backward(saved: tuple[Array, Array, Array], d_y: Array) -> tuple:
-    x, kernel, count = saved
-
-    def visit(chunk: Chunk, totals: tuple[Array, Array]) -> tuple[Array, Array]:
-        rows = chunk.keep(chunk.read(d_y))
-        d_x = chunk.write(totals[0], jnp.einsum("no,io->ni", rows, kernel))
-        return d_x, totals[1] + transposed(chunk.read(x)) @ rows
-
-    zeros = jnp.zeros_like(x), jnp.zeros_like(kernel)
-    return *fold_chunks(visit, zeros, count, len(x), _LINEAR_CHUNKS), None
-
-
-_live_product.defvjp(
-    lambda *arguments: (_live_product(*arguments), arguments), _live_product_backward
-)
+def _times_kernel(kernel: Array, frozen: None, x: Array) -> Array:
+    return product(x, kernel)
 
 
 class _Record(NamedTuple):
@@ -226,11 +208,11 @@ def _step_chunk(packing: Packing, time: Array, width: int) -> Chunk:
 
 
 @jax.custom_vjp
-def _known_product(operand: Array, kernel: Array, product: Array) -> Array:
-    return product
+def _known_product(operand: Array, kernel: Array, known: Array) -> Array:
+    return known
 
 
 _known_product.defvjp(
-    lambda operand, kernel, product: (product, kernel),
+    lambda operand, kernel, known: (known, kernel),
     lambda kernel, d_product: (multiply_rows(d_product, kernel, transpose=True), None, d_product),
 )

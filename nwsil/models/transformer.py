@@ -111,7 +111,9 @@ class Transformer(Generator, kw_only=True):
         q, k, v = (
             x.reshape(*x.shape[:2], self.heads, -1) for x in (queries, *jnp.dsplit(memory, 2))
         )
-        return dot_product_attention(q, k, v, lengths).reshape(queries.shape)
+        return dot_product_attention(q, k, v, lengths, causal=lengths is None).reshape(
+            queries.shape
+        )
 
 
 class _Block(nn.Module):

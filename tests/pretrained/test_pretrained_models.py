@@ -96,7 +96,8 @@ def test_the_gradient_is_that_of_plain_autodiff(name, rank, monkeypatch):
         return -(chosen.reshape(3, 7, 20) * sentences.mask * weights[..., None]).sum()
 
     found = jax.jit(jax.grad(loss))(network.parameters)
-    for rule in ("weights._product", "attention._pack", "attention._unpack"):
+    monkeypatch.setattr("nwsil.models.pretrained.weights.product", lambda x, w, _: x @ w.T)
+    for rule in ("attention._pack", "attention._unpack"):
         path = f"nwsil.models.pretrained.{rule}"
         monkeypatch.setattr(path, pkgutil.resolve_name(path).fun)
     with use_layout("dense"):

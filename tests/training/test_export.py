@@ -94,26 +94,7 @@ def test_attention_is_fused_where_cudnn_takes_it(dtype, head_size, fused, length
     monkeypatch.setattr(f"{library}.check_cudnn_version", lambda: 91200)
     monkeypatch.setattr(f"{library}.check_compute_capability", lambda _: True)
     x = jnp.ones((2, 5, 3, head_size), dtype)
-    attend = partial(dot_product_attention, lengths=lengths)
+    attend = partial(dot_product_attention, lengths=lengths, causal=lengths is None)
     gradient = jax.jit(jax.grad(lambda x: attend(x, x, x).sum()))
     text = gradient.trace(x).lower(lowering_platforms=("cuda",)).as_text()
     assert ("__cudnn$fmhaSoftmaxBackward" in text) == fused
-
-
-@pytest.mark.parametrize("lengths", [None, np.int32([2, 5])])
-def test_the_padding_for_cudnn_changes_nothing(lengths, monkeypatch):
-    x, y, z = jax.random.normal(jax.random.key(0), (3, 2, 5, 3, 8), jnp.bfloat16)
-    expected, attend, seen = (
-        dot_product_attention(x, y, z, lengths),
-        jax.nn.dot_product_attention,
-        [],
-    )
-
-    def stand_in(queries, *rest, implementation, **options):
-        seen.append((implementation, queries.shape[1]))
-        return attend(queries, *rest, **options)
-
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
-    np.testing.assert_array_equal(dot_product_attention(x, y, z, lengths), expected)
-    assert seen == [("cudnn", 6)]

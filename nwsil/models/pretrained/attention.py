@@ -7,17 +7,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import PyTree
+from nwsil.arrays import PyTree, repeat_rows
+from nwsil.models.attention import dot_product_attention
 from nwsil.packing import Packing
 from nwsil.sampling.policy import BANNED
 
 
 class Memory(NamedTuple):
-    """`[rows, heads, length, dim]` keys and values. The bias is added to the attention scores."""
+    """`[rows, heads, length, dim]` keys and values. A prompt's have a `[rows, length]` mask."""
 
     keys: Array
     values: Array
-    bias: Array
+    mask: Array | None = None
 
 
 class Cache(NamedTuple):
@@ -83,11 +84,6 @@ class Pass(NamedTuple):
             return self.cache.source
         return self._packing.row // (self._packing.order.size // inputs)
 
-    def causal(self, bias: Array | float = 0.0) -> Array:
-        """This pass's queries of a `[heads, length, length]` bias, with later keys banned."""
-        full = jnp.where(jnp.tri(self.length, dtype=bool)[None], bias, BANNED)
-        return full[:, self.cache.time[:1]] if self.cache else full
-
     def by_head(self, x: Array, dim: int) -> Array:
         """`[tokens, heads * dim]` to `[rows, heads, length or 1, dim]`."""
         padded = x[:, None] if self.cache else _unpack(self._packing, x)
@@ -98,30 +94,56 @@ class Pass(NamedTuple):
         padded = jax.lax.collapse(x.swapaxes(1, 2), 2)
         return padded[:, 0] if self.cache else _pack(self._packing, padded)
 
-    def memory(self, past: PyTree, keys: Array, values: Array, bias: Array) -> Memory:
+    def memory(self, past: PyTree, keys: Array, values: Array) -> Memory:
         """This pass's `keys` and `values`; in a step, written into the layer's `past` ones."""
         if self.cache:
             keys, values = (
                 jax.lax.dynamic_update_slice_in_dim(old, new, self.cache.time[0], 2)
                 for old, new in zip(past, (keys, values), strict=True)
             )
-        return Memory(keys, values, bias)
+        return Memory(keys, values)
 
-    def attend(self, queries: Array, own: Memory | None, prompt: Memory | None) -> Array:
-        """One softmax over the row's `own` tokens and its input's `prompt`.
+    def attend(
+        self, queries: Array, own: Memory | None, prompt: Memory | None, bias: Array | None = None
+    ) -> Array:
+        """One softmax over the row's `own` tokens so far and its input's `prompt`.
 
-        `queries` are `[rows, heads, n, dim]`; several heads may share one head of keys. The bias
-        of `own` broadcasts to `[rows, heads, n, length]`, and the prompt's is `[inputs, length]`.
+        `queries` are `[rows, heads, n, dim]`, already scaled; several heads may share one head of
+        keys. `bias` is `[heads, length, length]`, for a pass that has only one of the two memories.
         """
-        (rows, heads, n, dim), memories = queries.shape, [x for x in (own, prompt) if x]
-        grouped, scores = queries.reshape(rows, memories[0].keys.shape[1], -1, dim), []
-        if own:
-            products = jnp.einsum("rhqd,rhkd->rhqk", grouped, own.keys)
-            scores.append(products.reshape(rows, heads, n, -1) + own.bias)
+        if self.cache:
+            return self._attend_in_step(queries, own, prompt, bias)
+        parts = [own[:2]] if own else []
+        lengths = None
         if prompt:
+            *shared, mask = repeat_rows(prompt, len(queries) // len(prompt.keys))
+            parts.insert(0, tuple(shared))
+            lengths = mask.sum(1, dtype=jnp.int32)
+        keys, values = (jnp.concatenate(both, 2) for both in zip(*parts, strict=True))
+        q, k, v = (x.swapaxes(1, 2) for x in (queries, keys, values))
+        read = dot_product_attention(q, k, v, lengths, causal=bool(own), bias=bias, scale=1.0)
+        return self.by_token(read.swapaxes(1, 2))
+
+    def _attend_in_step(
+        self, queries: Array, own: Memory | None, prompt: Memory | None, bias: Array | None
+    ) -> Array:
+        """Groups the queries by input, so that no step copies a prompt's keys and values."""
+        rows, heads, n, dim = queries.shape
+        key_heads = next(x.keys.shape[1] for x in (own, prompt) if x)
+        grouped = queries.reshape(rows, key_heads, -1, dim)
+        scores = []
+        if own:
+            time = self.time[:1]
+            products = jnp.einsum("rhqd,rhkd->rhqk", grouped, own.keys).reshape(rows, heads, n, -1)
+            seen = jnp.arange(self.length) <= time
+            scores.append(
+                products + jnp.where(seen, 0.0 if bias is None else bias[:, time], BANNED)
+            )
+        if prompt:
+            assert prompt.mask is not None
             products = jnp.einsum("ihqd,ihkd->ihqk", self._by_input(grouped, prompt), prompt.keys)
-            products = self._by_row(products + prompt.bias[:, None, None], grouped)
-            scores.append(products.reshape(rows, heads, n, -1))
+            products += jnp.where(prompt.mask, 0.0, BANNED)[:, None, None]
+            scores.append(self._by_row(products, grouped).reshape(rows, heads, n, -1))
         weights = jax.nn.softmax(jnp.concatenate(scores, -1).astype(jnp.float32))
         weights = weights.astype(queries.dtype).reshape(*grouped.shape[:3], -1)
         split, terms = own.keys.shape[2] if own else 0, []
@@ -134,22 +156,17 @@ class Pass(NamedTuple):
 
     def _by_input(self, x: Array, prompt: Memory) -> Array:
         """`[rows, heads, n, dim]` to `[inputs, heads, room * n, dim]`."""
-        x = x if self.occupants is None else x[self.occupants]
+        x = x[self.occupants]
         return jax.lax.collapse(x.reshape(len(prompt.keys), -1, *x.shape[1:]).swapaxes(1, 2), 2, 4)
 
     def _by_row(self, x: Array, like: Array) -> Array:
         x = x.reshape(*x.shape[:2], -1, like.shape[2], x.shape[3]).swapaxes(1, 2)
-        x = jax.lax.collapse(x, 0, 2)
-        return x if self.slots is None else x[self.slots]
+        return jax.lax.collapse(x, 0, 2)[self.slots]
 
     @property
     def _packing(self) -> Packing:
         assert self.packing is not None
         return self.packing
-
-
-def padding_bias(mask: Array) -> Array:
-    return jnp.where(mask, 0.0, BANNED)
 
 
 # Packing and unpacking are each other's transposes. Left to itself, JAX would scatter instead.

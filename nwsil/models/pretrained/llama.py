@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from nwsil.arrays import PyTree
-from nwsil.models.pretrained.attention import Memory, Pass, padding_bias
+from nwsil.models.pretrained.attention import Memory, Pass
 from nwsil.models.pretrained.base import Layer, Pretrained, Shape, Stack
 from nwsil.models.pretrained.weights import Weights
 from nwsil.models.source import Source
@@ -92,7 +92,8 @@ class Llama(Pretrained, kw_only=True):
         self, x: Array, now: Pass, positions: Array, encoded: Encoded | None
     ) -> tuple[Array, PyTree]:
         angles = positions[:, None, None] * jnp.array(self.frequencies)
-        cos, sin, bias, size = jnp.cos(angles), jnp.sin(angles), now.causal(), self.head_size
+        cos, sin = jnp.cos(angles), jnp.sin(angles)
+        size = self.head_size
 
         def rotated(x: Array, weights: Weights, norm: str) -> Array:
             heads = x.reshape(len(x), -1, size)
@@ -105,10 +106,8 @@ class Llama(Pretrained, kw_only=True):
             queries, keys, values = weights.normed_linears("input_layernorm", _QKV, x, now.live)
             queries = rotated(queries, weights, "self_attn.q_norm") * size**-0.5
             keys, values = rotated(keys, weights, "self_attn.k_norm"), now.by_head(values, size)
-            own = now.memory(layer.past, keys, values, bias)
-            prompt = encoded and Memory(
-                layer.prompt[0], layer.prompt[1], padding_bias(encoded.mask)
-            )
+            own = now.memory(layer.past, keys, values)
+            prompt = encoded and Memory(layer.prompt[0], layer.prompt[1], encoded.mask)
             x = self._add(x, layer, _OUTPUT, [now.attend(queries, own, prompt)], now)
             return self._add_mlp(x, layer, _MLP, now), own[:2]
 

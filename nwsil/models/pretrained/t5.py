@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from nwsil.arrays import PyTree
-from nwsil.models.pretrained.attention import Memory, Pass, padding_bias
+from nwsil.models.pretrained.attention import Memory, Pass
 from nwsil.models.pretrained.base import Layer, Pretrained, Shape, Stack
 from nwsil.models.source import Source
 
@@ -81,10 +81,10 @@ class T5(Pretrained, kw_only=True):
 
     def encode(self, inputs: Source, seeds: Array | None) -> Encoded:
         x, now = self._source_pass(inputs, seeds)
-        bias = self._position_bias("encoder", now.length) + padding_bias(inputs.mask)[:, None, None]
+        bias = self._position_bias("encoder", now.length)
 
         def block(x: Array, layer: Layer) -> tuple[Array, None]:
-            x, _ = self._self_attention(x, layer, now, bias)
+            x, _ = self._self_attention(x, layer, now, bias, inputs.mask)
             return self._add_mlp(x, layer, self._mlp_names(1), now), None
 
         def keys_and_values(x: Array, layer: Layer) -> tuple[Array, list[Array]]:
@@ -100,17 +100,14 @@ class T5(Pretrained, kw_only=True):
         return Encoded(keys, values, inputs.mask)
 
     def decode(self, encoded: Encoded, tokens: Array, now: Pass) -> tuple[Array, PyTree]:
-        bias, padding = (
-            now.causal(self._position_bias("decoder", now.length)),
-            padding_bias(encoded.mask),
-        )
+        bias = self._position_bias("decoder", now.length)
 
         def block(x: Array, layer: Layer) -> tuple[Array, PyTree]:
             x, own = self._self_attention(x, layer, now, bias)
             names, (keys, values) = [f"{_CROSS}.q"], layer.prompt
             (queries,) = layer.weights.normed_linears("layer.1.layer_norm", names, x, now.live)
             read = now.attend(
-                now.by_head(queries, self.head_size), None, Memory(keys, values, padding)
+                now.by_head(queries, self.head_size), None, Memory(keys, values, encoded.mask)
             )
             x = self._add(x, layer, f"{_CROSS}.o", [read], now)
             return self._add_mlp(x, layer, self._mlp_names(2), now), own[:2]
@@ -122,13 +119,18 @@ class T5(Pretrained, kw_only=True):
         return x * self.width**-0.5 if self.scales_outputs else x, written
 
     def _self_attention(
-        self, x: Array, layer: Layer, now: Pass, bias: Array
+        self, x: Array, layer: Layer, now: Pass, bias: Array, mask: Array | None = None
     ) -> tuple[Array, Memory]:
+        """Causal, or with the `mask` of the encoder's tokens in both directions."""
         names = [f"{_SELF}.{part}" for part in "qkv"]
         projected = layer.weights.normed_linears("layer.0.layer_norm", names, x, now.live)
         queries, keys, values = (now.by_head(one, self.head_size) for one in projected)
-        own = now.memory(layer.past, keys, values, bias)
-        return self._add(x, layer, f"{_SELF}.o", [now.attend(queries, own, None)], now), own
+        own = now.memory(layer.past, keys, values)
+        if mask is None:
+            read = now.attend(queries, own, None, bias)
+        else:
+            read = now.attend(queries, None, own._replace(mask=mask), bias)
+        return self._add(x, layer, f"{_SELF}.o", [read], now), own
 
     def _mlp_names(self, number: int) -> list[str]:
         parts = ["wi_0", "wi_1", "wo"] if self.gated else ["wi", "wo"]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,8 @@ from jax import Array
 
 from nwsil.arrays import PyTree
 from nwsil.models.layers import activation_type
-from nwsil.packing import Chunk, fold_chunks, is_dense, multiply_rows, transposed
+from nwsil.models.live_rows import on_live_rows, product
+from nwsil.packing import is_dense
 
 _CHUNKS = (192, 64)
 _FEW_TOKENS = 256  # So few are faster in one product, padding and all, than in chunks.
@@ -48,7 +48,7 @@ class Weights:
         """`x W^T + b`, plus LoRA's `scale * x A^T B^T` (Hu et al., 2022)."""
 
         def times(x: Array, part: str) -> Array:
-            return _product(x.astype(activation_type()), self[f"{name}.{part}"])
+            return product(x.astype(activation_type()), self[f"{name}.{part}"], True)
 
         y = times(x, "weight")
         if f"{name}.lora_a" in self:
@@ -83,58 +83,9 @@ class Weights:
             {key: value for key, value in side.items() if key.rpartition(".")[0] in names}
             for side in (self.trained, self.frozen)
         )
-        return _in_chunks(function, replace(self, trained=trained, frozen=frozen), rows, count)
 
+        def of_chunk(trained: PyTree, frozen: PyTree, *rows: Array) -> PyTree:
+            return function(Weights(trained, frozen, *constants), *rows)
 
-@jax.custom_vjp
-def _product(x: Array, matrix: Array) -> Array:
-    """`x @ matrix.T`, with operands that a CPU's fast kernel takes, in the gradient too.
-
-    The matrix is converted here, so that the gradient keeps it as stored, and no copy of it.
-    """
-    return multiply_rows(x, matrix.astype(x.dtype), transpose=True)
-
-
-def _product_backward(saved: tuple[Array, Array], d_y: Array) -> tuple[Array, Array]:
-    x, matrix = saved
-    return d_y @ matrix.astype(x.dtype), (transposed(d_y) @ x).astype(matrix.dtype)
-
-
-_product.defvjp(lambda *operands: (_product(*operands), operands), _product_backward)
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _in_chunks(function: Callable, weights: Weights, rows: tuple, count: Array) -> PyTree:
-    """`function(weights, *rows)` on the first `count` rows, and zeros on the others.
-
-    The gradient runs `function` again. That repeats no large product if it ends with them.
-    """
-
-    def visit(chunk: Chunk, ys: PyTree) -> PyTree:
-        return jax.tree.map(chunk.write, ys, function(weights, *map(chunk.read, rows)))
-
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, weights, *rows))
-    return fold_chunks(visit, zeros, count, len(rows[0]), _CHUNKS)
-
-
-def _in_chunks_backward(function: Callable, saved: tuple, d_ys: PyTree) -> tuple:
-    weights, rows, count = saved
-
-    def visit(chunk: Chunk, totals: tuple) -> tuple:
-        _, pull_back = jax.vjp(
-            lambda trained, rows: function(replace(weights, trained=trained), *rows),
-            weights.trained,
-            tuple(map(chunk.read, rows)),
-        )
-        d_trained, d_rows = pull_back(jax.tree.map(lambda d: chunk.keep(chunk.read(d)), d_ys))
-        d_rows = jax.tree.map(chunk.write, totals[1], d_rows)
-        return jax.tree.map(jnp.add, totals[0], d_trained), d_rows
-
-    zeros = jax.tree.map(jnp.zeros_like, (weights.trained, rows))
-    d_trained, d_rows = fold_chunks(visit, zeros, count, len(rows[0]), _CHUNKS)
-    return replace(weights, trained=d_trained, frozen=dict.fromkeys(weights.frozen)), d_rows, None
-
-
-_in_chunks.defvjp(
-    lambda function, *arguments: (_in_chunks(function, *arguments), arguments), _in_chunks_backward
-)
+        constants = self.epsilon, self.lora_scale
+        return on_live_rows(of_chunk, _CHUNKS, trained, frozen, rows, count)
