@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from benchmarks import harness
 from nwsil.config import check_config, load_config
-from nwsil.tasks.captioning import CaptioningSettings
+from nwsil.tasks.captions.images import CaptioningSettings
 from nwsil.tasks.registry import load_sized
 from nwsil.training.phase import STEPS_PER_CALL
 

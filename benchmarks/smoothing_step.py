@@ -7,8 +7,8 @@ import argparse
 from dataclasses import fields, replace
 
 from benchmarks import harness
+from nwsil.algorithms.likelihood.smoothing import Loss
 from nwsil.algorithms.settings import PhaseSettings
-from nwsil.algorithms.smoothing import Loss
 from nwsil.config import check_config, load_config
 from nwsil.tasks.registry import load_sized
 from nwsil.training.phase import STEPS_PER_CALL

@@ -19,7 +19,7 @@ from nwsil.algorithms.base import Batch
 from nwsil.algorithms.registry import RlSettings
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.special_tokens import SpecialTokens
-from nwsil.tasks.captioning import Captioning, CaptioningSettings
+from nwsil.tasks.captions.images import CaptioningSettings, ImageCaptionTask
 
 _PEER_FIELDS = {
     "caption_model": "newfc",
@@ -42,7 +42,7 @@ class TorchCaptioner:
     def __init__(
         self,
         checkouts: list[str],
-        task: Captioning,
+        task: ImageCaptionTask,
         run: CaptioningSettings,
         samples: int,
         device: str = "cpu",
@@ -124,7 +124,7 @@ def _references(batch: Batch) -> list[np.ndarray]:
     return [_ended_by_zero(rows[real.any(1)]) for rows, real in zip(tokens, mask, strict=True)]
 
 
-def _load_document_frequencies(task: Captioning) -> None:
+def _load_document_frequencies(task: ImageCaptionTask) -> None:
     """The peer reads them from `data/NAME.p` in the working directory, so write that file."""
     from captioning.utils.rewards import array_to_str, init_scorer
     from pyciderevalcap.ciderD.ciderD_scorer import precook

@@ -20,7 +20,7 @@ _CHECKS = [
 if __name__ == "__main__":
     # Tests start many interpreters, and each would compile JAX's sources anew.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    folder = programs("[test]")
+    folder = programs("[test]", by_pip="torch==2.13.0")
     running = [subprocess.Popen([folder / name, *rest], cwd=ROOT) for name, *rest in _CHECKS]
     failed = [" ".join(check) for check, one in zip(_CHECKS, running, strict=True) if one.wait()]
     sys.exit(f"Failed: {'; '.join(failed)}" if failed else 0)

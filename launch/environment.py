@@ -16,8 +16,11 @@ def check_python() -> None:
         sys.exit(f"error: nwsil needs Python 3.11 or newer, not {sys.version.split()[0]}.")
 
 
-def programs(extras: str = "") -> Path:
-    """The environment's folder of programs, with nwsil and `extras`, such as "[test]", in it."""
+def programs(extras: str = "", by_pip: str = "") -> Path:
+    """The environment's folder of programs, with nwsil and `extras`, such as "[test]", in it.
+
+    pip first tries the requirement `by_pip`, as its settings may name a smaller build of it.
+    """
     check_python()
     folder = _FOLDER / ("Scripts" if os.name == "nt" else "bin")
     wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
@@ -31,6 +34,8 @@ def programs(extras: str = "") -> Path:
     pip = [folder / "python", "-m", "pip", "install", "--quiet", "--no-compile"]
     pip, project = [*pip, "--disable-pip-version-check"], ["-e", f"{ROOT}{extras}"]
     uv = [folder / "uv", "pip", "install", "--quiet", "--python", folder / "python"]
+    if by_pip:
+        _succeeds([*pip, "--no-deps", by_pip])
     # uv takes a fraction of pip's time, but does not know the mirrors in pip's settings.
     if not (_succeeds([*pip, "uv"]) and _succeeds([*uv, *project])) and not _succeeds(
         [*pip, *project]

@@ -25,7 +25,7 @@ import preflight
 _ARCHIVE = "nwsil.tar.gz"
 _UV = "uv==0.14.0"
 _VERBS = ("start", "status", "log", "stop")
-_STATE = re.compile(r"^worker \S+: (\w+).*$", re.MULTILINE)
+_STATE = re.compile(r"worker \S+: (idle|running|training|finished|stopped|failed)")
 _POLL_SECONDS = 3
 
 

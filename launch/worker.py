@@ -95,7 +95,7 @@ def main(verb: str, *arguments: str) -> None:
     elif verb == "stop":
         stop()
     if verb in ("status", "stop"):
-        print(f"{name}: {state()}")
+        sys.stdout.write(f"{name}: {state()}\n")  # In one piece, as all workers write at once.
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ _MODULES = {
     "replay.per_input": ["ReplayBuffer"],
     "replay.pool": ["ReplayPool"],
     "replay.schedule": ["ImitationSchedule"],
-    "evaluation.set_bleu": ["set_bleu", "self_bleu"],
+    "evaluation.metrics.set_bleu": ["set_bleu", "self_bleu"],
     "evaluation.scoring": ["score", "Scores", "Scorer", "idf_table"],
     "evaluation.text_reward": ["TextReward"],
     "algorithms.wsil_step": ["wsil_step"],

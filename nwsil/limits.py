@@ -25,7 +25,7 @@ def check_words(text: str, where: str) -> None:
 
 
 def shortened(text: str, most: int = WORDS) -> str:
-    """Its first so many words, within twenty characters for each."""
+    """The first `most` words of a text, within twenty characters for each."""
     text = text[: most * CHARACTERS // WORDS]
     words = text.split() if len(text) > most else []
     return " ".join(words[:most]) if len(words) > most else text

@@ -35,7 +35,7 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    """It needs the package booktabs."""
+    """A LaTeX table, for the package booktabs."""
     # tabulate's own escaping lets [, *, | and -- through.
     text = _laid_out(table, "latex_raw", lambda cell: cell.translate(_LATEX).replace("--", "-{}-"))
     for rule in (r"\toprule", r"\midrule", r"\bottomrule"):

@@ -21,11 +21,6 @@ _REAL_DATA = os.environ.pop("NWSIL_DATA", None) or os.environ.get("NWSIL_TEST_DA
 os.environ["NWSIL_TEST_DATA"] = _REAL_DATA or ""  # for pytest-xdist's workers
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not os.environ.get("NWSIL_SLOW"):
-        pytest.skip("slow: set NWSIL_SLOW=1")
-
-
 @pytest.fixture(scope="session")
 def real_data():
     if not _REAL_DATA:

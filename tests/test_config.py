@@ -5,7 +5,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from nwsil.algorithms.smoothing import Loss
+from nwsil.algorithms.likelihood.smoothing import Loss
 from nwsil.commands.terminal import show
 from nwsil.config import check_config, default_config, load_config
 from nwsil.main import main

@@ -35,7 +35,6 @@ def test_own_model(tmp_path):
     assert sofa > 5 * cake and after > before + 0.1
 
 
-@pytest.mark.slow
 def test_train_and_inspect(tmp_path):
     text = printed("train_and_inspect", tmp_path)
     assert "Differences from demo/mle" in text and "image/png" in text

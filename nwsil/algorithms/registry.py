@@ -4,19 +4,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from nwsil.algorithms import leakgan, seqgan
-from nwsil.algorithms.autoencoder import AutoencoderSettings, autoencoder
+from nwsil.algorithms.adversarial import leakgan, seqgan
+from nwsil.algorithms.adversarial.leakgan import LeakGanSettings, LeakPretrainingSettings
 from nwsil.algorithms.best_of_k import best_of_k
 from nwsil.algorithms.kl_penalty import with_kl_penalty
-from nwsil.algorithms.leakgan import LeakGanSettings, LeakPretrainingSettings
+from nwsil.algorithms.likelihood.mle import mle
+from nwsil.algorithms.likelihood.smoothing import SmoothingSettings, smoothing
 from nwsil.algorithms.method import Method
 from nwsil.algorithms.minimum_risk import MinimumRiskSettings, minimum_risk
 from nwsil.algorithms.mixer import MixerSettings, mixer
-from nwsil.algorithms.mle import mle
 from nwsil.algorithms.policy_gradient import check_several_samples, scst
 from nwsil.algorithms.settings import PhaseSettings
-from nwsil.algorithms.smoothing import SmoothingSettings, smoothing
-from nwsil.algorithms.style_transfer import TransferSettings, style_transfer
+from nwsil.algorithms.style.autoencoder import AutoencoderSettings, autoencoder
+from nwsil.algorithms.style.transfer import TransferSettings, style_transfer
 from nwsil.algorithms.wsil import VARIANTS, Variant, WsilSettings, check_bonus, wsil
 
 Objectives = dict[str, Method]
@@ -24,7 +24,7 @@ Objectives = dict[str, Method]
 
 @dataclass(frozen=True)
 class RlSettings(MinimumRiskSettings, MixerSettings, WsilSettings):
-    """These objectives share a section's fields, so that one override switches between them."""
+    """The fields of all RL objectives together, so that one override switches between them."""
 
 
 class GanMethod(NamedTuple):

@@ -347,7 +347,7 @@ def _one_eos(sentences: Sequences, eos: tuple[int, ...]) -> Sequences:
 
 
 def compiled_reward(name: str, words: Sequence[str], length: int) -> SentenceReward:
-    """It is tried on shapes alone, so that a fault shows before any training."""
+    """Loads a user's compiled reward, and traces it, so that a fault shows before any training."""
     make = load_plugin(name, "reward.function")
     shapes = [(length,), (2, length + 1)]
     arguments = [jax.ShapeDtypeStruct(x, kind) for kind in (jnp.int32, bool) for x in shapes]

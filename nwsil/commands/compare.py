@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from nwsil.commands import scored_files
     from nwsil.errors import InputError
-    from nwsil.evaluation.metric_names import metric_names
+    from nwsil.evaluation.metrics.names import metric_names
     from nwsil.reports import comparison
     from nwsil.reports.systems import Outputs, outputs_of, read_systems
     from nwsil.tables import FORMATS

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from nwsil.tasks.sweeps import draw
+    from nwsil.tasks.free.sweeps import draw
 
     for path in draw(list(map(expand_home, options.runs)), expand_home(options.out)):
         show(str(path))

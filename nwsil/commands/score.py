@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> None:
     from nwsil.data.io.storage import write_atomically
     from nwsil.data.outputs.alignment import reference_groups
     from nwsil.data.outputs.pairing import with_item_ids
-    from nwsil.evaluation.metric_names import metric_names
+    from nwsil.evaluation.metrics.names import metric_names
 
     if not options.hypotheses and not options.save_idf:
         raise InputError("Name the outputs to score with --hypotheses FILE.")

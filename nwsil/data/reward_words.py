@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nwsil.data.batches import Ragged, evenly_spaced
-from nwsil.data.tokenizers.languages import Tokenisation
+from nwsil.data.tokenizers.languages import WordRules
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.data.vectors import is_file, load_vectors
 
@@ -48,7 +48,7 @@ class RewardWords:
         source: Side,
         target: Side,
         vectors_path: str,
-        tokenisation: Tokenisation,
+        tokenisation: WordRules,
     ) -> None:
         """`inputs` has each one's source and references, as `int32` token ids."""
         self._sides, self._path = (target, source), vectors_path

@@ -8,7 +8,7 @@ import numpy as np
 
 from nwsil.data.io.files import check_version, read_json
 from nwsil.data.io.storage import PathLike, write_atomically
-from nwsil.data.tokenizers.languages import Tokenisation
+from nwsil.data.tokenizers.languages import WordRules
 from nwsil.errors import InputError
 
 _FORMAT_VERSION = 2  # It adds "tokenisation".
@@ -50,7 +50,7 @@ class IdfTable(NamedTuple):
         how = fields.get("tokenisation", "")
         items, frequencies = fields.get("items"), fields.get("frequencies")
         if not (
-            (how in list(Tokenisation) if version == _FORMAT_VERSION else version == 1)
+            (how in list(WordRules) if version == _FORMAT_VERSION else version == 1)
             and type(items) is int
             and 0 < items < 2**53
             and isinstance(frequencies, dict)

@@ -16,26 +16,26 @@ from nwsil.data.outputs.alignment import Aligned, align, reference_groups
 from nwsil.data.outputs.inputs import given_inputs
 from nwsil.data.outputs.pairing import with_item_ids
 from nwsil.data.outputs.texts import given_texts
-from nwsil.data.tokenizers.languages import Tokenisation, english_vectors_note, language_code
+from nwsil.data.tokenizers.languages import WordRules, english_vectors_note, language_code
 from nwsil.data.vectors import word_vectors
 from nwsil.errors import InputError, logger
-from nwsil.evaluation import java_metrics
-from nwsil.evaluation.caption_metrics import (
+from nwsil.evaluation.idf import IdfTable
+from nwsil.evaluation.judges.panel import JudgeModels, judge_statistics
+from nwsil.evaluation.metrics import java as java_metrics
+from nwsil.evaluation.metrics.captions import (
     DEFAULT_METRICS,
     IDF_METRICS,
     JAVA_METRICS,
     TRANSPORT_METRICS,
     caption_statistics,
 )
-from nwsil.evaluation.grammar import fault_statistics
-from nwsil.evaluation.idf import IdfTable
-from nwsil.evaluation.judges.panel import JudgeModels, judge_statistics
-from nwsil.evaluation.metric_names import metric_names
-from nwsil.evaluation.ngram_metrics import Ngrams, References
-from nwsil.evaluation.sacre import SACRE_METRICS, bleu_tokenizer, sacre_statistics
+from nwsil.evaluation.metrics.grammar import fault_statistics
+from nwsil.evaluation.metrics.names import metric_names
+from nwsil.evaluation.metrics.ngrams import Ngrams, References
+from nwsil.evaluation.metrics.sacre import SACRE_METRICS, bleu_tokenizer, sacre_statistics
+from nwsil.evaluation.metrics.text import ROUGES, rouge_n, set_scores
 from nwsil.evaluation.significance import Sample
 from nwsil.evaluation.statistics import by_item, corpus_scores, scores_of_sums
-from nwsil.evaluation.text_metrics import ROUGES, rouge_n, set_scores
 
 _FEW_ITEMS = 50
 
@@ -239,10 +239,10 @@ class Scoring:
         scores = corpus_scores(statistics) | set_scores(names, list(itertools.chain(*outputs)))
         return Sample(scores, statistics)
 
-    def _tokenisation(self, references: Sequence[Sequence[str]]) -> Tokenisation:
+    def _tokenisation(self, references: Sequence[Sequence[str]]) -> WordRules:
         if not self._tokenize:
-            return Tokenisation.NONE
-        return Tokenisation.of(itertools.chain(*references), self._language)
+            return WordRules.NONE
+        return WordRules.of(itertools.chain(*references), self._language)
 
     def _bleu_tokenizer(self, texts: Aligned) -> str:
         references = list(itertools.chain(*texts.references))
@@ -254,7 +254,7 @@ class Scoring:
         return outputs, references
 
     def _notes(self, texts: Aligned, outputs: References, references: References) -> list[str]:
-        """They are logged too."""
+        """Logs and returns the caveats about these scores."""
         notes, names, how = [], set(self.names), self._tokenisation(texts.references)
         if empty := sum(not words for group in outputs for words in group):
             notes.append(f"{empty} output(s) are empty. They score 0, and stay in the mean.")
@@ -271,8 +271,8 @@ class Scoring:
                 f"The IDF table has tok:{self._table.tokenisation}, and these scores tok:{how}. "
                 "Unless the two give the same words, make the table again with these settings."
             )
-        suited = Tokenisation.of(itertools.chain(*texts.references))
-        if suited is Tokenisation.CHARACTERS and how is not suited:
+        suited = WordRules.of(itertools.chain(*texts.references))
+        if suited is WordRules.CHARACTERS and how is not suited:
             notes.append(
                 f"These references have few spaces, so tok:{how} takes a clause for a word. "
                 "Without --no-tokenize and --language they are cut into characters."

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nwsil.evaluation.ngram_metrics import bleu_of
-from nwsil.evaluation.sacre import SACRE_METRICS, sacre_score
+from nwsil.evaluation.metrics.ngrams import bleu_of
+from nwsil.evaluation.metrics.sacre import SACRE_METRICS, sacre_score
 
 Statistics = Mapping[str, np.ndarray]
 """By name: `[items]` scores whose mean is the corpus's, or `[items, counts]` to add up."""

@@ -11,14 +11,14 @@ import numpy as np
 
 from nwsil import limits
 from nwsil.data.io.storage import PathLike
-from nwsil.data.tokenizers.languages import Tokenisation, english_vectors_note
+from nwsil.data.tokenizers.languages import WordRules, english_vectors_note
 from nwsil.data.vectors import VectorCache
 from nwsil.errors import InputError, logger
-from nwsil.evaluation.caption_metrics import DEFAULT_METRICS, TRANSPORT_METRICS, caption_statistics
-from nwsil.evaluation.metric_names import metric_names
-from nwsil.evaluation.ngram_metrics import Ngrams
+from nwsil.evaluation.metrics.captions import DEFAULT_METRICS, TRANSPORT_METRICS, caption_statistics
+from nwsil.evaluation.metrics.names import metric_names
+from nwsil.evaluation.metrics.ngrams import Ngrams
+from nwsil.evaluation.metrics.wasserstein import nested_rewards
 from nwsil.evaluation.statistics import scores_of_sums
-from nwsil.evaluation.wasserstein import nested_rewards
 
 _NESTED = "Nested-Wasserstein"
 
@@ -62,7 +62,7 @@ class TextReward:
             raise InputError(
                 "IDF needs a corpus of many prompts. Give the training set's references."
             )
-        self._how = Tokenisation.of((text for group in groups for text in group), language)
+        self._how = WordRules.of((text for group in groups for text in group), language)
         words = [list(map(self._words, group)) for group in groups]
         orders = 4 if "CIDEr" in self._weights else 1
         self._table = Ngrams([[]] * len(words), words).idf_table(orders)

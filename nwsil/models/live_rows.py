@@ -10,6 +10,19 @@ from jax import Array
 from nwsil.arrays import PyTree
 from nwsil.packing import Chunk, fold_chunks, multiply_rows, transposed
 
+# How devices hold a frozen bfloat16 weight. XLA moves integers as they are, whereas on some
+# backends it would convert a whole stack to float32 in order to slice or gather one layer.
+BFLOAT16_BITS = jnp.uint16
+
+
+def as_float32(weight: Array) -> Array:
+    return _as_floats(weight).astype(jnp.float32)
+
+
+def _as_floats(weight: Array) -> Array:
+    is_bits = weight.dtype == BFLOAT16_BITS
+    return jax.lax.bitcast_convert_type(weight, jnp.bfloat16) if is_bits else weight
+
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def product(x: Array, matrix: Array, transpose: bool = False) -> Array:
@@ -17,12 +30,15 @@ def product(x: Array, matrix: Array, transpose: bool = False) -> Array:
 
     The matrix gets the type of `x` only here, so that the gradient keeps no converted copy of it.
     """
-    return multiply_rows(x, matrix.astype(x.dtype), transpose=transpose)
+    return multiply_rows(x, _as_floats(matrix).astype(x.dtype), transpose=transpose)
 
 
 def _product_backward(transpose: bool, saved: tuple[Array, Array], d_y: Array) -> tuple:
     x, matrix = saved
-    d_x = jnp.einsum("no,oi->ni" if transpose else "no,io->ni", d_y, matrix.astype(x.dtype))
+    converted = _as_floats(matrix).astype(x.dtype)
+    d_x = jnp.einsum("no,oi->ni" if transpose else "no,io->ni", d_y, converted)
+    if matrix.dtype == BFLOAT16_BITS:
+        return d_x, None
     d_matrix = transposed(d_y) @ x if transpose else transposed(x) @ d_y
     return d_x, d_matrix.astype(matrix.dtype)
 

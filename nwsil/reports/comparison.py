@@ -7,7 +7,7 @@ from nwsil.data.batches import evenly_spaced
 from nwsil.data.outputs.alignment import Aligned
 from nwsil.data.records.one_line import as_line
 from nwsil.errors import InputError
-from nwsil.evaluation.metric_names import PYTHON_METRICS, folded, meanings
+from nwsil.evaluation.metrics.names import PYTHON_METRICS, folded, meanings
 from nwsil.evaluation.scales import shown
 from nwsil.evaluation.scoring import Scoring
 from nwsil.evaluation.significance import RESAMPLES, Sample, estimates

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from nwsil.data.io.storage import PathLike, write_atomically
-from nwsil.data.tokenizers.languages import Tokenisation, english_vectors_note
+from nwsil.data.tokenizers.languages import WordRules, english_vectors_note
 from nwsil.data.tokenizers.treebank import UNKNOWN
 from nwsil.data.vectors import word_vectors
 from nwsil.errors import InputError, logger
@@ -122,7 +122,7 @@ def explain(
     >>> explain("a sofa", "a couch").score > explain("a zebra", "a couch").score
     True
     """
-    how = Tokenisation.of([hypothesis, reference], language)
+    how = WordRules.of([hypothesis, reference], language)
     xs, ys = sides = how.words(hypothesis), how.words(reference)
     for name, words in zip(("hypothesis", "reference"), sides, strict=True):
         if not 0 < len(words) <= _LONGEST:

@@ -57,7 +57,7 @@ def score_tables(runs: Sequence[FinishedRun]) -> Iterator[Markup]:
 
 
 def _estimates(outputs: Sequence[Outputs]) -> list[dict[str, Estimate]]:
-    """They are empty if the rows cannot be paired."""
+    """Each row's intervals by metric, or none if the rows cannot be paired."""
     nothing: list[dict[str, Estimate]] = [{} for _ in outputs]
     try:
         systems = in_one_order([System("", [one]) for one in outputs])

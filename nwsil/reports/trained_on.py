@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nwsil.evaluation.caption_metrics import BLEUS, TRANSPORT_METRICS
+from nwsil.evaluation.metrics.captions import BLEUS, TRANSPORT_METRICS
 from nwsil.evaluation.scales import OWN_REWARD
 
 _BLEUS = (*BLEUS, "sacreBLEU")

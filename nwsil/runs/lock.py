@@ -56,7 +56,7 @@ class WorkdirLock:
             self._lease.unlink(missing_ok=True)
 
     def _take_lease(self) -> None:
-        """It watches for a change, so that no two clocks need agree."""
+        """Watches the lease for a change, so that no two hosts' clocks need agree."""
         if seen := self._read():
             for _ in range(5 * _MISSED_BEATS):
                 time.sleep(_BEAT_SECONDS / 5)

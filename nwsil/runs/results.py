@@ -85,9 +85,10 @@ class Results:
             "objective": objective,
             "best_step": progress.best_step,
             "seconds": round(progress.seconds, 1),
-            "state_bytes_per_device": progress.state_bytes_per_device,
             **notes,
         }
+        if progress.state_bytes_per_device:  # Checkpoints before version 3 lack it.
+            entry["state_bytes_per_device"] = progress.state_bytes_per_device
         for split, (scores, outputs) in found.items():
             entry[split], self.examples[phase] = scores, list(map(_record, outputs))
             write_json(self._outputs_path(phase, split), self.examples[phase])

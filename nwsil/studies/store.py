@@ -59,7 +59,7 @@ class Store:
     def validation_scores(
         self, experiment: Experiment, choose_by: DecodeSettings
     ) -> dict[str, float]:
-        """They are kept for each way of decoding, as a run itself holds only its last."""
+        """A run's validation scores, kept for each way of decoding, as it holds only its last."""
         *_, (folder, stage) = self._stages(experiment, choose_by)
         path = folder / f"val-{digest_of(dataclasses.asdict(stage.run.decode))[:10]}.json"
         if path.exists() and self._is_scored(folder, stage, any_way=True):

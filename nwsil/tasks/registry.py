@@ -13,14 +13,14 @@ from nwsil.errors import InputError
 from nwsil.runs.fingerprints import Fingerprints, file_digests
 from nwsil.runs.migration import Past, with_old_limits
 from nwsil.schema import build, in_section
-from nwsil.tasks.captioning import Captioner, Captioning, CaptioningSettings
-from nwsil.tasks.free_text import FreeText, TextSettings
-from nwsil.tasks.seq2seq import Seq2Seq, TextToTextSettings, TranslationSettings
-from nwsil.tasks.style import Restyler, StyleSettings, StyleTransfer
-from nwsil.tasks.synthetic import Synthetic, SyntheticSettings, restore_synthetic
-from nwsil.tasks.text_to_text import TextToText
-from nwsil.tasks.unconditional import Sampler
-from nwsil.tasks.video import VideoCaptioner, VideoCaptioning, VideoSettings
+from nwsil.tasks.captions.images import CaptioningSettings, ImageCaptionPipeline, ImageCaptionTask
+from nwsil.tasks.captions.videos import VideoCaptionPipeline, VideoCaptionTask, VideoSettings
+from nwsil.tasks.free.synthetic import SyntheticSettings, SyntheticTask, restore_synthetic
+from nwsil.tasks.free.task import UnconditionalPipeline
+from nwsil.tasks.free.text import FreeTextTask, TextSettings
+from nwsil.tasks.pairs.pipeline import TextToTextPipeline, TextToTextSettings, TranslationSettings
+from nwsil.tasks.pairs.task import TextToTextTask
+from nwsil.tasks.style import StylePipeline, StyleSettings, StyleTask
 from nwsil.training.settings import RunSettings
 from nwsil.training.task import Pipeline, Task
 
@@ -32,13 +32,13 @@ class TaskKind(NamedTuple):
 
 
 _TASKS = {
-    "captioning": TaskKind(CaptioningSettings, Captioning, Captioner.restore),
-    "text_to_text": TaskKind(TextToTextSettings, TextToText, Seq2Seq.restore),
-    "translation": TaskKind(TranslationSettings, TextToText, Seq2Seq.restore),
-    "video": TaskKind(VideoSettings, VideoCaptioning, VideoCaptioner.restore),
-    "text": TaskKind(TextSettings, FreeText, Sampler.restore),
-    "synthetic": TaskKind(SyntheticSettings, Synthetic, restore_synthetic),
-    "style": TaskKind(StyleSettings, StyleTransfer, Restyler.restore),
+    "captioning": TaskKind(CaptioningSettings, ImageCaptionTask, ImageCaptionPipeline.restore),
+    "text_to_text": TaskKind(TextToTextSettings, TextToTextTask, TextToTextPipeline.restore),
+    "translation": TaskKind(TranslationSettings, TextToTextTask, TextToTextPipeline.restore),
+    "video": TaskKind(VideoSettings, VideoCaptionTask, VideoCaptionPipeline.restore),
+    "text": TaskKind(TextSettings, FreeTextTask, UnconditionalPipeline.restore),
+    "synthetic": TaskKind(SyntheticSettings, SyntheticTask, restore_synthetic),
+    "style": TaskKind(StyleSettings, StyleTask, StylePipeline.restore),
 }
 
 

@@ -25,7 +25,7 @@ from nwsil.data.tokenizers.languages import english_vectors_note
 from nwsil.data.tokenizers.reversible import Tokenizer
 from nwsil.data.vectors import token_vectors
 from nwsil.errors import InputError, logger
-from nwsil.evaluation.ngram_metrics import Ngrams
+from nwsil.evaluation.metrics.ngrams import Ngrams
 from nwsil.evaluation.statistics import Statistics, corpus_scores
 from nwsil.limits import checked_sentences
 from nwsil.models.style_gru import Restyling, StyleGru
@@ -49,11 +49,11 @@ from nwsil.training.task import (
 )
 
 if TYPE_CHECKING:
-    from nwsil.evaluation.style_classifier import StyleClassifier
+    from nwsil.evaluation.metrics.style_classifier import StyleClassifier
 
 
 @dataclass(frozen=True)
-class RewriterSettings:
+class StyleModelSettings:
     embedding_size: int = bounded(128, at_least=1)
     hidden_size: int = bounded(256, at_least=1)
     attention_size: int = bounded(128, at_least=1)
@@ -64,7 +64,7 @@ class RewriterSettings:
 class StyleSettings(RunSettings):
     task: str = "style"
     data: StyleDataSettings = StyleDataSettings()
-    model: RewriterSettings = RewriterSettings()
+    model: StyleModelSettings = StyleModelSettings()
     critic: DiscriminatorSettings = DiscriminatorSettings()
 
     @property
@@ -80,7 +80,7 @@ class _Words(NamedTuple):
     rewrites: list[Sentences]
 
 
-class Restyler(SentencePipeline):
+class StylePipeline(SentencePipeline):
     options = ("style",)
 
     def __init__(self, settings: StyleSettings, tokenizer: Tokenizer) -> None:
@@ -109,12 +109,12 @@ class Restyler(SentencePipeline):
         return self.settings.data.suffixes
 
 
-class StyleTransfer(Task):
+class StyleTask(Task):
     """Every sentence of a split is rewritten into the style that it does not have."""
 
     metrics: Sequence[str] = ("Accuracy", "Source-BLEU", "G-score")
     main_metric = "G-score"
-    pipeline: Restyler
+    pipeline: StylePipeline
 
     def __init__(self, settings: StyleSettings, past: Past) -> None:
         self._data = data = load_styles(settings.data, sentence_cut(past))
@@ -132,7 +132,7 @@ class StyleTransfer(Task):
         }
         self.fingerprint = self._ids["train"].digest(splits["train"].styles)
         self.digests = {SPLIT_PARTS[name]: content_digest(*split) for name, split in splits.items()}
-        self.pipeline = Restyler(self._settings, tokenizer)
+        self.pipeline = StylePipeline(self._settings, tokenizer)
         self.test_metrics = ("Human-BLEU",) if splits["test"].rewrites else ()
 
     def stream(self, phase: PhaseSettings, seed: int) -> Stream:
@@ -197,7 +197,9 @@ class StyleTransfer(Task):
 
     @cached_property
     def _classifier(self) -> "StyleClassifier":
-        from nwsil.evaluation.style_classifier import StyleClassifier  # SciPy is slow to import.
+        from nwsil.evaluation.metrics.style_classifier import (
+            StyleClassifier,  # SciPy is slow to import.
+        )
 
         train = self._words["train"]
         return StyleClassifier(train.sentences, train.styles)

@@ -16,6 +16,7 @@ from nwsil.data.pretrained.origin import Origin, new_sides
 from nwsil.data.pretrained.prompts import check_template, own_template
 from nwsil.data.pretrained.tokenizer import read_tokenizer, vocabulary_of
 from nwsil.errors import InputError
+from nwsil.models.live_rows import BFLOAT16_BITS
 from nwsil.models.pretrained import parameters
 from nwsil.models.pretrained.base import HEAD
 from nwsil.models.pretrained.families import model_of
@@ -79,6 +80,7 @@ class FineTuning:
         self.origin = origin
         self._rank = settings.lora_rank
         self._dtype = jnp.dtype(settings.base_dtype)
+        self._held_as = BFLOAT16_BITS if self._dtype == jnp.bfloat16 else self._dtype
         self.model = model_of(
             origin.config,
             f"The config.json of {origin.files.name}",
@@ -98,9 +100,9 @@ class FineTuning:
 
     @property
     def base_shapes(self) -> PyTree:
-        """Those of the weights that LoRA freezes, or None."""
+        """The shapes of the weights that LoRA freezes, or None."""
         shapes = parameters.weight_shapes(self.model) if self._rank else None
-        return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, self._dtype), shapes)
+        return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, self._held_as), shapes)
 
     def initial_parameters(self, like: PyTree, seed: int) -> PyTree:
         """`like` is `shapes`, perhaps divided among the devices."""
@@ -110,13 +112,19 @@ class FineTuning:
 
     def read(self, like: PyTree) -> PyTree:
         """The pretrained weights. Where `like` has a shard, each host reads its own part."""
-        read = self.origin.unchanged_files().read
-        return devices.filled(like, parameters.weight_readers(self.model, read, self._dtype))
+        files = self.origin.unchanged_files()
+
+        def read(name: str) -> np.ndarray:
+            return files.read(name).astype(self._dtype).view(self._held_as)
+
+        return devices.filled(like, parameters.weight_readers(self.model, read, self._held_as))
 
     def tensors(self, trained: PyTree) -> Iterator[tuple[str, np.ndarray]]:
         """The whole model under Hugging Face's names, with LoRA merged."""
-        weights, adapters = (self.read(self.base_shapes), trained) if self._rank else (trained, {})
-        return parameters.merged_tensors(self.model, weights, adapters)
+        if not self._rank:
+            return parameters.merged_tensors(self.model, trained, {})
+        base = parameters.read_weights(self.model, self.origin.unchanged_files().read, self._dtype)
+        return parameters.merged_tensors(self.model, base, trained)
 
     def token_vectors(self) -> np.ndarray:
         """Unit rows of the input table, and zeros for special tokens.

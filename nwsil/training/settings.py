@@ -69,7 +69,7 @@ class RunSettings:
 
     @property
     def splits(self) -> tuple[str, ...]:
-        """Those that are scored when a phase ends."""
+        """The splits that are scored when a phase ends."""
         return ("val", "test") if self.score_test else ("val",)
 
     @property

@@ -113,7 +113,6 @@ def test_the_penalty_adds_the_gradient_of_its_own_surrogate(task, objective, fie
     np.testing.assert_allclose(with_penalty - without, expected, atol=1e-3 * np.abs(expected).max())
 
 
-@pytest.mark.slow
 def test_the_penalty_keeps_a_run_near_its_start_and_is_fixed_once_it_has_begun(
     tmp_path, monkeypatch, capsys
 ):

@@ -100,9 +100,9 @@ def test_perplexity_pools_the_tokens_and_a_text_scores_alike_in_any_batch():
     assert found.signature.endswith("lm:llama")
 
 
-@pytest.mark.slow
 def test_the_pretrained_judges_agree_with_their_own_libraries(monkeypatch):
-    peer = pytest.importorskip("sentence_transformers")
+    import sentence_transformers as peer
+
     import torch
     import transformers
 

@@ -11,9 +11,9 @@ from rouge_score.rouge_scorer import RougeScorer
 
 import nwsil
 from nwsil.__main__ import main
-from nwsil.data.tokenizers.languages import Tokenisation
+from nwsil.data.tokenizers.languages import WordRules
 from nwsil.evaluation.fonts import fonts_for
-from nwsil.tasks.describer import stored_tokenisation
+from nwsil.tasks.captions.pipeline import stored_tokenisation
 from tests.coco_tools import stanford
 from tests.training import tiny
 
@@ -47,7 +47,7 @@ def test_spaced_scripts_are_cut_as_the_coco_tools_cut_them():
     "text", [*SPACED, THAI, CHINESE, "ಬೆಕ್ಕು ಮಲಗಿದೆ", "ねこがねている", "ကြောင်အိပ်နေသည်"]
 )
 def test_no_word_begins_with_a_mark_and_cutting_again_changes_nothing(text):
-    words, how = nwsil.tokenize(text), Tokenisation.of([text])
+    words, how = nwsil.tokenize(text), WordRules.of([text])
     assert len(words) > 1 and not [x for x in words if unicodedata.category(x[0])[0] == "M"]
     assert how.words(how.joined(words)) == words or "'" in text
 

@@ -16,7 +16,7 @@ from pycocoevalcap.meteor.meteor import Meteor
 import nwsil
 from nwsil.__main__ import main
 from nwsil.data.io.files import read_json_lines
-from nwsil.evaluation import java_metrics
+from nwsil.evaluation.metrics import java as java_metrics
 from tests.coco_tools import coco_scores, stanford
 
 NGRAMS = "BLEU,ROUGE-L,CIDEr"
@@ -234,7 +234,6 @@ def test_scoring_does_not_load_jax():
 
 
 @pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
-@pytest.mark.slow
 def test_meteor_comes_from_its_own_program_and_survives_its_separator():
     found = nwsil.score(
         ["a red kite", "x ||| y"], [["a red kite"], ["x ||| y"]], metrics="METEOR", tokenize=False

@@ -104,9 +104,7 @@ def test_it_loads_nothing_that_could_compile():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.slow
 def test_a_real_grpo_trainer_takes_it(monkeypatch, capsys):
-    pytest.importorskip("trl")
     monkeypatch.setattr("sys.argv", ["grpo.py", "--steps=2"])
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "grpo.py"), run_name="__main__")
     assert "Wasserstein-IDF went from 0." in capsys.readouterr().out

@@ -22,6 +22,7 @@ from nwsil.runs.migration import Past, with_old_limits
 from nwsil.schema import flatten
 from tests.data.samples import damaged_copies
 from tests.formats import file_configs
+from nwsil.runs.checkpoints import current_name
 from tests.formats.task_configs import RUNS
 from tests.training import tiny
 
@@ -221,3 +222,15 @@ def test_a_damaged_file_of_a_run_never_gives_a_traceback(name, tmp_path, monkeyp
         assert statuses <= {0, 2}
         refused += 2 in statuses
     assert refused > 3
+
+
+def test_a_stored_run_with_a_kl_penalty_and_an_anchor_resumes_to_the_same_state(tmp_path):
+    stored = HERE / "version-1-penalised"
+    run = shutil.copytree(stored, tmp_path / "run")
+    shutil.rmtree(run / "p" / "checkpoints" / "8")
+    assert main(["train", f"--config={run / 'run.json'}"]) == 0
+    before, after = (tiny.stored_arrays(x / "p")["state"] for x in (stored, run))
+    expected = {current_name(name): before[name] for name in before if current_name(name)}
+    assert after.keys() == expected.keys() and len(after) < len(before)
+    for name, values in expected.items():
+        np.testing.assert_allclose(after[name], values, atol=1e-4, err_msg=name)

@@ -10,7 +10,7 @@ import nwsil
 from nwsil.__main__ import main
 from nwsil.training import decoding
 from nwsil.training.compilation import Mode
-from tests.data.test_pair_files import lines, table, write
+from tests.data.pairs.test_pair_files import lines, table, write
 from tests.pretrained import ours
 from tests.pretrained.chats import experiment_on
 from tests.training import tiny

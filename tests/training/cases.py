@@ -37,11 +37,8 @@ CASES = {
 }
 
 
-def each_case(slow=()):
-    cases = [
-        pytest.param(*case, id=name, marks=[pytest.mark.slow] * (name in slow))
-        for name, case in CASES.items()
-    ]
+def each_case():
+    cases = [pytest.param(*case, id=name) for name, case in CASES.items()]
     return pytest.mark.parametrize(("task", "objective", "fields", "rollouts"), cases)
 
 

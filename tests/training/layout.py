@@ -44,6 +44,7 @@ def phases(sharding):
     for label, (model, fields) in TUNED.items():
         name = fields["phases"]
         more = {f"{name}.batch_size": SIZE, "wsil.samples": 2, "wsil.sample_length": 24}
+        more["max_length"] = 100
         task, run, settings = ours.loaded(model, fields | more | {"sharding": "fsdp"})
         yield label, make_phase(name, task, run, settings[name]), initial_parameters_of(task)[1](0)
 

@@ -44,8 +44,7 @@ def test_the_cases_have_every_objective():
     }
 
 
-# A layout changes how a model is run, and the quick cases have each model of these.
-@each_case(slow=("best-of-k", "sil-d", "sil-i", "wsil-i", "transfer"))
+@each_case()
 def test_both_layouts_give_the_same_samples_loss_and_gradients(task, objective, fields, rollouts):
     phase, parameters = tiny.phase(task, objective, **fields)
     packed, dense = (two_losses(phase, parameters, Mode(x, "float32")) for x in ("packed", "dense"))

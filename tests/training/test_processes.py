@@ -85,7 +85,7 @@ def test_a_signal_to_one_host_saves_for_both_and_other_layouts_go_on(
     np.testing.assert_allclose(found, expected, rtol=1e-3)
 
 
-@pytest.mark.parametrize("victim", [pytest.param(0, marks=pytest.mark.slow), 1])
+@pytest.mark.parametrize("victim", [0, 1])
 def test_killing_one_host_ends_the_other_with_a_message(two_hosts, victim, tmp_path):
     two_hosts[victim].kill()
     survivor = two_hosts[1 - victim]

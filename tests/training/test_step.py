@@ -13,6 +13,9 @@ import nwsil
 from nwsil import devices
 from nwsil.device_axis import DEVICE_AXIS
 from nwsil.training.step import train_step
+from nwsil.training.fit import traced_programs
+from nwsil.training.phase import make_phase
+from tests.pretrained import ours
 from tests.training import tiny
 
 MODELS = [
@@ -28,7 +31,6 @@ MODELS = [
     ("task", "kind", "objective"),
     [("captioning", "top_down", "wsil-i"), ("translation", "transformer", "wsil-d")],
 )
-@pytest.mark.slow
 def test_two_devices_keep_identical_parameters_and_buffers(task, kind, objective):
     fields = {"model__kind": kind, "p__imitation__first_rate": 1.0, "p__samples": 2}
     phase, parameters = tiny.phase(task, objective, **fields)
@@ -65,7 +67,6 @@ def test_the_hosts_shares_make_up_the_batch(task):
     jax.tree.map(np.testing.assert_array_equal, joined, stream.batch(7))
 
 
-@pytest.mark.slow
 def test_the_policy_gradient_raises_its_reward():
     mle, parameters = tiny.phase("captioning", "mle", p__steps=400, p__batch_size=16)
     state, metrics = tiny.advance(mle, parameters, calls=40)
@@ -93,13 +94,21 @@ def test_a_new_model_starts_at_the_targets_frequencies(task, kind):
     np.testing.assert_allclose(prior, shares, atol=0.01)
 
 
-def test_a_wsil_step_enters_few_files_and_calls_only_downwards():
+def captioning_phase():
+    return tiny.phase("captioning", "wsil-d", shapes_only=True)[0]
+
+
+def pretrained_phase():
+    task, run, phases = ours.loaded("llama", {"phases": "wsil", "model.lora_rank": 2})
+    return make_phase("wsil", task, run, phases["wsil"])
+
+
+@pytest.mark.parametrize(("make", "most_files"), [(captioning_phase, 24), (pretrained_phase, 28)])
+def test_a_wsil_step_enters_few_files_and_calls_only_downwards(make, most_files, monkeypatch):
     root = Path(nwsil.__file__).parent
     contracts = tomllib.loads((root.parent / "pyproject.toml").read_text())["tool"]["importlinter"]
     layers, entered, upwards = contracts["contracts"][0]["layers"], set(), set()
-    phase, shapes = tiny.phase("captioning", "wsil-d", shapes_only=True)
-    state, batch = phase.state_shapes(shapes), phase.stream.batch(0)
-    step = jax.make_jaxpr(partial(train_step, phase.program), axis_env=[(DEVICE_AXIS, 2)])
+    phase = make()
 
     def place(frame):
         path = Path(frame.f_code.co_filename)
@@ -115,12 +124,21 @@ def test_a_wsil_step_enters_few_files_and_calls_only_downwards():
             above, below = (layers.index(x.parts[0].removesuffix(".py")) for x in (caller, callee))
             upwards.update([(caller, frame.f_code.co_qualname)] * (below < above))
 
+    def watched(function, *arguments, **options):
+        def step(*values):
+            sys.setprofile(note)
+            try:
+                return function(*values)
+            finally:
+                sys.setprofile(None)
+
+        return traced(step, *arguments, **options)
+
+    traced = devices.traced
+    monkeypatch.setattr(devices, "traced", watched)
     jax.clear_caches()  # Or functions that earlier tests traced would not be entered.
-    sys.setprofile(note)
-    try:
-        step(phase.hyperparameters, state, phase.program.algorithm.tables, batch)
-    finally:
-        sys.setprofile(None)
-    assert Path("algorithms/wsil.py") in entered and len(entered) <= 20, sorted(entered)
+    traced_programs(phase)
+    entered -= {Path("training/compilation.py")}  # It only sets the layout around the step.
+    assert Path("algorithms/wsil.py") in entered and len(entered) <= most_files, sorted(entered)
     assert not {path.parts[0] for path in entered} & {"tasks", "runs", "data"}
     assert not upwards

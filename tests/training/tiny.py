@@ -150,8 +150,14 @@ def rewards_of(weights, context, samples, references, inputs=None):
 def stored_arrays(folder):
     """The newest checkpoint of a phase, as Orbax itself reads it."""
     newest = max((folder / "checkpoints").iterdir(), key=lambda path: int(path.name))
-    reader = ocp.StandardCheckpointer()
-    return {item: reader.restore(newest / item) for item in ("state", "best")}
+    reader = ocp.PyTreeCheckpointer()
+
+    def on_host(place):
+        names = reader.metadata(place).item_metadata.keys()
+        how = dict.fromkeys(names, ocp.RestoreArgs(restore_type=np.ndarray))
+        return reader.restore(place, restore_args=how)
+
+    return {item: on_host(newest / item) for item in ("state", "best")}
 
 
 def is_rounding(squares):

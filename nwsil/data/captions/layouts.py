@@ -18,7 +18,7 @@ _CAPTION_FILE = re.compile(r"caption|token|metadata|dataset|results|annotation")
 
 
 def caption_files(folder: Path) -> list[Path]:
-    """Those that are named for a split or for captions, here or in a split's own folder."""
+    """The files that are named for a split or for captions, here or in a split's own folder."""
     inner = (x for x in folder.iterdir() if split_named(x.name) or x.name.lower() == "annotations")
     files = [path for place in (folder, *sorted(inner)) for path in data_files(place, deep=False)]
     files = [path for path in files if suffix_of(path) in (*RECORD_SUFFIXES, ".txt", ".token")]

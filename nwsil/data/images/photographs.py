@@ -24,7 +24,7 @@ def is_image(path: Path) -> bool:
 
 
 def images_in(folder: Path) -> list[Path]:
-    """Those of its subfolders too. Hidden files, such as macOS's `._NAME.jpg`, are no images."""
+    """The images of a folder and its subfolders, without hidden files such as `._NAME.jpg`."""
     files = [
         path
         for path in sorted(folder.rglob("*"))

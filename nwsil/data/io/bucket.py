@@ -29,7 +29,7 @@ class BucketPath(ProxyUPath):
         return (path for path, _ in self._entries())
 
     def files(self) -> list[Any]:
-        """Those of its subfolders too."""
+        """The files of this folder and of its subfolders."""
         found = ([path] if kind == "file" else path.files() for path, kind in self._entries())
         return [file for files in found for file in files]
 

@@ -195,7 +195,7 @@ def _fitted(texts: Texts, count: int, other: str) -> Texts:
 
 
 def _refuse_word_lists(texts: Texts, truths: Mapping[str, list[str]]) -> None:
-    """They would be taken for as many outputs as words."""
+    """Refuses a list of words in place of a text, which would be read as many outputs."""
     if (
         any(len(entry.texts) > 1 for entry in texts.entries)
         and not any(" " in text for entry in texts.entries for text in entry.texts)

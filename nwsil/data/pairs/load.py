@@ -168,7 +168,7 @@ def _shorten_references(held_out: dict[str, list[Example]]) -> str:
 
 
 def _survey(corpus: Corpus) -> _Survey:
-    """Read once for each stamp."""
+    """Hashes and counts the training text. The result is cached until the corpus changes."""
 
     def write(folder: Path) -> None:
         digest, usable = hashlib.sha256(), 0

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 import numpy as np
-from scipy.special import erf, softmax
 
 from nwsil.data.pretrained.files import ModelFiles
 from nwsil.data.pretrained.tokenizer import read_tokenizer
 from nwsil.errors import InputError
+from nwsil.models.bert import bert_outputs
 
 _ENCODERS = ("bert", "roberta", "xlm-roberta")
 _WORDS = "embeddings.word_embeddings.weight"
@@ -60,47 +60,17 @@ class TextEncoder:
             rows, size = list(group), max(_TOKENS_AT_ONCE // length, 1)
             for part in (rows[first : first + size] for first in range(0, len(rows), size)):
                 x = self._table[np.array([encoded[row].ids for row in part])].astype(np.float32)
-                vectors[part] = (self._bert(x) if self.reads_context else x).mean(1)
+                if self.reads_context:
+                    x = bert_outputs(self._config, self._weights, x)
+                vectors[part] = x.mean(1)
         return vectors
 
     def unit_vectors(self, texts: Iterable[str]) -> Mapping[str, np.ndarray]:
-        """By text. They are kept, as every system of a comparison has the same references."""
+        """Each text's vector. They are kept, as all systems of a comparison share references."""
         vectors = self(new := sorted(set(texts) - self._known.keys()))
         vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         self._known.update(zip(new, vectors, strict=True))
         return self._known
-
-    def _bert(self, x: np.ndarray) -> np.ndarray:
-        config, weights, (rows, length, width) = self._config, self._weights, x.shape
-
-        def linear(name: str, x: np.ndarray) -> np.ndarray:
-            return x @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
-
-        def norm(name: str, x: np.ndarray) -> np.ndarray:
-            x = x - x.mean(1, keepdims=True)
-            x /= np.sqrt((x * x).mean(1, keepdims=True) + config.get("layer_norm_eps", 1e-12))
-            return x * weights[f"{name}.LayerNorm.weight"] + weights[f"{name}.LayerNorm.bias"]
-
-        first = 0 if config["model_type"] == "bert" else config.get("pad_token_id", 1) + 1
-        x = x + weights["embeddings.position_embeddings.weight"][first : first + length]
-        x = norm(
-            "embeddings",
-            x.reshape(-1, width) + weights["embeddings.token_type_embeddings.weight"][0],
-        )
-        for layer in (f"encoder.layer.{n}" for n in range(config["num_hidden_layers"])):
-            queries, keys, values = (
-                linear(f"{layer}.attention.self.{part}", x)
-                .reshape(rows, length, config["num_attention_heads"], -1)
-                .swapaxes(1, 2)
-                for part in ("query", "key", "value")
-            )
-            read = softmax(queries @ keys.swapaxes(2, 3) * keys.shape[3] ** -0.5, -1) @ values
-            name = f"{layer}.attention.output"
-            x = norm(name, x + linear(f"{name}.dense", read.swapaxes(1, 2).reshape(x.shape)))
-            hidden = linear(f"{layer}.intermediate.dense", x)
-            hidden *= (1 + erf(hidden * 0.5**0.5)) / 2
-            x = norm(f"{layer}.output", x + linear(f"{layer}.output.dense", hidden))
-        return x.reshape(rows, length, width)
 
 
 text_encoder = cache(TextEncoder)

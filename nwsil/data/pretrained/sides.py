@@ -133,7 +133,7 @@ class PromptTokenizer(AnswerTokenizer):
         return self._controls.sub(" ", text).strip()
 
     def stored(self) -> dict[str, Any]:
-        """Its part of `pretrained.json`."""
+        """The fields of `pretrained.json` that restore this tokenizer's prompt."""
         frame = self.frame._asdict() | {"prompt": self.frame.prompt._asdict()}
         return {"format_version": FORMAT_VERSION, "frame": frame}
 

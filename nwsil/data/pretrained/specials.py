@@ -19,7 +19,7 @@ _PRIVATE = "\U0010fffd"
 def control_tokens(
     tokenizer: tokenizers.Tokenizer, special: SpecialTokens, template: str
 ) -> list[str]:
-    """Those that begin, pad or end a text, or that a chat's `template` parts its turns with."""
+    """The special tokens that begin, pad or end a text, or that part a `template`'s turns."""
     ids = {special.pad, special.bos, special.unk, *special.eos, *tokenizer.encode("").ids}
     return [
         token

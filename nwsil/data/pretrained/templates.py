@@ -75,7 +75,7 @@ def render(template: str, messages: Messages, tokens: Mapping[str, str], prompts
 
 
 class _GenerationTag(Extension):
-    """It marks the answers for transformers, and writes nothing."""
+    """The tag `{% generation %}`, which marks answers for transformers and writes nothing."""
 
     tags = {"generation"}  # noqa: RUF012
 

@@ -99,7 +99,7 @@ def _aligned(paths: list[Path]) -> Records:
 
 
 def _matching(files: list[Path], folder: Path, names: str, columns: Columns) -> list[Path]:
-    """Those nearest the top. A workbook counts only if nothing was saved from it."""
+    """The topmost data files with one of `names`. A workbook counts only if no other does."""
     pattern = re.compile(rf"(?<![a-z])(?:{names})(?:set)?(?![a-z])", re.IGNORECASE)
     found = [x for x in files if pattern.search(_relative(x, folder)) and _is_data(x, columns)]
     ranks = [(len(path.parts), suffix_of(path) in WORKBOOKS) for path in found]

@@ -7,7 +7,7 @@ from pathlib import Path
 from nwsil.data.batches import Ragged
 from nwsil.data.records.splits import input_key
 from nwsil.data.sentences.corpus import LineSettings
-from nwsil.data.tokenizers.languages import Tokenisation, spaced
+from nwsil.data.tokenizers.languages import WordRules, spaced
 from nwsil.data.tokenizers.reversible import Tokenizer, load_tokenizer
 from nwsil.data.tokenizers.training import train_sentence_tokenizer
 from nwsil.data.tokenizers.vocabulary import Vocabulary
@@ -51,7 +51,7 @@ class BenchmarkWords(Tokenizer):
 def sentence_tokenizer(
     settings: LineSettings, splits: Mapping[str, Sequence[str]], is_demo: bool, stored: Path | None
 ) -> Tokenizer:
-    """That of the run `stored`, if that has subwords. Else subwords, but on a benchmark's data."""
+    """The `stored` run's tokenizer; or whole words for a benchmark, and else new subwords."""
     if stored and (subwords := _stored_subwords(stored)):
         return subwords
     train, units = splits["train"], settings.units
@@ -85,7 +85,7 @@ def scored_words(tokenizer: Tokenizer, texts: Sequence[str]) -> Callable[[str], 
     if isinstance(tokenizer, BenchmarkWords):
         return tokenizer.tokens
     words = LineSettings(lowercase=tokenizer.lowercase).words
-    if Tokenisation.of(texts) is Tokenisation.CHARACTERS:
+    if WordRules.of(texts) is WordRules.CHARACTERS:
         return lambda text: words(spaced(text))
     return words
 

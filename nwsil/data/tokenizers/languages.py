@@ -32,8 +32,11 @@ _FOREIGN = re.compile(
 )
 
 
-class Tokenisation(StrEnum):
-    """Signatures, IDF tables and runs store these names."""
+class WordRules(StrEnum):
+    """How scores and rewards cut text into words. Signatures, IDF tables and runs store the names.
+
+    A model's own `Tokenizer` is another thing: it loses nothing, and may write subwords.
+    """
 
     COCO = "coco"
     CHARACTERS = "coco+char"  # In scripts without spaces, each character is a word.
@@ -41,10 +44,10 @@ class Tokenisation(StrEnum):
     FIRST_RELEASE = "coco-v1"
 
     @classmethod
-    def of(cls, texts: Iterable[str], language: str = "") -> "Tokenisation":
+    def of(cls, texts: Iterable[str], language: str = "") -> "WordRules":
         """The one for a language's code or, without one, for these texts.
 
-        >>> [str(Tokenisation.of([text])) for text in ("A cat.", "小猫在睡觉。", "小猫 在 睡觉 。")]
+        >>> [str(WordRules.of([text])) for text in ("A cat.", "小猫在睡觉。", "小猫 在 睡觉 。")]
         ['coco', 'coco+char', 'coco']
         """
         if language:
@@ -57,16 +60,16 @@ class Tokenisation(StrEnum):
         return cls.CHARACTERS if enough and spaces < _MOST_SPACES * characters else cls.COCO
 
     def words(self, text: str) -> list[str]:
-        if self is Tokenisation.NONE:
+        if self is WordRules.NONE:
             return text.split()
-        if self is Tokenisation.CHARACTERS and not text.isascii():
+        if self is WordRules.CHARACTERS and not text.isascii():
             # These scripts' commas and full stops are dropped, as those of English are.
             text = spaced(regex.sub(r"(?![\x00-\u206f])\p{P}|[\u0e4f\u0e5a\u0e5b]", " ", text))
-        return treebank_words(text, first_release=self is Tokenisation.FIRST_RELEASE)
+        return treebank_words(text, first_release=self is WordRules.FIRST_RELEASE)
 
     def joined(self, words: Iterable[str]) -> str:
         text = " ".join(words)
-        if self is Tokenisation.CHARACTERS:
+        if self is WordRules.CHARACTERS:
             return regex.sub(rf"({_CHARACTER}) (?={_CHARACTER})", r"\1", text)
         return text
 
@@ -84,7 +87,7 @@ def tokenize(text: str, *, language: str = "") -> list[str]:
     ['a', 'dog', "'s", 'red', 't-shirt', 'on', 'elm', 'st.']
     """
     plain = text.isascii() and not language
-    return (Tokenisation.COCO if plain else Tokenisation.of([text], language)).words(text)
+    return (WordRules.COCO if plain else WordRules.of([text], language)).words(text)
 
 
 def spaced(text: str) -> str:

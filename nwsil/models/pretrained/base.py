@@ -49,7 +49,7 @@ class Layer(NamedTuple):
 
 
 class Pretrained(Generator, kw_only=True):
-    """Its `params` are what trains. With LoRA, the collection `base` has the frozen weights.
+    """A pretrained model. `params` train, and with LoRA the collection `base` is frozen.
 
     Each prompt is encoded once, and stays so: `decode` takes one row of `encoded` for all of an
     input's sentences. Teacher forcing scans the layers, so that its gradient compiles quickly.
@@ -95,7 +95,7 @@ class Pretrained(Generator, kw_only=True):
 
     def output_layer(self) -> tuple[Array, Array]:
         kernel = self._weights()[self.embedding if self.tied else HEAD]
-        return kernel.astype(jnp.float32), jnp.zeros(len(kernel))
+        return kernel, jnp.zeros(len(kernel))
 
     def _weights(self) -> Weights:
         trained, frozen = (dict(self.variables.get(name, {})) for name in ("params", "base"))
@@ -106,7 +106,7 @@ class Pretrained(Generator, kw_only=True):
         return dict.fromkeys(names, (self.vocabulary_size, self.width))
 
     def _embed(self, tokens: Array) -> Array:
-        return jnp.asarray(self._weights()[self.embedding])[tokens].astype(jnp.float32)
+        return self._weights().rows(self.embedding, tokens)
 
     def _source_pass(self, inputs: Source, seeds: Array | None) -> tuple[Array, Pass]:
         packing = Packing.of(inputs.mask)
@@ -178,7 +178,7 @@ class PretrainedNetwork(Network):
     def bounds(self) -> dict[str, Any]:
         """Gathering a layer takes every device, so none may stop decoding before the others."""
         is_sharded = has_shards((self.parameters, self.base))
-        return super().bounds | {"axis_name": DEVICE_AXIS if is_sharded else None}
+        return super().bounds | ({"axis_name": DEVICE_AXIS} if is_sharded else {})
 
     def for_sentences(self, encoded: PyTree, count: int) -> PyTree:
         return encoded

@@ -9,7 +9,7 @@ from jax import Array
 
 from nwsil.arrays import PyTree
 from nwsil.models.layers import activation_type
-from nwsil.models.live_rows import on_live_rows, product
+from nwsil.models.live_rows import as_float32, on_live_rows, product
 from nwsil.packing import is_dense
 
 _CHUNKS = (192, 64)
@@ -27,7 +27,7 @@ class Weights:
     lora_scale: float = field(metadata={"static": True})
 
     def __getitem__(self, name: str) -> Array:
-        return self.trained[name] if name in self.trained else self.frozen[name]
+        return as_float32(self._stored(name))
 
     def __contains__(self, name: str) -> bool:
         return name in self.trained or name in self.frozen
@@ -37,6 +37,10 @@ class Weights:
         parts = [side.get(name, {}) for side in (self.trained, self.frozen)]
         trained, frozen = jax.tree.map(lambda x: x if x.ndim > 1 else x.reshape(layers, -1), parts)
         return replace(self, trained=trained, frozen=frozen)
+
+    def rows(self, name: str, ids: Array) -> Array:
+        """Some rows of a table, of which the others are never converted."""
+        return as_float32(jnp.asarray(self._stored(name))[ids])
 
     def norm(self, name: str, x: Array) -> Array:
         """RMSNorm."""
@@ -48,7 +52,7 @@ class Weights:
         """`x W^T + b`, plus LoRA's `scale * x A^T B^T` (Hu et al., 2022)."""
 
         def times(x: Array, part: str) -> Array:
-            return product(x.astype(activation_type()), self[f"{name}.{part}"], True)
+            return product(x.astype(activation_type()), self._stored(f"{name}.{part}"), True)
 
         y = times(x, "weight")
         if f"{name}.lora_a" in self:
@@ -73,6 +77,9 @@ class Weights:
         return self._on_live_rows(
             lambda w, *xs: w.linear(name, activation(*xs)), [name], count, *xs
         )
+
+    def _stored(self, name: str) -> Array:
+        return self.trained[name] if name in self.trained else self.frozen[name]
 
     def _on_live_rows(
         self, function: Callable, names: list[str], count: Array | None, *rows: Array

@@ -1,0 +1,1 @@
+"""Style transfer without parallel text."""

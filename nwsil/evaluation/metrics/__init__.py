@@ -1,0 +1,1 @@
+"""The metrics that need no model of their own to be downloaded."""

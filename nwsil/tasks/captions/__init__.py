@@ -1,0 +1,1 @@
+"""Captioning images and videos."""

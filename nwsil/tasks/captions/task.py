@@ -1,0 +1,223 @@
+"""What image and video captioning share: all but the reading of their data."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from nwsil.algorithms.base import Batch
+from nwsil.algorithms.settings import PhaseSettings
+from nwsil.arrays import Sequences
+from nwsil.data.batches import Ragged, padded_sizes, sample_room, shuffled_batch
+from nwsil.data.captions.records import CaptionData
+from nwsil.data.images.regions import Regions
+from nwsil.data.io.digests import content_digest
+from nwsil.data.sentences.corpus import encode_sentences
+from nwsil.data.tokenizers.languages import WordRules, english_vectors_note
+from nwsil.data.tokenizers.treebank import UNKNOWN
+from nwsil.data.tokenizers.vocabulary import Vocabulary
+from nwsil.data.vectors import load_vectors
+from nwsil.errors import InputError, logger
+from nwsil.evaluation.metrics.captions import NGRAM_METRICS, caption_statistics
+from nwsil.evaluation.metrics.grammar import (
+    DANGLING_WORDS,
+    FAULTS,
+    cut_off_samples,
+    fault_statistics,
+)
+from nwsil.evaluation.metrics.text import set_scores
+from nwsil.evaluation.statistics import corpus_scores
+from nwsil.rewards.ngrams import NgramTable, ragged_ngram_table
+from nwsil.runs.fingerprints import SPLIT_PARTS
+from nwsil.runs.results import Output, outputs_of
+from nwsil.tasks.captions.pipeline import CaptionPipeline, stored_tokenisation
+from nwsil.tasks.lengths import with_max_length, with_sample_length
+from nwsil.training.settings import RunSettings
+from nwsil.training.task import WHOLE, Fed, Prepared, Share, Stream, Task
+
+_MEANING_METRICS = ("Wasserstein", "Wasserstein-IDF")
+
+
+class CaptionTask(Task):
+    """The `Task` of describing inputs, each of which has any number of reference captions."""
+
+    main_metric = "CIDEr"
+    metrics: Sequence[str] = (*NGRAM_METRICS, *_MEANING_METRICS, "Distinct", *FAULTS, "NLL")
+    pipeline: CaptionPipeline
+
+    def __init__(
+        self,
+        settings: Any,
+        describer: Callable[[Any, Vocabulary], CaptionPipeline],
+        data: CaptionData,
+        features: Mapping[str, np.ndarray | Regions],
+        max_scored: int,
+        stored: Path | None,
+    ) -> None:
+        """`features` has each split's `[inputs, dim]` vectors, or its regions."""
+        self._data, self.model_kind = data, settings.model.kind
+        texts = (caption for image in data.splits["train"].captions for caption in image)
+        how = stored_tokenisation(stored) if stored else WordRules.of(texts)
+        self._words = {
+            name: [[how.words(caption) for caption in image] for image in split.captions]
+            for name, split in self._data.splits.items()
+        }
+        sentences = [words for image in self._words["train"] for words in image]
+        known = ([word for word in words if word != UNKNOWN] for words in sentences)
+        vocabulary = Vocabulary.of_training_text(known, settings.data.min_count)
+        lengths = np.array([len(words) + 1 for words in sentences])
+        self._settings, too_long = with_max_length(settings, lengths)
+        self.pipeline = describer(self._settings, vocabulary)
+        self.pipeline.tokenisation = how
+        self.signature = f"tok:{how}" * (how is WordRules.CHARACTERS)
+        if not settings.vectors.path and (
+            note := english_vectors_note(sentences, "Set config.vectors.path to")
+        ):
+            logger.warning(note)
+        extended = vocabulary.extended(sentences)
+        self._captions = encode_sentences(sentences, extended)
+        self._images = Ragged.ranges([len(image) for image in self._words["train"]])
+        self._image_of = np.repeat(np.arange(len(self._words["train"])), self._images.lengths)
+
+        # One reading serves the rewards and the metrics: a file of vectors may be gigabytes.
+        held_out = self._words["val"], self._words["test"]
+        self._all_words = extended.extended(x for images in held_out for one in images for x in one)
+        self._vectors = load_vectors(self._all_words.words, settings.vectors.path).table
+        self.word_vectors = self._vectors[: len(extended)]
+
+        regions = (one for one in features.values() if isinstance(one, Regions))
+        width = max((one.images.lengths.max() for one in regions), default=0)
+        self._splits = {x: self.pipeline.prepared(features[x], max_scored, width) for x in features}
+        dangling = [token for token, word in enumerate(vocabulary.words) if word in DANGLING_WORDS]
+        self.sample_metrics, self.data_name = partial(cut_off_samples, dangling), data.name
+        notices = [data.notice, data.cut, too_long]
+        if 0 < max_scored < max(map(len, held_out)):
+            notices += [
+                f"Only the first {max_scored} {self.pipeline.noun}s of each split are scored."
+            ]
+        self.notice = " ".join(filter(None, notices))
+        digest = hashlib.sha256(json.dumps(self._data.splits["train"].ids).encode())
+        some = self._splits["train"].inputs(np.linspace(0, self._image_of[-1], 300, dtype=int))
+        for array in (self._captions.values, self._images.offsets, *jax.tree.leaves(some)):
+            digest.update(array.tobytes())
+        self.fingerprint = digest.hexdigest()
+        self.digests = {
+            SPLIT_PARTS[name]: content_digest(split.ids, split.captions)
+            for name, split in data.splits.items()
+        }
+        for name, inputs in features.items():
+            parts = inputs.sample() if isinstance(inputs, Regions) else [inputs]
+            if settings.data.features:
+                self.digests[f"the {name} features in config.data.features"] = content_digest(
+                    *parts
+                )
+            else:
+                self.digests[SPLIT_PARTS[name]] += content_digest(*parts)
+
+    def sized(
+        self, run: RunSettings, phases: Mapping[str, PhaseSettings]
+    ) -> tuple[RunSettings, dict[str, PhaseSettings]]:
+        room = sample_room(self._captions.lengths, self._images.offsets)
+        return super().sized(
+            run, with_sample_length(run, phases, min(room, self._settings.max_length))
+        )
+
+    def stream(self, phase: PhaseSettings, seed: int) -> Stream:
+        eligible = self._images.lengths >= phase.min_references
+        if not eligible.any():
+            raise InputError(
+                f"No training {self.pipeline.noun} has {phase.min_references} captions. Lower "
+                f"min_references of the {phase.objective} phase to "
+                f"{self._images.lengths.max()} or less."
+            )
+        slot = np.cumsum(eligible, dtype=np.int32) - 1
+        if phase.max_inputs:
+            eligible &= slot < phase.max_inputs
+        firsts = self._images.offsets[:-1][eligible]
+        captions = firsts if phase.on_policy else np.flatnonzero(eligible[self._image_of])
+        longest = np.zeros(len(eligible), int)
+        np.maximum.at(longest, self._image_of, self._captions.lengths)
+        needed = (x[eligible] for x in (self._images.lengths, longest))
+        shapes = np.column_stack(list(map(padded_sizes, needed)))
+        if not phase.reads_references:  # Then outliers need not even cost their own batches.
+            shapes = np.ones_like(shapes)
+        # RL reads no target, so there it gets no shapes of its own.
+        widths = padded_sizes(self._captions.lengths, self._settings.max_length)
+        widths = np.full_like(widths, widths.min()) if phase.on_policy else widths
+
+        def batch(step: int, share: Share = WHOLE) -> Batch:
+            chosen = captions[shuffled_batch(len(captions), phase.batch_size, seed, step)]
+            # Of the global batch, as all hosts must run one program.
+            count, length = shapes[slot[self._image_of[chosen]]].max(0)
+            width = widths[chosen].max()
+            chosen, images = chosen[share], self._image_of[chosen[share]]
+            rows, present = self._images.padded(images, count)
+            tokens, mask = self._captions.padded(chosen, width)
+            return Batch(
+                slot[images],
+                self._splits["train"].inputs(images),
+                Sequences(*self._captions.padded(rows, length, present)),
+                Sequences(self.pipeline.vocabulary.in_vocabulary(tokens), mask),
+            )
+
+        def example(number: int) -> tuple[str, Sequence[str]]:
+            row = int(np.flatnonzero(eligible)[number])
+            return self._name("train", row), self._data.splits["train"].captions[row]
+
+        return Stream(int(eligible.sum()), batch, example=example)
+
+    def word_counts(self) -> np.ndarray:
+        return self.pipeline.vocabulary.in_vocabulary_counts(np.bincount(self._captions.values))
+
+    def split(self, name: str) -> Prepared:
+        return self._splits[name]
+
+    def fed(self, split: str) -> Iterator[Fed]:
+        vocabulary, most = self.pipeline.vocabulary, self._settings.max_length
+        for row, captions in enumerate(self._words[split]):
+            rows = [vocabulary.ended(vocabulary.encode(words)) for words in captions]
+            rows = [ids[:most] for ids in rows] if split == "train" else rows
+            yield Fed(
+                self._name(split, row), [self.pipeline.text(np.array(x)) for x in rows], [], rows
+            )
+
+    def reference_ids(self, split: str) -> list[list[list[int]]]:
+        words = self._all_words
+        return [[words.ended(words.encode(x)) for x in image] for image in self._words[split]]
+
+    def held_out_text(self, split: str, rows: np.ndarray) -> Sequences:
+        """Each input's first reference."""
+        firsts = encode_sentences([self._words[split][row][0] for row in rows], self._all_words)
+        tokens, mask = firsts.padded(np.arange(len(rows)), self._settings.max_length)
+        return Sequences(self.pipeline.vocabulary.in_vocabulary(tokens), mask)
+
+    def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
+        texts, how = list(map(self.pipeline.text, tokens)), self.pipeline.tokenisation
+        # From the text, so that `nwsil score` finds the same in the stored outputs.
+        captions = list(map(str.split if how is WordRules.FIRST_RELEASE else how.words, texts))
+        images = self._data.splits[split]
+        statistics = caption_statistics(
+            self.metrics,
+            [[words] for words in captions],
+            self._words[split][: len(captions)],
+            lambda words: self._vectors[self._all_words.encode(words)],
+        )
+        scores = corpus_scores(statistics) | set_scores(["Distinct"], captions)
+        statistics |= (faults := fault_statistics(FAULTS, captions))
+        scores |= corpus_scores(faults)
+        names = (self._name(split, row) for row in range(len(texts)))
+        return scores, outputs_of(names, texts, images.captions, statistics, images.ids)
+
+    def _name(self, split: str, row: int) -> str:
+        images = self._data.splits[split]
+        labels = dict.fromkeys(box.label for box in (images.objects[row] if images.objects else ()))
+        return f"{self.pipeline.noun} {images.ids[row]}" + bool(labels) * f": {', '.join(labels)}"
+
+    @cached_property
+    def ngram_table(self) -> NgramTable:
+        return ragged_ngram_table(self._captions.values, self._captions.lengths, self._image_of)

@@ -1,0 +1,320 @@
+"""From a source to text, with any number of references. Translation is the case of one."""
+
+import collections
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from nwsil.algorithms.likelihood.smoothing import SmoothingSettings
+from nwsil.algorithms.settings import PhaseSettings
+from nwsil.data.batches import evenly_spaced, sample_room
+from nwsil.data.io.digests import content_digest
+from nwsil.data.io.files import digest_of
+from nwsil.data.io.location import SPLITS
+from nwsil.data.pairs.corpus import Corpus
+from nwsil.data.pairs.fields import restating
+from nwsil.data.pairs.find import find_corpus
+from nwsil.data.pairs.load import load_pair_data
+from nwsil.data.pairs.settings import TextToTextDataSettings
+from nwsil.data.pairs.token_cache import kept_inputs
+from nwsil.data.pretrained.origin import Origin
+from nwsil.data.pretrained.prompts import SOURCE
+from nwsil.data.pretrained.spelling import spelling_notice
+from nwsil.data.records.chats import plain_messages
+from nwsil.data.reward_words import RewardWords, Side
+from nwsil.data.tokenizers.languages import WordRules, english_vectors_note
+from nwsil.data.tokenizers.reversible import Tokenizer
+from nwsil.data.vectors import token_vectors, word_vectors
+from nwsil.errors import InputError, logger
+from nwsil.evaluation.metrics.captions import caption_statistics
+from nwsil.evaluation.metrics.grammar import cut_off_samples
+from nwsil.evaluation.metrics.sacre import SACRE_METRICS, bleu_tokenizer, sacre_statistics
+from nwsil.evaluation.statistics import corpus_scores
+from nwsil.objectives.token_table import NEAR_WORDS
+from nwsil.rewards.ngrams import NgramTable, ragged_ngram_table
+from nwsil.runs import migration
+from nwsil.runs.fingerprints import SPLIT_PARTS, TRAIN
+from nwsil.runs.manifest import read_manifest
+from nwsil.runs.migration import Past
+from nwsil.runs.results import Output, outputs_of
+from nwsil.tasks.lengths import with_sample_length
+from nwsil.tasks.pairs.pipeline import TextToTextPipeline, TranslationSettings
+from nwsil.tasks.pairs.stream import Swaps, pair_stream
+from nwsil.training.pretrained import find_origin
+from nwsil.training.settings import RunSettings
+from nwsil.training.task import Fed, Prepared, Stream, Task
+
+_IDF_REFERENCES = 200_000  # Enough for document frequencies, and the table stays small.
+_WORD_METRICS = ("BLEU-4", "ROUGE-L", "CIDEr", "Wasserstein", "Wasserstein-IDF")
+_LONG_CIDER = "Long-CIDEr"  # On the third of the inputs with the longest sources.
+# Past this many words, CIDEr's penalty on a difference in length leaves little but noise.
+_LONG_REFERENCE = 40
+# Likelihood reads this many pairs, times the root of their number: 40 passes over a thousand, six
+# over 40,000, and one over a million and a half. RL takes an eighth as many steps.
+_PAIRS_READ, _FEWEST_READ, _RL_SHARE = 1280, 48_000, 1 / 8
+_USUAL_BATCH = 32
+_JUDGED_INPUTS = 500
+_PRETRAINED_SHARE = 1 / 12  # Of those pairs, as such a model knows the language.
+
+
+class TextToTextTask(Task):
+    """The `Task` of both `text_to_text` and `translation`, which differ in their settings."""
+
+    def __init__(self, settings: TranslationSettings, past: Past) -> None:
+        corpus = find_corpus(settings.data, migration.pair_reading(past))
+        self._origin = origin = _origin(settings, past, corpus)
+        sides: Sequence[Tokenizer] = ()
+        self._notices = []
+        if origin:
+            sides, self._notices = (origin.source, origin.target), [_described(origin, corpus)]
+        elif past.folder:
+            sides = migration.load_tokenizers(past.folder, upgraded=not past.is_version_1)
+        self._data = data = load_pair_data(
+            corpus,
+            settings.data,
+            settings.max_length,
+            sides,
+            is_pretrained=bool(origin),
+            drops_references=past.is_version_1,
+        )
+        self._settings, self.model_kind = self._with_lengths(settings), settings.model.kind
+        self.data_name, self._swaps = data.name, self._chosen_swaps(past)
+        self.digests = {SPLIT_PARTS[x]: content_digest(data.held_out[x]) for x in data.held_out}
+        self.digests[TRAIN] = data.text_digest
+        self.sample_metrics = partial(cut_off_samples, ())
+        self.metrics, self.main_metric = SACRE_METRICS, "sacreBLEU"
+        if not settings.data.translates:
+            self.metrics = (*SACRE_METRICS, *_WORD_METRICS, _LONG_CIDER)
+            self.main_metric, self.watched = "CIDEr", ("sacreBLEU", _LONG_CIDER)
+        lowercase = settings.data.lowercase or settings.score_lowercase
+        texts = [text for x in data.held_out["val"] for text in x.references]
+        is_long = np.median([len(text.split()) for text in texts]) > _LONG_REFERENCE
+        is_alone = len(data.held_out["val"]) == 1  # Then its CIDEr is always 0.
+        if (is_long or is_alone) and self.main_metric == "CIDEr" and not past.is_version_1:
+            self.main_metric, self.watched = "ROUGE-L", ("sacreBLEU", "CIDEr")
+        self._how, tokenizer = WordRules.of(texts), bleu_tokenizer(texts, settings.data.language)
+        self._sacre = partial(sacre_statistics, tokenizer=tokenizer, lowercase=lowercase)
+        counts = {len(x.references) for split in data.held_out.values() for x in split}
+        self.signature = self._sacre([""] * len(counts), [[""] * count for count in counts])[1]
+        limit = settings.data.max_eval_sentences
+        if any(len(split) == limit for split in data.held_out.values()):
+            self._notices.append(f"Only the first {limit} sentences of each split are scored.")
+
+    # A preview needs none of these four, and so no weights.
+    @cached_property
+    def pipeline(self) -> TextToTextPipeline:  # type: ignore[override]
+        return TextToTextPipeline(
+            self._settings, self._data.source, self._data.target, self._origin
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:  # type: ignore[override]
+        tuning, own = self.pipeline.fine_tuning, self._data.fingerprint
+        return digest_of([own, tuning.origin.digest]) if tuning else own
+
+    @cached_property
+    def _splits(self) -> dict[str, tuple[Prepared, str]]:
+        return {
+            name: self.pipeline.prepared([x.source for x in examples], f"{name} sources")
+            for name, examples in self._data.held_out.items()
+        }
+
+    @cached_property
+    def notice(self) -> str:  # type: ignore[override]
+        cuts = (notice for _, notice in self._splits.values())
+        return " ".join(filter(None, [self._data.notice, *cuts, *self._notices]))
+
+    def sized(
+        self, run: RunSettings, phases: Mapping[str, PhaseSettings]
+    ) -> tuple[RunSettings, dict[str, PhaseSettings]]:
+        assert isinstance(run, TranslationSettings)
+        steps = {name: replace(x, steps=x.steps or self._steps(x)) for name, x in phases.items()}
+        for name, phase in steps.items():
+            if run.pretrained and isinstance(phase, SmoothingSettings) and not phase.token.top_k:
+                steps[name] = replace(phase, token=replace(phase.token, top_k=NEAR_WORDS))
+        data = self._data
+        room = min(sample_room(data.train_target.lengths, data.references_of), data.limits.target)
+        return self._with_lengths(run), with_sample_length(run, steps, room)
+
+    def stream(self, phase: PhaseSettings, seed: int) -> Stream:
+        settings = self._settings
+        if phase.on_policy and settings.reward_units == "tokens" and settings.data.units != "words":
+            logger.warning(
+                "These rewards see subwords, so a word is matched as its fragments. "
+                "Set config.reward_units=words to reward whole words."
+            )
+        return pair_stream(self._data, phase, seed, settings.buckets, self._swaps)
+
+    def word_counts(self) -> np.ndarray:
+        return self.pipeline.vocabulary.in_vocabulary_counts(self._data.target_counts)
+
+    def target_tokens(self) -> np.ndarray | None:
+        return np.flatnonzero(self.word_counts()) if self._settings.pretrained else None
+
+    def split(self, name: str) -> Prepared:
+        return self._splits[name][0]
+
+    def fed(self, split: str) -> Iterator[Fed]:
+        data, examples = self._data, self._data.corpus.examples(split)
+        source, target, kept = data.source, data.target, data.limits
+        if split != "train":  # Their references are never cut, nor are a translator's sources.
+            most = self._settings.data.eval_source_length
+            kept = kept._replace(source=most, target=source.context, cuts_references=True)
+        for chunk in kept_inputs(examples, source, target, kept, collections.Counter()):
+            for _, ids, references in chunk:
+                ends = target.vocabulary.special.eos
+                texts = [target.as_fed(x[:-1] if x[-1] in ends else x) for x in references]
+                yield Fed(source.as_fed(ids), texts, ids, references)
+
+    def preview_notes(self) -> list[str]:
+        if not self._swaps:
+            return []
+        swap, rng = self._swaps.of(self._data), random.Random(0)
+        examples = map(self._data.example, range(len(self._data.train_source.lengths)))
+        changed = (new for old in examples if (new := swap(old, 0, rng)) != old)
+        source, (reference, *_) = next(changed, self._data.example(0))
+        share = f"{self._swaps.share:.0%} of the likelihood's pairs"
+        return [f"In {share} names are swapped for made-up ones, as in:", source, reference]
+
+    def reference_ids(self, split: str) -> list[list[list[int]]]:
+        source, target = self._data.source, self._data.target
+        size, unknown = len(target.vocabulary), target.vocabulary.special.unk
+        encoded = source.pairs(self._data.held_out[split], target, source.context)
+        return [
+            [[size if x == unknown else x for x in ids] for ids in one.references]
+            for one in encoded
+        ]
+
+    def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
+        sources, references = zip(*self._data.held_out[split], strict=True)
+        texts = list(map(self.pipeline.text, tokens))
+        statistics, more = self._sacre(texts, references)[0], {}
+        if not self._settings.data.translates:
+            statistics |= caption_statistics(
+                _WORD_METRICS,
+                [[self._how.words(text)] for text in texts],
+                [list(map(self._how.words, group)) for group in references],
+                partial(word_vectors, path=self._settings.vectors.path),
+            )
+            order = np.argsort([len(source.split()) for source in sources], kind="stable")
+            more[_LONG_CIDER] = float(statistics["CIDEr"][order[2 * len(order) // 3 :]].mean())
+        scores = corpus_scores(statistics) | more
+        outputs = outputs_of(sources, texts, references, statistics)
+        return {name: scores[name] for name in self.metrics}, outputs
+
+    @cached_property
+    def word_vectors(self) -> np.ndarray:
+        if tuning := self.pipeline.fine_tuning:
+            further = len(self._data.target_words) - len(self.pipeline.vocabulary)
+            return np.pad(tuning.token_vectors(), ((0, further), (0, 0)))
+        self._warn_of_english_vectors()
+        spellings, words = self._data.target_spellings(), self._data.target_words
+        are_subwords = self._settings.data.units != "words"
+        return token_vectors(
+            words, spellings, self._settings.vectors.path, are_subwords=are_subwords
+        )
+
+    @cached_property
+    def ngram_table(self) -> NgramTable:
+        targets, counts = self._data.train_target, np.diff(self._data.references_of)
+        owner = np.repeat(np.arange(len(counts)), counts)
+        kept = owner % self._idf_stride == 0
+        words = targets.values[np.repeat(kept, targets.lengths)]
+        return ragged_ngram_table(words, targets.lengths[kept], owner[kept])
+
+    @cached_property
+    def reward_words(self) -> RewardWords | None:
+        if self._settings.reward_units == "tokens":
+            return None
+        self._warn_of_english_vectors()
+        data = self._data
+        rows = range(0, len(data.train_source.lengths), self._idf_stride)
+        return RewardWords(
+            [(data.train_source.row(row), data.reference_ids(row)) for row in rows],
+            Side(data.source.decode, data.source.vocabulary.special.eos),
+            Side(data.reference_text, data.target.vocabulary.special.eos),
+            self._settings.vectors.path,
+            self._how,
+        )
+
+    @property
+    def _idf_stride(self) -> int:
+        return -(-int(self._data.references_of[-1]) // _IDF_REFERENCES)
+
+    def _with_lengths(self, run: TranslationSettings) -> TranslationSettings:
+        data = replace(run.data, max_source_length=self._data.limits.source)
+        if isinstance(data, TextToTextDataSettings) and not run.data.max_source_length:
+            most = data.test_source_length or self._data.source.context
+            data = replace(data, test_source_length=most)
+        return replace(run, max_length=self._data.limits.target, data=data)
+
+    def _chosen_swaps(self, past: Past) -> Swaps | None:
+        share, data = self._settings.data.swap_names, self._data
+        if not share or self._origin:  # A pretrained model can copy already.
+            return None
+        if past.is_version_1:
+            return Swaps(share, migration.any_pair)
+        rows = evenly_spaced(range(len(data.train_source.lengths)), _JUDGED_INPUTS)
+        if not (restates := restating(list(map(data.example, rows)))):
+            logger.info("No names are swapped: the references do not just restate fields.")
+            return None
+        logger.info(
+            "The references restate their sources' fields, so in %.0f%% of the likelihood's pairs "
+            "names and numbers are swapped for made-up ones (config.data.swap_names).",
+            100 * share,
+        )
+        return Swaps(share, restates)
+
+    def _steps(self, phase: PhaseSettings) -> int:
+        data, budget = self._data, self._settings.token_budget
+        pairs = max(_PAIRS_READ * math.sqrt(data.references_of[-1]), _FEWEST_READ)
+        batch = _USUAL_BATCH
+        if self._settings.pretrained:
+            pairs, batch = pairs * _PRETRAINED_SHARE, phase.batch_size
+        if budget:
+            sides = data.train_source, data.train_target
+            pairs = min(pairs, budget / sum(side.lengths.mean() for side in sides))
+        steps = pairs * _RL_SHARE / batch if phase.on_policy else pairs / phase.batch_size
+        return 10 * math.ceil(steps / 10)
+
+    def _warn_of_english_vectors(self) -> None:
+        sentences = [self._how.words(x.references[0]) for x in self._data.held_out["val"]]
+        note = english_vectors_note(sentences, "Set config.vectors.path to")
+        if note and not self._settings.vectors.path:
+            logger.warning(note)
+
+
+def _origin(settings: TranslationSettings, past: Past, corpus: Corpus) -> Origin | None:
+    """A run that goes on from a stored one takes that one's revision, tokenizer and prompt."""
+    stored = past.folder
+    before = read_manifest(stored)["config"].get("model", {}) if stored else {}
+    for name in ("pretrained", "prompt") if stored else ():
+        if (was := before.get(name, "")) != (now := getattr(settings.pretrained, name, "")):
+            raise InputError(
+                f"config.model.{name} is {now!r}, but {stored} was trained with {was!r}. "
+                "Use the same, or start a new run in another --workdir."
+            )
+    if not settings.pretrained:
+        return None
+    examples = list(corpus.examples("train"))
+    if not stored:
+        return find_origin(settings.pretrained, examples)
+    origin = migration.load_origin(stored)
+    if past.is_version_1:
+        return origin
+    return migration.upgraded_origin(origin, settings.pretrained.prompt, examples).writing(examples)
+
+
+def _described(origin: Origin, corpus: Corpus) -> str:
+    """Logs the model and its prompt. Returns a notice of what its tokenizer cannot spell."""
+    files, prompt = origin.files, origin.source.frame.prompt.before(plain_messages(SOURCE))
+    revision = f" at {files.revision[:7]}" if files.revision else ""
+    logger.info("Model: %s%s. Prompt: %r.", files.name, revision, prompt)
+    if not origin.target.is_exact:
+        return ""
+    examples = [example for split in SPLITS for example in corpus.examples(split)]
+    return spelling_notice(origin.target, examples)
