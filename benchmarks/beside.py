@@ -3,8 +3,9 @@
 python -m benchmarks.beside CHECKOUT --updates    # every objective, tiny, on the demo sets
 python -m benchmarks.beside CHECKOUT              # the shipped configs' steps, taking turns
 
-Each checkout works in a process of its own, through its own benchmarks/harness.py. Both start
-from the same parameters, which CHECKOUT trains briefly.
+Each checkout works in a process of its own, through its own benchmarks/harness.py. Updates are
+compared from the same parameters, which CHECKOUT trains briefly. For timing each trains its own, as
+their tokenizers may differ.
 """
 
 import argparse
@@ -65,6 +66,8 @@ _TIMED = [
     *(f"{_PAPERS_STEP} wsil.objective={name}" for name in ("scst", "wsil-d", "wsil-i")),
     "coco_tokseq",
     "multi30k_tokseq buckets=1",
+    "e2e_wsil phases=mle",
+    "e2e_wsil",
     "yelp_wsil",
     "coco_text_wsil",
 ]
@@ -85,11 +88,12 @@ def _load(case: str) -> tuple[Any, Any, list]:
     return task, run, list(phases.values())
 
 
-def _pretrained(case: str) -> Any:
+def _pretrained(case: str, steps: int = 100) -> Any:
     from benchmarks import harness
 
     task, run, phases = _load(case)
-    return harness.pretrained(task, run, phases[0], harness.fresh_parameters(task, run), 100)
+    fresh = harness.fresh_parameters(task, run)
+    return harness.pretrained(task, run, phases[0], fresh, steps) if steps else fresh
 
 
 def _updated(case: str, parameters: Any) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
@@ -102,13 +106,16 @@ def _updated(case: str, parameters: Any) -> tuple[list[np.ndarray], dict[str, np
     return [np.array(x[0]) for x in jax.tree.leaves(stepper.state.parameters)], stepper.metrics[0]
 
 
-def _warm_up(case: str, parameters: Any) -> None:
+def _warm_up(case: str, pretrain: int, steps: int) -> None:
     from benchmarks import harness
 
     global _stepper
+    parameters = _pretrained(case, pretrain)
     task, run, phases = _load(case)
     frozen = replace(phases[-1], learning_rate=harness.FROZEN_RATE)
-    _stepper = harness.warmed_up(task, run, frozen, parameters)
+    _stepper = harness.Stepper(task, run, frozen, parameters, harness.WARM_CALLS, steps)
+    for _ in range(2 * harness.WARM_CALLS):  # Until the buffers of these few batches are full.
+        _stepper()
 
 
 def _call() -> None:
@@ -133,15 +140,15 @@ def compare_updates(workers: dict[str, ProcessPoolExecutor], case: str) -> str:
     return f"parameters within {gap:.0e}, logs {f'differ in {unequal}' if unequal else 'agree'}"
 
 
-def compare_times(workers: dict[str, ProcessPoolExecutor], rounds: int, case: str) -> str:
+def compare_times(workers: dict[str, ProcessPoolExecutor], options: argparse.Namespace, case: str) -> str:
     from benchmarks import harness
 
-    start = workers["theirs"].submit(_pretrained, case).result()
-    for worker in workers.values():
-        worker.submit(_warm_up, case, start).result()
+    arguments = case, options.pretrain, options.steps
+    for pending in [worker.submit(_warm_up, *arguments) for worker in workers.values()]:
+        pending.result()
     calls = {name: lambda own=own: own.submit(_call).result() for name, own in workers.items()}
-    ours, theirs = harness.milliseconds(calls, rounds).values()
-    each = np.median(ours) / harness.STEPS_PER_CALL
+    ours, theirs = harness.milliseconds(calls, options.rounds).values()
+    each = np.median(ours) / options.steps
     return f"{each:.1f} ms, {harness.spread(ours / theirs, 3)} of theirs"
 
 
@@ -151,6 +158,9 @@ def main() -> None:
     parser.add_argument("--updates", action="store_true", help="compare ten steps' results")
     parser.add_argument("--only", default="", metavar="TEXT", help="the cases that contain it")
     parser.add_argument("--rounds", type=int, default=12)
+    parser.add_argument("--case", action="append", metavar="'CONFIG FIELD=VALUE'", help="your own")
+    parser.add_argument("--pretrain", type=int, default=100, help="steps of the first phase")
+    parser.add_argument("--steps", type=int, default=10, help="in each timed call")
     options = parser.parse_args()
 
     fresh = multiprocessing.get_context("spawn")
@@ -158,10 +168,10 @@ def main() -> None:
     workers = {
         name: ProcessPoolExecutor(1, fresh, _use, (str(path),)) for name, path in checkouts.items()
     }
-    cases, compare = _TIMED, partial(compare_times, workers, options.rounds)
+    cases, compare = _TIMED, partial(compare_times, workers, options)
     if options.updates:
         cases, compare = _UPDATES, partial(compare_updates, workers)
-    for case in (case for case in cases if options.only in case):
+    for case in (case for case in options.case or cases if options.only in case):
         print(f"{case}\n  {compare(case)}", flush=True)
 
 

@@ -6,6 +6,7 @@ python -m benchmarks.exchange [--config=coco_wsil:paper]
 import argparse
 import collections
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -15,6 +16,7 @@ from nwsil.config import check_config, load_config
 from nwsil.device_axis import DEVICE_AXIS
 from nwsil.tasks.registry import load_sized
 from nwsil.training import step
+from nwsil.training.fit import traced_programs
 from nwsil.training.phase import make_phase
 from nwsil.training.run import random_parameters
 
@@ -29,23 +31,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config", default="coco_wsil:paper")
     options = parser.parse_args()
+    jax.config.update("jax_num_cpu_devices", 2)
+    jax.config.update("jax_platforms", "cpu")
     task, run, phases = load_sized(check_config(load_config(options.config, {})))
     parameters = jax.eval_shape(partial(random_parameters, task, run.seed))
     size = sum(leaf.size for leaf in jax.tree.leaves(parameters))
     print(f"{size:,} parameters. Each device takes the config's whole batch.")
     for name, settings in phases.items():
-        phase = make_phase(name, task, run, settings)
-        state, sent = phase.state_shapes(parameters), collections.Counter()
-        one_step = phase.mode.applied(
-            partial(step.train_step, phase.program, phase.hyperparameters)
-        )
-        trace = jax.make_jaxpr(one_step, axis_env=[(DEVICE_AXIS, 2)])
-        program = trace(state, phase.program.algorithm.tables, phase.stream.batch(0))
-        for one in equations(program.jaxpr):
-            if one.primitive.name in ("psum", "all_gather"):
-                sent[one.primitive.name] += sum(
-                    x.aval.size * x.aval.dtype.itemsize for x in one.invars
-                )
+        phase = make_phase(name, task, run, replace(settings, batch_size=2 * settings.batch_size))
+        sent = collections.Counter()
+        for program in traced_programs(phase):
+            for one in equations(program.jaxpr.jaxpr):
+                if one.primitive.name in ("psum", "all_gather"):
+                    sizes = (x.aval.size * x.aval.dtype.itemsize for x in one.invars)
+                    sent[one.primitive.name] += sum(sizes)
         print(f"{name}: it adds {sent['psum']:,} bytes to sums, {sent['all_gather']:,} to gathers.")
 
 

@@ -2,14 +2,13 @@
 
 python -m benchmarks.large_model [--devices 8] [--model llama-3-8b]
 
-The step is compiled for simulated CPU devices, with one prompt and one output of 512 tokens on each.
+The step is compiled for simulated CPU devices. Each has one prompt and one output of 512 tokens.
 """
 
 import argparse
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from nwsil import devices
@@ -17,10 +16,10 @@ from nwsil.algorithms.base import Algorithm, Batch
 from nwsil.algorithms.likelihood.mle import mle_loss
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import Sequences
+from nwsil.models.live_rows import BFLOAT16_BITS
 from nwsil.models.pretrained import parameters
 from nwsil.models.pretrained.base import PretrainedNetwork
 from nwsil.models.pretrained.families import model_of
-from nwsil.models.live_rows import BFLOAT16_BITS
 from nwsil.models.source import Source
 from nwsil.training import memory
 from nwsil.training.compilation import Mode
@@ -77,7 +76,9 @@ def main() -> None:
             sharded=options.devices > 1,
             precision=options.precision,
         )
-        print(f"{name}: {state / 1e9:.1f} GB of state on each device, {needed / 1e9:.1f} GB in all.")
+        print(
+            f"{name}: {state / 1e9:.1f} GB of state a device, {needed / 1e9:.1f} GB in all."
+        )
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import nbclient
 import nbformat
-import pytest
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
 

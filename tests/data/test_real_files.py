@@ -122,7 +122,6 @@ def test_cocos_download_must_have_the_checksum_that_tfds_records(tmp_path):
 def test_a_real_image_model_gives_features(tmp_path):
     import torch
     import transformers
-
     from PIL import Image
 
     config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4, 8], depths=[1, 1])

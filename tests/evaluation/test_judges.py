@@ -102,7 +102,6 @@ def test_perplexity_pools_the_tokens_and_a_text_scores_alike_in_any_batch():
 
 def test_the_pretrained_judges_agree_with_their_own_libraries(monkeypatch):
     import sentence_transformers as peer
-
     import torch
     import transformers
 

@@ -7,6 +7,7 @@ import argparse
 import importlib
 import inspect
 import json
+import re
 import tempfile
 from pathlib import Path
 
@@ -55,15 +56,21 @@ def arguments(function):
     return list(map(described, inspect.signature(function).parameters.values()))
 
 
+def shown_of(name):
+    """What the reference says of a public name."""
+    page = (HERE.parents[1] / "docs" / "api.md").read_text("utf-8")
+    return page.partition(f"\n## {name}\n")[2].partition("\n## ")[0]
+
+
 def names():
-    """Each public function's arguments, and each class's own, with those of its methods."""
+    """Each public function's arguments, and each class's own, with those of its documented members."""
     public = {name: getattr(nwsil, name) for name in nwsil.__all__}
     public |= {f"config.{x}": getattr(config, x) for x in ("default_config", "apply_variant")}
     found = {}
     for name, value in public.items():
         found[name] = [] if name in ("InputError", "Trained") else arguments(value)
         for member in vars(value) if inspect.isclass(value) else ():
-            if not member.startswith("_"):
+            if not member.startswith("_") and re.search(rf"\b{member}\b", shown_of(name)):
                 own = getattr(value, member)
                 found[f"{name}.{member}"] = arguments(own) if inspect.isroutine(own) else []
     return found

@@ -18,11 +18,11 @@ from nwsil.data.io.digests import file_digest
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.reports import page
 from nwsil.runs import manifest
+from nwsil.runs.checkpoints import current_name
 from nwsil.runs.migration import Past, with_old_limits
 from nwsil.schema import flatten
 from tests.data.samples import damaged_copies
 from tests.formats import file_configs
-from nwsil.runs.checkpoints import current_name
 from tests.formats.task_configs import RUNS
 from tests.training import tiny
 

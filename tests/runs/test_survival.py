@@ -182,9 +182,7 @@ def fail_at(monkeypatch, first, last, error):
     return requests
 
 
-def test_a_failed_request_anywhere_in_a_run_loses_nothing(
-    finished, bucket, monkeypatch, capsys
-):
+def test_a_failed_request_anywhere_in_a_run_loses_nothing(finished, bucket, monkeypatch, capsys):
     config, unbroken = finished
     monkeypatch.setattr(lock, "_BEAT_SECONDS", 0.01)
     monkeypatch.setattr(

@@ -12,12 +12,12 @@ from jax.extend.core import jaxprs_in_params
 
 from nwsil.algorithms.base import Groups
 from nwsil.algorithms.rewards import score
-from nwsil.models.attention import dot_product_attention
-from nwsil.training.compilation import Mode
-from nwsil.training.fit import traced_programs
 from nwsil.config import check_config, load_config
 from nwsil.config_files import shipped_configs
+from nwsil.models.attention import dot_product_attention
 from nwsil.tasks.registry import load_sized
+from nwsil.training.compilation import Mode
+from nwsil.training.fit import traced_programs
 from nwsil.training.phase import make_phase
 from tests.pretrained import ours
 from tests.training import tiny

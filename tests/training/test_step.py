@@ -11,8 +11,6 @@ import pytest
 
 import nwsil
 from nwsil import devices
-from nwsil.device_axis import DEVICE_AXIS
-from nwsil.training.step import train_step
 from nwsil.training.fit import traced_programs
 from nwsil.training.phase import make_phase
 from tests.pretrained import ours

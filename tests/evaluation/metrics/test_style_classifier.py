@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 
 from nwsil.data.sentences.styles import StyleDataSettings, load_styles
 from nwsil.evaluation.metrics.style_classifier import StyleClassifier

@@ -13,7 +13,6 @@ from nwsil.data.records.chats import plain_messages
 from tests.pretrained import chats, ours
 from tests.pretrained.ours import SOURCES, train
 
-
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LLAMA = ["<|begin_of_text|>", "<|eot_id|>", "<|start_header_id|>", "<|end_header_id|>"]
 # TRL ships these models' templates. Those for training have generation tags.
