@@ -140,7 +140,9 @@ def compare_updates(workers: dict[str, ProcessPoolExecutor], case: str) -> str:
     return f"parameters within {gap:.0e}, logs {f'differ in {unequal}' if unequal else 'agree'}"
 
 
-def compare_times(workers: dict[str, ProcessPoolExecutor], options: argparse.Namespace, case: str) -> str:
+def compare_times(
+    workers: dict[str, ProcessPoolExecutor], options: argparse.Namespace, case: str
+) -> str:
     from benchmarks import harness
 
     arguments = case, options.pretrain, options.steps

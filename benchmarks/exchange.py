@@ -13,9 +13,7 @@ import jax
 from jax.extend.core import Jaxpr, JaxprEqn, subjaxprs
 
 from nwsil.config import check_config, load_config
-from nwsil.device_axis import DEVICE_AXIS
 from nwsil.tasks.registry import load_sized
-from nwsil.training import step
 from nwsil.training.fit import traced_programs
 from nwsil.training.phase import make_phase
 from nwsil.training.run import random_parameters

@@ -76,9 +76,7 @@ def main() -> None:
             sharded=options.devices > 1,
             precision=options.precision,
         )
-        print(
-            f"{name}: {state / 1e9:.1f} GB of state a device, {needed / 1e9:.1f} GB in all."
-        )
+        print(f"{name}: {state / 1e9:.1f} GB of state a device, {needed / 1e9:.1f} GB in all.")
 
 
 if __name__ == "__main__":

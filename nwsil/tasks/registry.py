@@ -21,8 +21,9 @@ from nwsil.tasks.free.text import FreeTextTask, TextSettings
 from nwsil.tasks.pairs.pipeline import TextToTextPipeline, TextToTextSettings, TranslationSettings
 from nwsil.tasks.pairs.task import TextToTextTask
 from nwsil.tasks.style import StylePipeline, StyleSettings, StyleTask
+from nwsil.training.pipeline import Pipeline
 from nwsil.training.settings import RunSettings
-from nwsil.training.task import Pipeline, Task
+from nwsil.training.task import Task
 
 
 class TaskKind(NamedTuple):

@@ -13,7 +13,7 @@ from nwsil.data.sentences.tokenizers import BenchmarkWords, restored_tokenizer
 from nwsil.data.tokenizers.reversible import Tokenizer
 from nwsil.runs.manifest import read_manifest
 from nwsil.tasks.lengths import Settings, with_max_length
-from nwsil.training.task import Pipeline
+from nwsil.training.pipeline import Pipeline
 
 _SUBWORD_ROOM = 4  # Another wording of the longest sentence may take more subwords.
 

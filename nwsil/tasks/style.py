@@ -36,17 +36,9 @@ from nwsil.runs.results import Output, outputs_of
 from nwsil.schema import bounded
 from nwsil.tasks.models import DiscriminatorSettings
 from nwsil.tasks.sentences import SentencePipeline, batch_widths, fitted_to
+from nwsil.training.pipeline import LengthGroup, Prepared
 from nwsil.training.settings import RunSettings
-from nwsil.training.task import (
-    WHOLE,
-    Fed,
-    LengthGroup,
-    Prepared,
-    Share,
-    Stream,
-    Task,
-    usable_inputs,
-)
+from nwsil.training.task import WHOLE, Fed, Share, Stream, Task, usable_inputs
 
 if TYPE_CHECKING:
     from nwsil.evaluation.metrics.style_classifier import StyleClassifier

@@ -21,8 +21,8 @@ from nwsil.tasks.models import USER_MODEL_FILE
 from nwsil.tasks.registry import check_values, task_kind
 from nwsil.training.compilation import Mode
 from nwsil.training.decoding import Decoder
+from nwsil.training.pipeline import Pipeline, Prepared
 from nwsil.training.settings import DecodeSettings, RunSettings
-from nwsil.training.task import Pipeline, Prepared
 
 _UNUSED = {
     "greedy": {"beam_size", "length_penalty", "temperature", "top_k", "top_p"},

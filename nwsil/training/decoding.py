@@ -20,8 +20,9 @@ from nwsil.sampling.policy import Decoded, Policy, Step
 from nwsil.sampling.prefixes import followed_log_probs
 from nwsil.sampling.rollout import sample
 from nwsil.training.compilation import Mode
+from nwsil.training.pipeline import LengthGroup, Pipeline, Prepared
 from nwsil.training.settings import DecodeSettings
-from nwsil.training.task import LengthGroup, Pipeline, Prepared, Task
+from nwsil.training.task import HeldOutData
 
 _FIRST_ROOM = 64
 _USUAL_TOKENS = 256  # Of a source and its output, for which `decode.batch_size` holds.
@@ -158,7 +159,7 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(
-    task: Task,
+    task: HeldOutData,
     decoder: Decoder,
     seed: int,
     members: Sequence[PyTree],

@@ -15,7 +15,7 @@ from nwsil.training.settings import RunSettings
 from nwsil.training.step import Written, roll_out_step, train_steps
 
 _TRIED_BATCHES = 50
-_SMALL_SHARE = 0.05  # Of a device. A smaller model does not wait for its steps to be compiled.
+_SMALL_SHARE = 0.15  # Of a device. A smaller model is spared compiling its steps twice.
 
 
 def check_fit(phase: Phase, run: RunSettings) -> None:

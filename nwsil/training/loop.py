@@ -26,7 +26,7 @@ from nwsil.training.preemption import Preemption
 from nwsil.training.selection import Selection
 from nwsil.training.settings import RunSettings
 from nwsil.training.step import TrainState
-from nwsil.training.task import Task
+from nwsil.training.task import HeldOutData
 
 FIRST_UPDATE = "the first update is done"  # The pod's launcher waits for this in the log.
 _ON_THE_BAR = ("loss", "reward", "entropy", "length", "buffer_fill")
@@ -37,7 +37,7 @@ def train_phase(
     phase: Phase,
     parameters: PyTree,
     run: RunSettings,
-    task: Task,
+    task: HeldOutData,
     selection: Selection,
     folder: Path,
     preemption: Preemption,
@@ -63,7 +63,7 @@ class _Loop:
         self,
         phase: Phase,
         run: RunSettings,
-        task: Task,
+        task: HeldOutData,
         selection: Selection,
         folder: Path,
         start: Checkpoint,

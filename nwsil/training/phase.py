@@ -16,9 +16,10 @@ from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import Metrics, PyTree, Sequences, take_rows
 from nwsil.training import step
 from nwsil.training.compilation import Mode
+from nwsil.training.pipeline import Pipeline
 from nwsil.training.settings import RunSettings
 from nwsil.training.step import Call, Hyperparameters, Program, TrainState, Written
-from nwsil.training.task import Pipeline, Stream, Task
+from nwsil.training.task import Stream, TrainingData
 
 STEPS_PER_CALL, _PRETRAINED_STEPS_PER_CALL = 10, 5
 _LARGEST_STACKED_REFERENCES = 100_000  # Tokens. Such a batch is rare, and large enough alone.
@@ -125,7 +126,7 @@ class Phase(NamedTuple):
         return Call(steps, hyperparameters, devices.split(stacked), base)
 
 
-def make_phase(name: str, task: Task, run: RunSettings, settings: PhaseSettings) -> Phase:
+def make_phase(name: str, task: TrainingData, run: RunSettings, settings: PhaseSettings) -> Phase:
     """Builds a phase without compiling it. A replay buffer that is too large is refused here."""
     pipeline = task.pipeline
     # By name, so that a phase runs the same after `init_from` as in one longer run.

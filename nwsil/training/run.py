@@ -65,6 +65,7 @@ def run_phases(
     hosts.check_alike([shared, periods], "settings or data", "Give all the same.")
     workdir.check(folder, identity)
     shapes, initialise = initial_parameters_of(task)
+    hosts.check_alike(task.pipeline.is_sharded, "sharding", "Set config.sharding on all.")
     # A run that has a checkpoint no longer needs the one that it started from.
     resumes = checkpoints.exists(folder / next(iter(settings)) / "checkpoints")
     borrows = run.init_from and not resumes
@@ -154,7 +155,7 @@ def _fingerprints(task: Task, config: dict[str, Any]) -> Fingerprints:
 
 def initial_parameters_of(task: Task) -> tuple[PyTree, Callable[[int], PyTree]]:
     """Returns the parameters' shapes as the devices hold them, and an `init(seed)` function."""
-    with users_code(task.model_kind, "The model"):
+    with users_code(getattr(task.pipeline.settings.model, "kind", ""), "The model"):
         shapes = task.pipeline.shapes
     if tuning := task.pipeline.fine_tuning:
         return shapes, partial(tuning.initial_parameters, shapes)

@@ -1,29 +1,20 @@
-"""What the trainer and `nwsil.load` ask of a task."""
+"""What the trainer asks of a task, in four roles. Most of the trainer needs only one of them."""
 
-import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-import jax
 import numpy as np
 
-from nwsil import devices
 from nwsil.algorithms.base import Batch, Example
 from nwsil.algorithms.method import TrainingText
 from nwsil.algorithms.settings import PhaseSettings
-from nwsil.arrays import PyTree, Sequences
-from nwsil.data.records.columns import Columns
-from nwsil.data.tokenizers.vocabulary import Vocabulary
+from nwsil.arrays import Sequences
 from nwsil.errors import InputError
-from nwsil.models.generator import Generator, Network, initial_parameters
-from nwsil.models.pretrained.base import PretrainedNetwork
 from nwsil.runs.migration import Past
 from nwsil.runs.results import Output
-from nwsil.training import memory
-from nwsil.training.pretrained import FineTuning
+from nwsil.training.pipeline import Pipeline, Prepared
 from nwsil.training.settings import RunSettings
 from nwsil.training.stages import SampleMetrics
 
@@ -58,21 +49,6 @@ class Stream(NamedTuple):
     as_given: Example | None = None
 
 
-class LengthGroup(NamedTuple):
-    """Rows to decode whose inputs have one shape, and the most tokens to decode for them."""
-
-    rows: np.ndarray
-    max_length: int
-    width: int = 0  # Of their sources, in tokens.
-
-
-class Prepared(NamedTuple):
-    """Inputs in the model's form: every row in one of `groups`, and the arrays of any rows."""
-
-    groups: Sequence[LengthGroup]
-    inputs: Callable[[np.ndarray], PyTree]
-
-
 class Fed(NamedTuple):
     """An input as the model gets it. The texts are decoded from the ids, without EOS."""
 
@@ -82,104 +58,11 @@ class Fed(NamedTuple):
     reference_ids: list[list[int]]
 
 
-class Pipeline:
-    """A model with its tokenizers and its preprocessing: all of a task that needs no data.
-
-    Training makes one from the data, and `nwsil.load` restores it from what `save` wrote.
-    """
-
-    model: Generator
-    fine_tuning: FineTuning | None = None  # If the model is pretrained.
-    takes_inputs = True
-    pass_tokens = 0  # If its inputs are text: the most tokens of one pass, padding included.
-    options: Collection[str] = ()  # Keywords that `prepare` takes from `generate`.
-
-    def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
-        self.settings, self.vocabulary = settings, vocabulary
-
-    @cached_property
-    def whole_shapes(self) -> PyTree:
-        """The shapes of the parameters that train."""
-        if self.fine_tuning:
-            return self.fine_tuning.shapes
-        inputs = self.example().inputs(np.zeros(1, int))
-        return jax.eval_shape(lambda: initial_parameters(self.model, jax.random.key(0), inputs))
-
-    @property
-    def whole_base(self) -> PyTree:
-        """The shapes of the weights that LoRA freezes, or None."""
-        return self.fine_tuning and self.fine_tuning.base_shapes
-
-    @cached_property
-    def is_sharded(self) -> bool:
-        return memory.is_sharded(self.settings.sharding, self.whole_shapes, self.whole_base)
-
-    @property
-    def shapes(self) -> PyTree:
-        """The parameters' shapes as the devices hold them: whole, or as shards."""
-        return devices.divided(self.whole_shapes) if self.is_sharded else self.whole_shapes
-
-    @property
-    def base_shapes(self) -> PyTree:
-        return devices.divided(self.whole_base) if self.is_sharded else self.whole_base
-
-    @cached_property
-    def base(self) -> PyTree:
-        """LoRA's frozen weights on the devices, or None. Training and decoding share them."""
-        if not (self.fine_tuning and self.whole_base):
-            return None
-        return devices.replicate(self.fine_tuning.read(self.base_shapes))
-
-    def network(self, parameters: PyTree, base: PyTree = None) -> Network:
-        kind = PretrainedNetwork if self.fine_tuning else Network
-        return kind(self.model, parameters, self.vocabulary.special, base)
-
-    def text(self, tokens: np.ndarray) -> str:
-        return " ".join(self.vocabulary.decode(tokens))
-
-    def save(self, folder: Path) -> None:
-        """Stores what a restored run needs, beyond the settings and the vocabulary."""
-
-    def read(self, paths: Sequence[Path]) -> tuple[list[str], list[Any]]:
-        """The ids and the inputs in users' files: by default, their numbered sentences."""
-        texts = [text for path in paths for text in Columns().read_sources(path)]
-        return [str(number) for number in range(1, len(texts) + 1)], texts
-
-    def listed(self, inputs: Any) -> list[Any]:
-        """What a caller in Python gave, as a list of inputs."""
-        is_single = inputs is None or isinstance(inputs, str | os.PathLike | dict)
-        return [inputs] if is_single else list(inputs)
-
-    def prepare(self, inputs: Sequence[Any]) -> Prepared:
-        """Users' inputs, as docs/training.md lists them."""
-        raise NotImplementedError
-
-    def example(self) -> Prepared:
-        """Any one input, for the shapes of the parameters."""
-        raise NotImplementedError
-
-    def input_format(self) -> object:
-        """Equal for two runs only if they prepare inputs alike, as an ensemble needs."""
-        return None
-
-
-class Task(TrainingText):
-    """A pipeline with its data and its metrics. Splits are "val" and "test"."""
+class TrainingData(TrainingText):
+    """The training split: its batches, and what algorithms ask about its text."""
 
     pipeline: Pipeline
-    data_name: str
-    notice: str  # Printed beside the scores.
-    signature = ""  # How the scores were computed, for tasks with such a convention.
-    fingerprint: str  # Changes when the training data does.
-    digests: dict[str, str]  # Of each further part of the data that results depend on, by its name.
-    file_digests: dict[str, str]  # Of the files that were read.
-    metrics: Sequence[str]
-    test_metrics: Sequence[str] = ()  # Further ones, which only the test split has.
-    main_metric: str
-    watched: Sequence[str] = ()  # Further metrics to print at each validation.
-    model_kind = ""  # As the config names it, if it may be the user's.
     sample_metrics: SampleMetrics | None = None
-    past: Past = Past()  # The stored run that this one goes on from.
 
     def sized(
         self, run: RunSettings, phases: Mapping[str, PhaseSettings]
@@ -191,6 +74,17 @@ class Task(TrainingText):
         """Shuffled passes over the (input, reference) pairs or, for RL, over the inputs."""
         raise NotImplementedError
 
+
+class HeldOutData:
+    """The splits "val" and "test", and their metrics."""
+
+    pipeline: Pipeline
+    metrics: Sequence[str]
+    test_metrics: Sequence[str] = ()  # Further ones, which only the test split has.
+    main_metric: str
+    watched: Sequence[str] = ()  # Further metrics to print at each validation.
+    signature = ""  # How the scores were computed, for tasks with such a convention.
+
     def split(self, name: str) -> Prepared:
         """The inputs to decode and score, shortest first."""
         raise NotImplementedError
@@ -198,14 +92,6 @@ class Task(TrainingText):
     def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
         """The `metrics` of one decoded sentence for each input, and those sentences as text."""
         raise NotImplementedError
-
-    def fed(self, split: str) -> Iterator[Fed]:
-        """Every input of any split, for `nwsil preview`. It must not need the model's weights."""
-        raise NotImplementedError
-
-    def preview_notes(self) -> list[str]:
-        """What else happens to the training examples."""
-        return []
 
     def reference_ids(self, split: str) -> list[list[list[int]]]:
         """Of each scored input, as a compiled reward takes them."""
@@ -223,6 +109,30 @@ class Task(TrainingText):
         """By name, the scores of ways to answer that need no training."""
         return {}
 
+
+class Provenance:
+    """Where the data came from, so that a run never resumes on other data."""
+
+    data_name: str
+    fingerprint: str  # Changes when the training data does.
+    digests: dict[str, str]  # Of each further part of the data that results depend on, by its name.
+    file_digests: dict[str, str]  # Of the files that were read.
+    past: Past = Past()  # The stored run that this one goes on from.
+
+
+class Reporting:
+    """What a task shows to people, before a run and after it."""
+
+    notice: str  # Printed beside the scores.
+
+    def fed(self, split: str) -> Iterator[Fed]:
+        """Every input of any split, for `nwsil preview`. It must not need the model's weights."""
+        raise NotImplementedError
+
+    def preview_notes(self) -> list[str]:
+        """What else happens to the training examples."""
+        return []
+
     def result_fields(self) -> dict[str, Any]:
         """What the task adds to `results.json`."""
         return {}
@@ -232,6 +142,10 @@ class Task(TrainingText):
 
     def finish(self, folder: Path) -> None:
         """Anything to write once the run's results are whole. The first host alone calls it."""
+
+
+class Task(TrainingData, HeldOutData, Provenance, Reporting):
+    """A pipeline with its data and its metrics."""
 
 
 def usable_inputs(phase: PhaseSettings, count: int) -> int:

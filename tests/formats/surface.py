@@ -63,7 +63,7 @@ def shown_of(name):
 
 
 def names():
-    """Each public function's arguments, and each class's own, with those of its documented members."""
+    """The arguments of each public function and class, and of each class's documented members."""
     public = {name: getattr(nwsil, name) for name in nwsil.__all__}
     public |= {f"config.{x}": getattr(config, x) for x in ("default_config", "apply_variant")}
     found = {}

@@ -26,8 +26,8 @@ from nwsil.schema import added, bounded, or_plugin
 from nwsil.tasks.captions.pipeline import CaptionPipeline
 from nwsil.tasks.captions.task import CaptionTask
 from nwsil.tasks.models import ModelSettings
+from nwsil.training.pipeline import Prepared
 from nwsil.training.settings import RunSettings
-from nwsil.training.task import Prepared
 
 _OBJECTS = 'An input is a list such as [{"label": "dog", "box": [0.5, 0.5, 0.4, 0.3]}].'
 

@@ -16,7 +16,7 @@ from nwsil.data.tokenizers.languages import WordRules
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import InputError, intact, logger
 from nwsil.models.source import Source
-from nwsil.training.task import LengthGroup, Pipeline, Prepared
+from nwsil.training.pipeline import LengthGroup, Pipeline, Prepared
 
 _TOKENISATION = "tokenisation.json"
 

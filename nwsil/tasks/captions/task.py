@@ -22,7 +22,7 @@ from nwsil.data.tokenizers.languages import WordRules, english_vectors_note
 from nwsil.data.tokenizers.treebank import UNKNOWN
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.data.vectors import load_vectors
-from nwsil.errors import InputError, logger
+from nwsil.errors import logger
 from nwsil.evaluation.metrics.captions import NGRAM_METRICS, caption_statistics
 from nwsil.evaluation.metrics.grammar import (
     DANGLING_WORDS,
@@ -36,9 +36,11 @@ from nwsil.rewards.ngrams import NgramTable, ragged_ngram_table
 from nwsil.runs.fingerprints import SPLIT_PARTS
 from nwsil.runs.results import Output, outputs_of
 from nwsil.tasks.captions.pipeline import CaptionPipeline, stored_tokenisation
+from nwsil.tasks.examples import Examples
 from nwsil.tasks.lengths import with_max_length, with_sample_length
+from nwsil.training.pipeline import Prepared
 from nwsil.training.settings import RunSettings
-from nwsil.training.task import WHOLE, Fed, Prepared, Share, Stream, Task
+from nwsil.training.task import WHOLE, Fed, Share, Stream, Task
 
 _MEANING_METRICS = ("Wasserstein", "Wasserstein-IDF")
 
@@ -60,7 +62,7 @@ class CaptionTask(Task):
         stored: Path | None,
     ) -> None:
         """`features` has each split's `[inputs, dim]` vectors, or its regions."""
-        self._data, self.model_kind = data, settings.model.kind
+        self._data = data
         texts = (caption for image in data.splits["train"].captions for caption in image)
         how = stored_tokenisation(stored) if stored else WordRules.of(texts)
         self._words = {
@@ -128,21 +130,10 @@ class CaptionTask(Task):
         )
 
     def stream(self, phase: PhaseSettings, seed: int) -> Stream:
-        eligible = self._images.lengths >= phase.min_references
-        if not eligible.any():
-            raise InputError(
-                f"No training {self.pipeline.noun} has {phase.min_references} captions. Lower "
-                f"min_references of the {phase.objective} phase to "
-                f"{self._images.lengths.max()} or less."
-            )
-        slot = np.cumsum(eligible, dtype=np.int32) - 1
-        if phase.max_inputs:
-            eligible &= slot < phase.max_inputs
-        firsts = self._images.offsets[:-1][eligible]
-        captions = firsts if phase.on_policy else np.flatnonzero(eligible[self._image_of])
-        longest = np.zeros(len(eligible), int)
-        np.maximum.at(longest, self._image_of, self._captions.lengths)
-        needed = (x[eligible] for x in (self._images.lengths, longest))
+        starts = self._images.offsets
+        examples = Examples.of(starts, phase, self.pipeline.noun, "captions")
+        longest = np.maximum.reduceat(self._captions.lengths, starts[:-1])
+        needed = (x[examples.inputs] for x in (self._images.lengths, longest))
         shapes = np.column_stack(list(map(padded_sizes, needed)))
         if not phase.reads_references:  # Then outliers need not even cost their own batches.
             shapes = np.ones_like(shapes)
@@ -151,25 +142,24 @@ class CaptionTask(Task):
         widths = np.full_like(widths, widths.min()) if phase.on_policy else widths
 
         def batch(step: int, share: Share = WHOLE) -> Batch:
-            chosen = captions[shuffled_batch(len(captions), phase.batch_size, seed, step)]
+            chosen = shuffled_batch(len(examples.owner), phase.batch_size, seed, step)
             # Of the global batch, as all hosts must run one program.
-            count, length = shapes[slot[self._image_of[chosen]]].max(0)
-            width = widths[chosen].max()
-            chosen, images = chosen[share], self._image_of[chosen[share]]
-            rows, present = self._images.padded(images, count)
-            tokens, mask = self._captions.padded(chosen, width)
+            count, length = shapes[examples.ids(chosen)].max(0)
+            width = widths[examples.reference[chosen]].max()
+            chosen = chosen[share]
+            tokens, mask = self._captions.padded(examples.reference[chosen], width)
             return Batch(
-                slot[images],
-                self._splits["train"].inputs(images),
-                Sequences(*self._captions.padded(rows, length, present)),
+                examples.ids(chosen),
+                self._splits["train"].inputs(examples.owner[chosen]),
+                examples.references(self._captions, chosen, count, length),
                 Sequences(self.pipeline.vocabulary.in_vocabulary(tokens), mask),
             )
 
         def example(number: int) -> tuple[str, Sequence[str]]:
-            row = int(np.flatnonzero(eligible)[number])
+            row = int(examples.inputs[number])
             return self._name("train", row), self._data.splits["train"].captions[row]
 
-        return Stream(int(eligible.sum()), batch, example=example)
+        return Stream(len(examples.inputs), batch, example=example)
 
     def word_counts(self) -> np.ndarray:
         return self.pipeline.vocabulary.in_vocabulary_counts(np.bincount(self._captions.values))

@@ -25,8 +25,8 @@ from nwsil.schema import or_plugin
 from nwsil.tasks.captions.pipeline import CaptionPipeline
 from nwsil.tasks.captions.task import CaptionTask
 from nwsil.tasks.models import ModelSettings
+from nwsil.training.pipeline import Prepared
 from nwsil.training.settings import RunSettings
-from nwsil.training.task import Prepared
 
 _SHUFFLED_NOTICE = "This is a control: each video has the features of another."
 

@@ -22,18 +22,9 @@ from nwsil.schema import bounded
 from nwsil.tasks.free import sweeps
 from nwsil.tasks.models import DiscriminatorSettings
 from nwsil.tasks.sentences import SentencePipeline, batch_widths
+from nwsil.training.pipeline import LengthGroup, Prepared
 from nwsil.training.settings import DecodeSettings, RunSettings
-from nwsil.training.task import (
-    WHOLE,
-    Evaluate,
-    Fed,
-    LengthGroup,
-    Prepared,
-    Share,
-    Stream,
-    Task,
-    usable_inputs,
-)
+from nwsil.training.task import WHOLE, Evaluate, Fed, Share, Stream, Task, usable_inputs
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,9 @@ from nwsil.models.source import Source
 from nwsil.runs import migration
 from nwsil.schema import added, bounded, or_plugin
 from nwsil.tasks.models import ModelSettings
+from nwsil.training.pipeline import LengthGroup, Pipeline, Prepared
 from nwsil.training.pretrained import FineTuning, PretrainedSettings
 from nwsil.training.settings import RunSettings
-from nwsil.training.task import LengthGroup, Pipeline, Prepared
 
 _SHORTEST_GROUP, _WIDEST_FIRST_GROUP = 32, 128
 _PASS_TOKENS, _PRETRAINED_PASS_TOKENS = 16_384, 4096

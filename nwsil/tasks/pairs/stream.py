@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from nwsil.data.pairs.fields import Restates
 from nwsil.data.pairs.load import ROOM_FOR_NAMES, PairData
 from nwsil.data.pairs.names import swap_names
 from nwsil.data.pairs.turns import joined_turns
-from nwsil.errors import InputError
 from nwsil.models.source import Source
+from nwsil.tasks.examples import Examples
 from nwsil.training.task import WHOLE, Share, Stream
 
 _SHORT = 128  # Tokens. Up to here one shape costs less than compiling several.
@@ -51,10 +51,9 @@ def pair_stream(
     With `buckets` of 0 each bucket has shapes of its own. Else they are branches of one program.
     """
     sources, targets, starts = data.train_source, data.train_target, data.references_of
-    counts, inputs = np.diff(starts), usable_inputs(data, phase)
-    # The input and the reference of each example.
-    owner = inputs if phase.on_policy else np.repeat(inputs, counts[inputs])
-    pair = starts[owner] + np.arange(len(owner)) - np.searchsorted(owner, owner)
+    counts = np.diff(starts)
+    examples = Examples.of(starts, phase)
+    _, inputs, owner, pair = examples
     swaps, learnt = None if phase.on_policy else swaps, None
     if phase.takes_loss_mask and data.source.shared_context:
         turns = list(map(sources.row, owner)), list(map(targets.row, pair))
@@ -62,6 +61,7 @@ def pair_stream(
         if len(joined.heads) < len(pair):
             owner, pair = owner[joined.heads], np.arange(len(joined.heads))
             targets, learnt = joined.targets, joined.learnt
+            examples = examples._replace(owner=owner, reference=pair)
 
     reads_all = phase.reads_references
     longest = np.maximum.reduceat(targets.lengths, starts[:-1]) if reads_all else targets.lengths
@@ -94,22 +94,24 @@ def pair_stream(
         # Of the global batch, as all hosts must run one program.
         source_length, length, count = shapes[chosen].max(0)
         places, chosen = np.arange(len(chosen))[share], chosen[share]
-        rows, column = owner[chosen], np.arange(count)
-        first = starts[rows] if reads_all else pair[chosen]
-        present = column < counts[rows, None]
+        rows = owner[chosen]
         source = sources.padded(rows, source_length)
-        references = targets.padded(np.where(present, first[:, None] + column, 0), length, present)
-        own = pair[chosen] - first
+        references: Any  # Of NumPy arrays, which swapping writes over.
+        if reads_all:
+            references = examples.references(targets, chosen, count, length)
+        else:
+            references = Sequences(*targets.padded(pair[chosen, None], length))
+        own = pair[chosen] - starts[rows] if reads_all else np.zeros_like(rows)
         for row, place in enumerate(places if swaps else ()):
             rng = random.Random(f"{seed} {step} {place}")
             if swaps and swap and rng.random() < swaps.share:
-                arrays = [x[row : row + 1] for x in source], [x[row] for x in references]
-                _swap(data, swap, rng, *arrays, own[row], limit)
+                of_row = [x[row : row + 1] for x in source]
+                _swap(data, swap, rng, of_row, [x[row] for x in references], own[row], limit)
         tokens, mask = (x[np.arange(len(rows)), own] for x in references)
         return Batch(
-            np.searchsorted(inputs, rows).astype(np.int32),
+            examples.ids(chosen),
             Source(source[1], source[0]),
-            Sequences(*references),
+            references,
             Sequences(data.target.vocabulary.in_vocabulary(tokens), mask),
             np.full(len(rows), order.limits.index(limit), np.int32) if buckets else None,
             learnt.padded(pair[chosen], length)[0] > 0 if learnt else None,
@@ -122,16 +124,6 @@ def pair_stream(
         lambda slot: data.example(inputs[slot]),
         lambda slot: data.as_given[inputs[slot]],
     )
-
-
-def usable_inputs(data: PairData, phase: PhaseSettings) -> np.ndarray:
-    counts = np.diff(data.references_of)
-    if counts.max() < phase.min_references:
-        raise InputError(
-            f"No training input has {phase.min_references} references. Set min_references of the "
-            f"{phase.objective} phase to {counts.max()}{' or less' * int(counts.max() > 1)}."
-        )
-    return np.flatnonzero(counts >= phase.min_references)[: phase.max_inputs or None]
 
 
 def _rounded_up(lengths: np.ndarray) -> np.ndarray:

@@ -44,9 +44,10 @@ from nwsil.runs.results import Output, outputs_of
 from nwsil.tasks.lengths import with_sample_length
 from nwsil.tasks.pairs.pipeline import TextToTextPipeline, TranslationSettings
 from nwsil.tasks.pairs.stream import Swaps, pair_stream
+from nwsil.training.pipeline import Prepared
 from nwsil.training.pretrained import find_origin
 from nwsil.training.settings import RunSettings
-from nwsil.training.task import Fed, Prepared, Stream, Task
+from nwsil.training.task import Fed, Stream, Task
 
 _IDF_REFERENCES = 200_000  # Enough for document frequencies, and the table stays small.
 _WORD_METRICS = ("BLEU-4", "ROUGE-L", "CIDEr", "Wasserstein", "Wasserstein-IDF")
@@ -81,7 +82,7 @@ class TextToTextTask(Task):
             is_pretrained=bool(origin),
             drops_references=past.is_version_1,
         )
-        self._settings, self.model_kind = self._with_lengths(settings), settings.model.kind
+        self._settings = self._with_lengths(settings)
         self.data_name, self._swaps = data.name, self._chosen_swaps(past)
         self.digests = {SPLIT_PARTS[x]: content_digest(data.held_out[x]) for x in data.held_out}
         self.digests[TRAIN] = data.text_digest
