@@ -47,3 +47,14 @@ def compilation_cache(pytestconfig):
     for name, value in settings.items():
         jax.config.update(f"jax_{name}", value)
         os.environ[f"JAX_{name.upper()}"] = str(value)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def programs_freed():
+    """A process may have only so many memory maps, and each loaded program takes some."""
+    yield
+    import jax
+
+    maps = Path("/proc/self/maps")
+    if maps.exists() and len(maps.read_bytes().splitlines()) > 25_000:
+        jax.clear_caches()

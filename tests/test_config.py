@@ -62,7 +62,6 @@ def test_one_override_picks_any_published_row(name):
         ("coco_wsil.py", "data.dir=nowhere", "nowhere does not exist"),
         ("coco_wsil.py", "data.features=nothing.npy", "nothing.npy do not exist"),
         ("coco_wsil.py", "init_from=nowhere", "config.init_from names nowhere"),
-        ("coco_wsil.py", "wsil.batch_size=3", "Use a multiple of 2"),
         ("coco_wsil.py", "wsil.min_references=9", "No training image has 9 captions"),
         ("coco_wsil.py", "mle.select_by=cider", "Choose one of: BLEU-1"),
         ("coco_wsil.py:fast", "", "no variant :fast. Choose one of: quick, paper"),

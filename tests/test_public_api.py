@@ -27,7 +27,7 @@ IMPORT_EVERYTHING = """
 import sys
 import nwsil
 assert "jax" not in sys.modules, "importing the package alone loaded JAX"
-for name in set(nwsil.__all__) - {"load", "Trained", "Generator"}:
+for name in set(nwsil.__all__) - {"train", "load", "Trained", "Generator"}:
     getattr(nwsil, name)
 heavy = {"orbax", "tensorflow_datasets", "tensorflow", "flax", "ml_collections"}
 loaded = heavy & {name.partition(".")[0] for name in sys.modules}

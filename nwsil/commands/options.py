@@ -23,7 +23,7 @@ def add_meaning(parser: argparse.ArgumentParser) -> None:
     add(
         "--vectors",
         metavar="FILE",
-        help="fastText or GloVe vectors as text, or a Hugging Face model",
+        help="fastText or GloVe text, or a Hugging Face model",
     )
     add("--language", default="", metavar="CODE", help="such as zh (default: from the text)")
 

@@ -176,7 +176,8 @@ class _Loop:
             for name in sorted(warnings.keys() - set(self.warnings)):
                 self.log.warn(self.step, warnings[name])
                 self.bar.write(f"{self.phase.name} step {self.step}: {warnings[name]}", sys.stderr)
-        self.warnings, self.sums = sorted(warnings), {}  # Each is given once, while it lasts.
+        self.warnings = sorted({*self.warnings, *warnings})  # Each is given once in a phase.
+        self.sums = {}
         self.bar.set_postfix({name: means[name] for name in _ON_THE_BAR if name in means})
 
     def _save(self, state: PyTree) -> None:

@@ -19,6 +19,7 @@ from nwsil.__main__ import main as command
 from nwsil.data.io import storage
 from nwsil.main import main
 from nwsil.runs import checkpoints, lock
+from nwsil.training import run as training_run
 from nwsil.training.decoding import Decoder
 from tests.training import tiny
 
@@ -182,12 +183,25 @@ def fail_at(monkeypatch, first, last, error):
     return requests
 
 
+def made_once(make):
+    made = []
+
+    def same(*arguments):
+        made[:] = made or [make(*arguments)]
+        return made[0]
+
+    return same
+
+
 def test_a_failed_request_anywhere_in_a_run_loses_nothing(finished, bucket, monkeypatch, capsys):
     config, unbroken = finished
     monkeypatch.setattr(lock, "_BEAT_SECONDS", 0.01)
     monkeypatch.setattr(
         lock.WorkdirLock, "_beat", lambda *_: None
     )  # So that requests have an order.
+    # Some hundred runs would each load the same programs, and exhaust the process's memory maps.
+    for name in ("make_phase", "Evaluator"):
+        monkeypatch.setattr(f"nwsil.training.run.{name}", made_once(getattr(training_run, name)))
     earlier = [
         x for x in storage.files_in(unbroken) if not {"12", ".lock", "results.json"} & {*x.parts}
     ]

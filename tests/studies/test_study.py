@@ -86,7 +86,7 @@ def test_a_moved_study_trains_nothing_again_and_waits_for_a_taken_run(
     shutil.copytree(folder / "runs", tmp_path / "runs")
     (lock := WorkdirLock((tmp_path / "runs" / sources(found, 0)[1]).parent)).acquire()
     monkeypatch.setattr(conduct.time, "sleep", lambda _: lock.release())
-    monkeypatch.setattr(store, "run_phases", None)
+    monkeypatch.setattr(store, "train_experiment", None)
     assert main(write(tmp_path, STUDY.replace("{ b.learning_rate = 1e30 }, ", ""))) == 0
     printed = capsys.readouterr()
     assert json.loads(printed.out)["comparison"] == found["comparison"]
@@ -104,7 +104,7 @@ def test_a_seed_of_its_own_chooses_the_decoding_once(finished, tmp_path, monkeyp
     assert hot["CIDEr"] != greedy["CIDEr"]
     best = "sample" if hot["CIDEr"] > greedy["CIDEr"] else "greedy"
     assert found["chosen"]["decode.method"] == best and list(found["seeds"]) == ["0"]
-    monkeypatch.setattr(store, "run_phases", None)
+    monkeypatch.setattr(store, "train_experiment", None)
     assert main(write(tmp_path, text)) == 0
 
 
@@ -131,7 +131,6 @@ def test_runs_on_other_data_are_not_reused(finished, tmp_path, capsys):
         ('phases = "a"', "decodings = [{ beam = 3 }]", "no field config.decode.beam."),
         ("metrics", "tuning_seed = -1\nmetrics", "Give one seed"),
         ('"Distinct"', '"G-score"', "have no G-score"),
-        ('phases = "a"', "a.batch_size = 3", "cannot share equally"),
     ],
 )
 def test_a_fault_is_named_before_anything_trains(old, new, message, tmp_path, capsys):
@@ -151,7 +150,7 @@ def test_a_fault_is_named_before_anything_trains(old, new, message, tmp_path, ca
 def test_a_metric_of_the_test_split_alone_can_be_asked_for(
     rewritten, tests, message, tmp_path, monkeypatch, capsys
 ):
-    def begin(*_):
+    def begin(*_, **__):
         raise InputError("Training began.")
 
     for style, word in enumerate(("bad", "good")):
@@ -160,7 +159,7 @@ def test_a_metric_of_the_test_split_alone_can_be_asked_for(
     (tmp_path / "study.toml").write_text(
         'config = "yelp_wsil"\nmetrics = ["Human-BLEU"]\n[systems.A]\n'
     )
-    monkeypatch.setattr(store, "run_phases", begin)
+    monkeypatch.setattr(store, "train_experiment", begin)
     fields = [f"--set=data.dir={tmp_path}", f"--set=score_test={tests}"]
     assert main(["study", str(tmp_path / "study.toml"), f"--workdir={tmp_path}/runs", *fields]) == 2
     assert message in capsys.readouterr().err

@@ -48,6 +48,8 @@ def test_four_devices_and_two_hosts_of_two_train_as_one_device_does(layouts, lay
             else:
                 scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
                 tolerance = 0 if expected.dtype.kind != "f" else 1e-3 * scale + 1e-7
+                if "residual" in name:  # That of a converged plan is itself mere rounding.
+                    tolerance += 1e-6
                 np.testing.assert_allclose(found, expected, 0, tolerance, err_msg=name)
 
 

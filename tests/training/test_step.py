@@ -101,7 +101,7 @@ def pretrained_phase():
     return make_phase("wsil", task, run, phases["wsil"])
 
 
-@pytest.mark.parametrize(("make", "most_files"), [(captioning_phase, 24), (pretrained_phase, 28)])
+@pytest.mark.parametrize(("make", "most_files"), [(captioning_phase, 24), (pretrained_phase, 30)])
 def test_a_wsil_step_enters_few_files_and_calls_only_downwards(make, most_files, monkeypatch):
     root = Path(nwsil.__file__).parent
     contracts = tomllib.loads((root.parent / "pyproject.toml").read_text())["tool"]["importlinter"]

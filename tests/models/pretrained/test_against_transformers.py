@@ -37,7 +37,9 @@ def test_real_models_give_the_logits_of_transformers(peer, name):
     tokenizer = peer.transformers.AutoTokenizer.from_pretrained(name)
     tokens, logits = ours.compiled(ours.greedy_and_logits, network, ours.prompts(tuning, texts))
     for row, text in enumerate(texts):
-        ids = tokenizer(text + "\n" * (not tuning.model.has_encoder)).input_ids
+        # A decoder's prompt has the ids that it has before an answer.
+        has_encoder = tuning.model.has_encoder
+        ids = tokenizer(text).input_ids if has_encoder else tokenizer(f"{text}\nA").input_ids[:-1]
         assert tuning.origin.source.encode(text) == ids
         expected = peer.greedy(model, ids)
         np.testing.assert_array_equal(tokens[row], expected[0])
@@ -64,7 +66,9 @@ def test_an_exported_model_decodes_in_transformers_as_it_does_here(peer, name, f
     for source, text in zip(SOURCES, nwsil.load(tmp_path / "run").generate(SOURCES), strict=True):
         messages = [{"role": "user", "content": source}]
         ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
-        theirs = tokenizer.decode(peer.written(model, ids), skip_special_tokens=True)
+        # transformers' cache has the encoder's depth, and this mT5 has a deeper decoder.
+        written = peer.written(model, ids, use_cache=name != ours.MODELS / "mt5")
+        theirs = tokenizer.decode(written, skip_special_tokens=True)
         assert text and text.strip() == theirs.strip()
 
 

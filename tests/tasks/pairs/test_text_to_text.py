@@ -226,7 +226,8 @@ def test_from_a_spreadsheet_to_copied_names_and_a_report(tmp_path, capsys):
     write_rows(tmp_path / "new.csv", [(f"who: {x} | age: {n}", "ab") for x, n in unseen])
     assert main(["generate", str(run), str(tmp_path / "new.csv"), "--format=jsonl"]) == 0
     written = list(map(json.loads, capsys.readouterr().out.splitlines()))
-    assert [x["text"].partition(" years")[0] for x in written] == [f"{x} is {n}" for x, n in unseen]
+    expected = [f"{x} is {n}" for x, n in unseen for _ in "ab"]  # An output for each row.
+    assert [x["text"].partition(" years")[0] for x in written] == expected
     assert written[0]["input"] == "who: Zorblat | age: 4096"
 
     assert main(["compare", str(run), "--examples=1"]) == 0
