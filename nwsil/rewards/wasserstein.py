@@ -31,6 +31,7 @@ WORD_SOLVER: Solver = partial(stacked_ipot, beta=0.6, iterations=50)
 SET_SOLVER: Solver = partial(stacked_ipot, iterations=200)
 _CHUNK = 64  # Pairs. XLA vectorises badly below 32.
 _LONG_CHUNK = 8  # Pairs of long text, which are few and fill the cache.
+_CACHED_COMPARISONS = 1 << 18
 # Distinct words, in captions and in longer text. Each size is one more solver to compile.
 _CAPTION_SIZES, _LONGER_SIZES = (12, 20), (20, 32, 48)
 
@@ -233,8 +234,8 @@ def pairwise_rewards(
       Rewards and marginal errors, each `[groups, count, other]`.
     """
     check_shapes(xs=(xs.tokens, "groups count n"), ys=(ys.tokens, "groups other m"))
-    bag = jax.vmap(partial(map_sentences, partial(_bag, lexicon.mass)))
-    x, y = bag(xs), bag(ys)
+    x = _bags(lexicon.mass, xs)
+    y = _bags(lexicon.mass, ys)
     longest = max(xs.tokens.shape[-1], ys.tokens.shape[-1])
     if is_dense():
 
@@ -310,6 +311,15 @@ def _size_limits(usual: tuple[int, ...], longest: int) -> list[int]:
     while limits and limits[-1] >= _LONGER_SIZES[-1] and 3 * limits[-1] <= longest:
         limits.append(2 * limits[-1])
     return [*limits, longest]
+
+
+def _bags(relative_mass: Array, groups: Sequences) -> _Bag:
+    """A CPU takes large groups one by one, so that their comparisons of words stay in its cache."""
+    of_group = partial(map_sentences, partial(_bag, relative_mass))
+    comparisons = groups.mask.size * groups.mask.shape[-1]
+    if is_dense() or comparisons <= _CACHED_COMPARISONS:
+        return jax.vmap(of_group)(groups)
+    return jax.lax.map(of_group, groups)
 
 
 def _bag(relative_mass: Array, sentence: Sequences) -> _Bag:

@@ -18,6 +18,8 @@ from nwsil.models.layers import BFLOAT16_PRODUCTS
 from nwsil.packing import is_dense, use_layout
 
 _CACHE_BYTES = 2 << 30
+_KEPT_BYTES = 256 << 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # As in glibc's malloc.h.
 # Of the model's products. Rewards and transport ask for full precision themselves.
 # Left to itself a TPU rounds float32 operands to bfloat16, and a recent GPU to TensorFloat-32.
 _PRODUCTS = {"float32": "highest", "bfloat16": BFLOAT16_PRODUCTS}
@@ -62,6 +64,7 @@ def announce_devices(layout: str, precision: str) -> None:
 def start_quickly(*, several_processes: bool = False) -> None:
     """Settings for the whole process, to be made before it reads its data."""
     gc.set_threshold(200_000, 50, 100)  # Reading and tracing make millions of small objects.
+    _keep_scratch_memory()
     # Only the first process writes the cache. With one on each host, it alone would skip a
     # compilation that it has done before, and the others would wait for its share of a GPU's
     # autotuning for ever.
@@ -76,6 +79,18 @@ def release_memory() -> None:
     """XLA's compiler frees hundreds of megabytes that glibc would keep. Elsewhere, nothing."""
     with contextlib.suppress(OSError, AttributeError):
         ctypes.CDLL("libc.so.6").malloc_trim(0)
+
+
+def _keep_scratch_memory() -> None:
+    """glibc unmaps a CPU program's scratch after each call, and the next pays for its pages again.
+
+    It can keep so large a block only for the main thread, so programs are started from there.
+    """
+    with contextlib.suppress(OSError, AttributeError):
+        libc = ctypes.CDLL("libc.so.6")
+        libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2 * _KEPT_BYTES)
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def _has_bfloat16() -> bool:

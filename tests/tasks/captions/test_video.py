@@ -29,6 +29,6 @@ def test_the_control_gives_each_video_the_features_of_another(kind):
 
 @pytest.mark.parametrize("kind", ["mean_pool", "attention", "transformer"])
 def test_each_model_traces_with_self_imitation(kind):
-    phase, parameters = tiny.phase("video", "wsil-d", model__kind=kind)
+    phase, _ = tiny.phase("video", "wsil-d", model__kind=kind)
     _, state, (after, _) = tiny.traced_step(phase)
     assert jax.tree.map(np.shape, after) == jax.tree.map(np.shape, state)
