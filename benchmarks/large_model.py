@@ -29,15 +29,20 @@ _LLAMA = {"model_type": "llama", "vocab_size": 128_256, "num_key_value_heads": 8
 _SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
 MODELS = {
     "llama-3-8b": _LLAMA | dict(zip(_SIZES, (4096, 14_336, 32, 32), strict=True)),
-    "llama-3.2-3b": _LLAMA | dict(zip(_SIZES, (3072, 8192, 28, 24), strict=True)),
+    "llama-3.2-3b": _LLAMA
+    | {"tie_word_embeddings": True}
+    | dict(zip(_SIZES, (3072, 8192, 28, 24), strict=True)),
 }
 _TOKENS = 512
 _RANK = 16
 
 
-def analysed(config: dict, *, lora: bool, sharded: bool, precision: str) -> tuple[int, int]:
+def analysed(
+    config: dict, *, lora: bool, sharded: bool, precision: str, rematerialise: bool = False
+) -> tuple[int, int]:
     """The bytes of one device's state with any frozen base, and all that it needs for a step."""
-    model = model_of(config, "The model", tied=config["hidden_size"] < 4096)
+    tied = config.get("tie_word_embeddings", False)
+    model = model_of(config, "The model", tied=tied, rematerialise=rematerialise)
     weights = parameters.weight_shapes(model)
     shapes = parameters.adapter_shapes(model, _RANK) if lora else weights
     base = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, BFLOAT16_BITS), weights)
@@ -66,6 +71,7 @@ def main() -> None:
     parser.add_argument("--devices", type=int, default=8)
     parser.add_argument("--model", choices=MODELS, default="llama-3-8b")
     parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument("--rematerialise", action="store_true", help="as sharded steps always do")
     options = parser.parse_args()
     jax.config.update("jax_num_cpu_devices", options.devices)
     jax.config.update("jax_platforms", "cpu")
@@ -75,6 +81,7 @@ def main() -> None:
             lora=lora,
             sharded=options.devices > 1,
             precision=options.precision,
+            rematerialise=options.rematerialise,
         )
         print(f"{name}: {state / 1e9:.1f} GB of state a device, {needed / 1e9:.1f} GB in all.")
 
