@@ -21,7 +21,7 @@ from nwsil.data.io.files import read_json
 from nwsil.data.records.columns import Columns
 from nwsil.data.records.reading import read_records
 from nwsil.evaluation.judges.concepts import concept_coverage
-from nwsil.evaluation.judges.slots import place_names, slot_errors, slots
+from nwsil.evaluation.judges.slots import PlaceNames, place_names, slot_errors, slots
 
 
 def read_pairs(path: Path) -> list[tuple[str, str]]:
@@ -43,7 +43,7 @@ def main() -> None:
     parser.add_argument("--train", type=Path, help="E2E's training file")
     options = parser.parse_args()
     references = {x["input"]: x["references"] for x in read_json(options.outputs[0])}
-    names = place_names(references)
+    names = PlaceNames(place_names(references))
     seen = {frozenset(slots(x)) for x, _ in read_pairs(options.train)} if options.train else None
 
     def check(source: str, text: str) -> dict[str, float]:

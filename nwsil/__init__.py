@@ -12,6 +12,7 @@ _MODULES = {
     "transport.solvers": ["Transport", "ipot", "sinkhorn"],
     "transport.gap": ["optimality_gap"],
     "rewards.wasserstein": ["wasserstein_reward", "nested_wasserstein_reward"],
+    "rewards.wasserstein_f": ["wasserstein_f_reward"],
     "rewards.ngrams": ["ngram_table", "cider_reward", "bleu_reward"],
     "sampling.policy": ["Policy", "Decoded"],
     "sampling.rollout": ["sample", "greedy_decode"],

@@ -8,7 +8,7 @@ from nwsil.errors import InputError
 
 WORDS = 1000  # In one sentence.
 CHARACTERS = 20 * WORDS
-SCORED_WORDS = 10_000  # Of a reference that a run is scored against.
+SCORED_WORDS = 10_000  # Of an output or a reference that is scored.
 CONTEXT = 8192  # Tokens of a source, and of an output, where the model sets no limit.
 TOKENS = 1 << 20  # The most that a setting may ask for.
 REFERENCES = 200  # Of one item.
@@ -21,6 +21,15 @@ def check_words(text: str, where: str) -> None:
         raise InputError(
             f"{where} has {len(text.split()):,} words in {len(text):,} characters. A sentence may "
             f"have {WORDS:,} and {CHARACTERS:,}. Split it, and keep one sentence on each line."
+        )
+
+
+def check_scored(text: str, where: str) -> None:
+    if shortened(text, SCORED_WORDS) != text:
+        raise InputError(
+            f"{where} has {len(text.split()):,} words in {len(text):,} characters. A text that is "
+            f"scored may have {SCORED_WORDS:,} and {SCORED_WORDS * CHARACTERS // WORDS:,}. Split "
+            "it, or check that each item has a line of its own."
         )
 
 

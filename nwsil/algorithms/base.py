@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from nwsil.algorithms.settings import DiscriminatorTraining
 from nwsil.arrays import Metrics, PyTree, Sequences, take_rows
+from nwsil.rewards.wasserstein_f import SentenceCuts
 from nwsil.sampling.policy import Policy
 
 if TYPE_CHECKING:  # `wsil_step` is part of the library, which loads no Flax.
@@ -128,10 +129,14 @@ class Text(NamedTuple):
     Attributes:
       words: for the built-in rewards.
       scores: groups of `[batch, count]` results of the user's function.
+      cuts: for Wasserstein-F, of the rollouts against their references.
+      stored_cuts: likewise, of the samples against the stored sentences.
     """
 
     words: Words | None = None
     scores: Groups | None = None
+    cuts: SentenceCuts | None = None
+    stored_cuts: SentenceCuts | None = None
 
 
 class Given(NamedTuple):

@@ -8,7 +8,8 @@ from jax import Array
 from nwsil.algorithms.base import Algorithm, Given, Lesson, Rollouts, Weighted
 from nwsil.algorithms.method import Context
 from nwsil.algorithms.policy_gradient import ScstSettings, advantages_of, roll_out, surrogate_loss
-from nwsil.algorithms.rewards import load_rewards, score
+from nwsil.algorithms.reward_tables import load_rewards
+from nwsil.algorithms.rewards import score
 from nwsil.algorithms.text import text_reader
 from nwsil.arrays import Sequences, mean, take_rows
 from nwsil.schema import bounded

@@ -16,7 +16,8 @@ from jax import Array
 
 from nwsil.algorithms.base import Algorithm, Aux, Given, Groups, Lesson, Rollouts, Weighted
 from nwsil.algorithms.method import Context
-from nwsil.algorithms.rewards import RewardSettings, load_rewards, score
+from nwsil.algorithms.reward_tables import RewardSettings, load_rewards
+from nwsil.algorithms.rewards import score
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.algorithms.text import text_reader
 from nwsil.arrays import (

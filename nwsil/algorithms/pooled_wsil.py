@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.algorithms.base import Given, Groups, Text, Weighted
-from nwsil.algorithms.rewards import Rewards, score
+from nwsil.algorithms.reward_tables import Rewards
+from nwsil.algorithms.rewards import score
 from nwsil.algorithms.wsil import Imitation, ImitationSettings, imitate
 from nwsil.arrays import Metrics, PyTree, Sequences, mean, only_where
 from nwsil.device_axis import batch_positions, gather_from_devices

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, Literal
 
-from nwsil.schema import bounded
+from nwsil.schema import added, bounded
 from nwsil.transport.solvers import Solver, sinkhorn, stacked_ipot
 
 
@@ -58,6 +58,7 @@ class DiscriminatorTraining:
 class TransportSettings:
     solver: Literal["ipot", "sinkhorn"] = "ipot"
     masses: Literal["uniform", "idf"] = "uniform"
+    inner: Literal["wasserstein", "wasserstein-f"] = added("wasserstein")
     beta: float = bounded(0.6, above=0)
     iterations: int = bounded(50, at_least=1)
     epsilon: float = bounded(0.01, above=0)

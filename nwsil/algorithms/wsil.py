@@ -29,7 +29,8 @@ from nwsil.algorithms.base import (
 from nwsil.algorithms.method import Context
 from nwsil.algorithms.policy_gradient import ScstSettings, advantages_of, roll_out, surrogate_loss
 from nwsil.algorithms.replay_buffers import buffer_sample, empty_buffer, seeded
-from nwsil.algorithms.rewards import Rewards, RewardSettings, load_rewards, resemblance, score
+from nwsil.algorithms.reward_tables import Rewards, RewardSettings, load_rewards
+from nwsil.algorithms.rewards import resemblance, score
 from nwsil.algorithms.text import text_reader
 from nwsil.arrays import Metrics, PyTree, divide, join, mean
 from nwsil.errors import InputError
@@ -302,7 +303,13 @@ def wsil(variant: Variant, settings: WsilSettings, context: Context) -> Algorith
         surrogate_loss,
         sample_and_recall,
         reward,
-        text_reader(settings.reward, context, nested=variant.nested, skip_stored=how.skips_stored),
+        text_reader(
+            settings.reward,
+            context,
+            nested=variant.nested,
+            skip_stored=how.skips_stored,
+            resembles=not variant.direct,
+        ),
         init=init,
         update=update,
         tables=load_rewards(settings.reward, context, nested=variant.nested),

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from nwsil.algorithms.base import Batch, Groups, Text
-from nwsil.algorithms.rewards import Rewards, RewardSettings
+from nwsil.algorithms.reward_tables import Rewards, RewardSettings
 from nwsil.algorithms.wsil import VARIANTS, Imitation, ImitationSettings, wsil_weights
 from nwsil.arrays import (
     Sequences,

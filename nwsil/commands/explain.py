@@ -1,4 +1,4 @@
-"""Draws the transport plan between two sentences, word by word."""
+"""Draws the transport plans between two texts: the Wasserstein reward's, and Wasserstein-F's."""
 
 import argparse
 
@@ -7,7 +7,7 @@ from nwsil.commands.terminal import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("hypothesis", help="a sentence, in quotes")
+    parser.add_argument("hypothesis", help="a text, in quotes")
     parser.add_argument("reference", help="another")
     parser.add_argument(
         "--out", default="plan.png", metavar="FILE", help="a .png, .svg or .pdf (plan.png)"

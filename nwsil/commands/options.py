@@ -43,6 +43,7 @@ def add_scoring(parser: argparse.ArgumentParser, *, required: bool) -> None:
     add("--subset", action="store_true", help="allow items without an output")
     add("--no-tokenize", action="store_true", help="split at spaces alone")
     add("--lowercase", action="store_true", help="sacreBLEU and chrF ignore case")
+    add("--stem", action="store_true", help="rouge1, rougeL and the like compare stems")
     add("--hypothesis-column", default="", metavar="A", help="the field of the outputs")
     add(
         "--reference-column",

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--metrics",
         default="default",
         metavar="NAMES",
-        help="such as BLEU,CIDEr or default,sacreBLEU,chrF,ROUGE-1,ROUGE-2,Distinct,Self-BLEU "
+        help="such as BLEU,CIDEr or default,sacreBLEU,chrF,rouge1,rougeLsum,Distinct,Self-BLEU "
         "(default: BLEU, ROUGE-L, CIDEr and the Wasserstein ones)",
     )
     parser.add_argument("--per-item", metavar="FILE", help="write each item's scores as JSON lines")

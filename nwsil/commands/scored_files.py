@@ -13,7 +13,7 @@ from nwsil.evaluation.scoring import Scoring
 def scoring(options: argparse.Namespace, names: Sequence[str]) -> Scoring:
     how = not options.no_tokenize, options.language, options.lowercase
     judges = JudgeModels.of(options.encoder, options.language_model)
-    return Scoring(names, options.idf, options.vectors, *how, judges)
+    return Scoring(names, options.idf, options.vectors, *how, judges, stem=options.stem)
 
 
 def references(options: argparse.Namespace) -> list[Texts]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from nwsil.data.batches import Ragged, evenly_spaced
 from nwsil.data.tokenizers.languages import WordRules
+from nwsil.data.tokenizers.sentence_splitting import NEGATIONS, Sentences, split_sentences
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.data.vectors import is_file, load_vectors
 
@@ -40,6 +41,7 @@ class RewardWords:
       vocabulary: every word of the references, and of the counted sources.
       references: the ids of each reference's words, with EOS.
       documents: the input of each of them.
+      groups: the words of each input's references.
     """
 
     def __init__(
@@ -51,13 +53,16 @@ class RewardWords:
         tokenisation: WordRules,
     ) -> None:
         """`inputs` has each one's source and references, as `int32` token ids."""
-        self._sides, self._path = (target, source), vectors_path
+        self._sides = target, source
+        self.vectors_path = vectors_path
         self._how, self._has_any_word = tokenisation, not is_file(vectors_path)
         self._cut: dict[tuple[bytes, bool], list[str]] = {}
         groups = [[self._remember(ids, False) for ids in references] for _, references in inputs]
         some = evenly_spaced(range(len(inputs)), _COUNTED_SOURCES)
         self._counted = [(self._remember(inputs[row][0], True), groups[row]) for row in some]
-        self.vocabulary = vocabulary = Vocabulary.build(self._cut.values())
+        self.groups = groups
+        # With every negation, as a policy may write one that the references lack.
+        self.vocabulary = vocabulary = Vocabulary.build([*self._cut.values(), sorted(NEGATIONS)])
         sentences = (words for group in groups for words in group)
         self.references = Ragged.of([vocabulary.ended(vocabulary.encode(x)) for x in sentences])
         self.documents = np.repeat(np.arange(len(groups)), list(map(len, groups)))
@@ -65,7 +70,8 @@ class RewardWords:
     @functools.cached_property
     def vectors(self) -> np.ndarray:
         """A last, empty row stands for new words in tables that have a row for each word."""
-        return np.pad(load_vectors(self.vocabulary.words, self._path).table, ((0, 1), (0, 0)))
+        table = load_vectors(self.vocabulary.words, self.vectors_path).table
+        return np.pad(table, ((0, 1), (0, 0)))
 
     @functools.cached_property
     def source_mass(self) -> np.ndarray:
@@ -121,8 +127,13 @@ class RewardWords:
         vectors = np.zeros((inputs, slots, self.vectors.shape[1]), np.float32)
         for row, words in enumerate(new):
             if words and self._has_any_word:
-                vectors[row, : len(words)] = load_vectors(list(words)[:slots], self._path).table
+                found = load_vectors(list(words)[:slots], self.vectors_path).table
+                vectors[row, : len(words)] = found
         return groups, vectors
+
+    def sentences(self, ids: Sequence[int]) -> Sentences:
+        """An output's words, as `convert` has them, in Wasserstein-F's sentences."""
+        return split_sentences(self._sides[0].decode(list(ids)), self._how) if ids else []
 
     def _words(self, ids: np.ndarray, is_source: bool) -> list[str]:
         if known := self._cut.get((ids.tobytes(), is_source)):

@@ -1,12 +1,13 @@
 """Fixed word vectors: wordllama's, or those of a fastText or GloVe text file, or of a model."""
 
+import collections
 import functools
 import importlib.util
 import itertools
 import os
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ import numpy as np
 from nwsil.data.io.digests import file_digest
 from nwsil.data.io.files import read_lines
 from nwsil.data.io.storage import PathLike, expand_home
+from nwsil.data.numerals import with_numerals
 from nwsil.data.tokenizers.treebank import UNKNOWN
 from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS
 from nwsil.errors import InputError, logger
@@ -36,7 +38,7 @@ def word_vectors(words: Sequence[str], path: PathLike = "") -> np.ndarray:
     """`[words, dim]` unit vectors: the default ones, which are English, or those of `path`.
 
     `path` is a fastText or GloVe text file, or a Hugging Face model's name or folder. A word
-    without a vector gets zeros.
+    without a vector gets zeros. Numbers, dates and codes are told apart by their value.
 
     >>> sofa, couch, zebra = word_vectors(["sofa", "couch", "zebra"])
     >>> bool(sofa @ couch > zebra @ couch)
@@ -66,18 +68,9 @@ def load_vectors(words: Sequence[str], path: str = "") -> WordVectors:
     """
     special_count = len(SPECIAL_WORDS) if tuple(words[: len(SPECIAL_WORDS)]) == SPECIAL_WORDS else 0
     wanted = list(words[special_count:])
-    if is_file(path):
-        rows = _read_text_vectors(wanted, path)
-    elif path:
-        from nwsil.data.pretrained.encoder import text_encoder
-
-        rows = text_encoder(path)(wanted)
-    else:
-        rows = _read_wordllama(wanted)
-    rows[[word.startswith(UNKNOWN) for word in wanted]] = 0
+    rows = _unit_vectors(wanted, functools.partial(_read_vectors, path=path))
     rows = np.pad(rows, ((special_count, 0), (0, 0)))
-    norms = np.linalg.norm(rows, axis=1)
-    found = norms > 0
+    found = rows.any(1)
     if is_file(path) and found.sum() < _LOW_COVERAGE * len(wanted):
         logger.warning(
             "%s has vectors for only %d of %d words (%.0f%%). The others match only themselves.",
@@ -86,7 +79,24 @@ def load_vectors(words: Sequence[str], path: str = "") -> WordVectors:
             len(wanted),
             100 * found.sum() / len(wanted),
         )
-    return WordVectors((rows / np.where(found, norms, 1)[:, None]).astype(np.float32), found)
+    return WordVectors(rows, found)
+
+
+def _unit_vectors(words: list[str], read: Callable[[list[str]], np.ndarray]) -> np.ndarray:
+    rows = with_numerals(words, read)
+    rows[[word.startswith(UNKNOWN) for word in words]] = 0
+    norms = np.linalg.norm(rows, axis=1, keepdims=True)
+    return (rows / np.where(norms > 0, norms, 1)).astype(np.float32)
+
+
+def _read_vectors(words: list[str], path: str) -> np.ndarray:
+    if is_file(path):
+        return _read_text_vectors(words, path)
+    if path:
+        from nwsil.data.pretrained.encoder import text_encoder
+
+        return text_encoder(path)(words)
+    return _read_wordllama(words)
 
 
 def is_file(path: str) -> bool:
@@ -122,12 +132,19 @@ class VectorCache:
         self._rows = dict(zip(ordered, load_vectors(ordered, path).table, strict=True))
 
     def __call__(self, words: Sequence[str]) -> np.ndarray:
-        rows, nothing = self._rows, np.zeros_like(self._rows["a"])
-        if not self._fixed and (new := [word for word in words if word not in rows]):
+        rows: MutableMapping[str, np.ndarray] = self._rows
+        new = [word for word in words if word not in rows]
+        if new:
             # A policy invents words without end, so not all are kept.
-            rows = rows if len(rows) < _COMMON_WORDS else dict(rows)
-            rows.update(zip(new, load_vectors(new, self._path).table, strict=True))
-        return np.array([rows.get(word, nothing) for word in words]).reshape(-1, len(nothing))
+            rows = rows if len(rows) < _COMMON_WORDS else collections.ChainMap({}, rows)
+            rows.update(zip(new, _unit_vectors(new, self._read), strict=True))
+        return np.array([rows[word] for word in words]).reshape(-1, len(rows["a"]))
+
+    def _read(self, words: list[str]) -> np.ndarray:
+        if not self._fixed:
+            return _read_vectors(words, self._path)
+        nothing = np.zeros_like(self._rows["a"])
+        return np.array([self._rows.get(word, nothing) for word in words])
 
 
 def _read_wordllama(words: list[str]) -> np.ndarray:

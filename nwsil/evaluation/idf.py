@@ -1,7 +1,8 @@
 """Document frequencies of n-grams, stored so that a few items can be scored like many."""
 
+import collections
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -61,3 +62,9 @@ class IdfTable(NamedTuple):
                 "nwsil score --references FILE --save-idf TABLE."
             )
         return cls(items, frequencies, how)
+
+
+def word_idf(references: Sequence[Iterable[Iterable[str]]]) -> IdfTable:
+    """The table of single words, from the words of each item's references."""
+    counts = collections.Counter(word for group in references for word in set().union(*group))
+    return IdfTable(len(references), {word: count for word, count in counts.items() if count > 1})

@@ -16,27 +16,28 @@ from nwsil.data.outputs.alignment import Aligned, align, reference_groups
 from nwsil.data.outputs.inputs import given_inputs
 from nwsil.data.outputs.pairing import with_item_ids
 from nwsil.data.outputs.texts import given_texts
-from nwsil.data.tokenizers.languages import WordRules, english_vectors_note, language_code
+from nwsil.data.tokenizers.languages import WordRules, language_code
 from nwsil.data.vectors import word_vectors
 from nwsil.errors import InputError, logger
 from nwsil.evaluation.idf import IdfTable
-from nwsil.evaluation.judges.panel import JudgeModels, judge_statistics
+from nwsil.evaluation.judges.panel import JudgeModels, judge_notes
+from nwsil.evaluation.measure import CutTexts, Measure, java_scores
 from nwsil.evaluation.metrics import java as java_metrics
 from nwsil.evaluation.metrics.captions import (
     DEFAULT_METRICS,
     IDF_METRICS,
     JAVA_METRICS,
-    TRANSPORT_METRICS,
-    caption_statistics,
+    VECTOR_METRICS,
 )
-from nwsil.evaluation.metrics.grammar import fault_statistics
 from nwsil.evaluation.metrics.names import metric_names
-from nwsil.evaluation.metrics.ngrams import Ngrams, References
-from nwsil.evaluation.metrics.sacre import SACRE_METRICS, bleu_tokenizer, sacre_statistics
-from nwsil.evaluation.metrics.text import ROUGES, rouge_n, set_scores
+from nwsil.evaluation.metrics.ngrams import Ngrams
+from nwsil.evaluation.metrics.rouge import LIBRARY_ROUGES, ROUGES, unread_share
+from nwsil.evaluation.metrics.sacre import SACRE_METRICS, bleu_tokenizer
+from nwsil.evaluation.metrics.text import set_scores
 from nwsil.evaluation.significance import Sample
 from nwsil.evaluation.statistics import by_item, corpus_scores, scores_of_sums
 
+_MOST_UNREAD = 0.01  # Of all letters. Fewer are those of a name here and there.
 _FEW_ITEMS = 50
 
 
@@ -67,6 +68,7 @@ def score(
     tokenize: bool = True,
     language: str = "",
     lowercase: bool = False,
+    stem: bool = False,
     inputs: str | Sequence | Mapping | None = None,
     encoder: PathLike | None = None,
     language_model: PathLike | None = None,
@@ -77,13 +79,14 @@ def score(
       hypotheses: a string, or a list or a dict by id with one for each item. An item may have a
         list of them, if all have equally many.
       references: in the same way, a string or a list of strings for each item.
-      metrics: names such as "BLEU", "CIDEr", "sacreBLEU" and "Wasserstein-IDF".
+      metrics: names such as "BLEU", "CIDEr", "rougeL" and "Wasserstein-F".
       idf: a table from `idf_table`, or its file. By default IDF comes from `references`.
       vectors: a fastText or GloVe text file, or a Hugging Face model, in place of the default
         word vectors, which are English.
       tokenize: false splits at spaces, for text that is tokenised already.
       language: a code such as "zh". By default the references decide how text is cut.
       lowercase: sacreBLEU and chrF ignore case, as the other metrics do anyway.
+      stem: rouge-score's metrics compare Porter's stems.
       inputs: like `references`, what each item was written from, for "CHAIR" (its image's
         labels), "Slot-Errors" and "Concept-Coverage".
       encoder: a Hugging Face model for "Sentence-Similarity", in place of all-MiniLM-L6-v2.
@@ -99,7 +102,7 @@ def score(
     if inputs is not None:
         texts = texts._replace(inputs=given_inputs(inputs, texts.ids))
     how = tokenize, language, lowercase, JudgeModels.of(encoder, language_model)
-    return Scoring(metric_names(metrics), idf, vectors, *how).scores(texts)
+    return Scoring(metric_names(metrics), idf, vectors, *how, stem=stem).scores(texts)
 
 
 def idf_table(
@@ -161,7 +164,15 @@ class Scoring:
         language: str = "",
         lowercase: bool = False,
         judges: JudgeModels | None = None,
+        *,
+        stem: bool = False,
     ) -> None:
+        if stem and names and not set(names) & set(ROUGES):
+            raise InputError(
+                f"Only {', '.join(ROUGES)} compare stems, and none is asked for. Name them in the "
+                "metrics, or do without stems. ROUGE-L is the COCO tools', which never stem."
+            )
+        self._stem = stem
         self._judges = judges or JudgeModels()
         self.names, self._vectors, self._tokenize = names, str(vectors or ""), tokenize
         self._language, self._lowercase = language and language_code(language), lowercase
@@ -172,14 +183,13 @@ class Scoring:
             java_metrics.check_installed(name)
 
     def scores(self, texts: Aligned) -> Scores:
-        outputs, references = words = self._words(texts)
-        (corpus, statistics), notes = self._sample(texts, *words), self._notes(texts, *words)
-        corpus, items = dict(corpus), scores_of_sums(statistics, 1)
-        for name in set(self.names) & set(JAVA_METRICS):
-            columns = zip(*outputs, strict=True)
-            found = [java_metrics.java_score(name, column, references) for column in columns]
-            corpus[name] = 100 * float(np.mean([whole for whole, _ in found]))
-            items[name] = 100 * np.mean([each for _, each in found], 0)
+        cut = CutTexts(texts, self._tokenisation(texts.references))
+        corpus, statistics = self._sample(cut)
+        notes = self._notes(cut)
+        corpus = dict(corpus)
+        items = scores_of_sums(statistics, 1)
+        for name, found in java_scores(self.names, cut).items():
+            corpus[name], items[name] = found
         columns_by_name = {"id": np.array(texts.ids, object)}
         columns_by_name |= {name: items[name] for name in self.names if name in items}
         metrics = {name: corpus[name] for name in self.names}
@@ -189,8 +199,9 @@ class Scoring:
         """The scores with each item's share of them, for a comparison."""
         if java := set(self.names) & set(JAVA_METRICS):
             raise InputError(f"{min(java)} cannot be resampled. Get it from nwsil score.")
-        self._notes(texts, *(words := self._words(texts)))
-        return self._sample(texts, *words)
+        cut = CutTexts(texts, self._tokenisation(texts.references))
+        self._notes(cut)
+        return self._sample(cut)
 
     def idf_table(self, references: Sequence[Sequence[str]]) -> IdfTable:
         how = self._tokenisation(references)
@@ -208,8 +219,14 @@ class Scoring:
         }
         if set(self.names) & set(IDF_METRICS):
             parts["idf"] = self._idf_name
-        if set(self.names) & set(TRANSPORT_METRICS):
+        if set(self.names) & set(VECTOR_METRICS):
             parts["vectors"] = Path(self._vectors).name or "wordllama-256"
+            parts["numbers"] = "by-value"
+        if "ROUGE-L" in self.names:
+            parts["ROUGE-L"] = "coco"
+        if set(self.names) & set(ROUGES):
+            stems = "stem" if self._stem else "nostem"
+            parts["rouge"] = f"rouge-score-{version('rouge-score')},{stems}"
         if set(self.names) & set(SACRE_METRICS):
             case = "lc" if self._lowercase else "mixed"
             parts["sacrebleu"] = f"{version('sacrebleu')},{self._bleu_tokenizer(texts)},{case}"
@@ -219,25 +236,18 @@ class Scoring:
             parts["lm"] = Path(self._judges.language_model).name
         return "|".join(f"{name}:{value}" for name, value in parts.items())
 
-    def _sample(self, texts: Aligned, outputs: References, references: References) -> Sample:
-        names, vectors_of = self.names, partial(word_vectors, path=self._vectors)
-        statistics = caption_statistics(names, outputs, references, vectors_of, self._table)
-        columns = list(map(list, zip(*texts.outputs, strict=True)))
-        for name in set(names) & set(ROUGES):
-            how = self._tokenisation(texts.references)
-            each = [rouge_n(name, column, texts.references, how) for column in columns]
-            statistics[name] = 100 * np.mean(each, 0)
-        if set(names) & set(SACRE_METRICS):
-            options: Any = {"tokenizer": self._bleu_tokenizer(texts), "lowercase": self._lowercase}
-            counts = [sacre_statistics(one, texts.references, **options)[0] for one in columns]
-            statistics |= {
-                x: np.sum([one[x] for one in counts], 0) for x in SACRE_METRICS if x in names
-            }
-        faults = [fault_statistics(names, column) for column in zip(*outputs, strict=True)]
-        statistics |= {name: np.mean([one[name] for one in faults], 0) for name in faults[0]}
-        statistics |= judge_statistics(names, texts, self._judges)
-        scores = corpus_scores(statistics) | set_scores(names, list(itertools.chain(*outputs)))
-        return Sample(scores, statistics)
+    def _sample(self, texts: CutTexts) -> Sample:
+        measure = Measure(
+            partial(word_vectors, path=self._vectors),
+            self._table,
+            self._bleu_tokenizer(texts.raw),
+            self._lowercase,
+            self._stem,
+            self._judges,
+        )
+        statistics = measure.statistics(self.names, texts)
+        of_the_set = set_scores(self.names, list(itertools.chain(*texts.outputs)))
+        return Sample(corpus_scores(statistics) | of_the_set, statistics)
 
     def _tokenisation(self, references: Sequence[Sequence[str]]) -> WordRules:
         if not self._tokenize:
@@ -248,15 +258,11 @@ class Scoring:
         references = list(itertools.chain(*texts.references))
         return bleu_tokenizer([] if self._language else references, self._language)
 
-    def _words(self, texts: Aligned) -> tuple[References, References]:
-        cut = self._tokenisation(texts.references).words
-        outputs, references = ([list(map(cut, x)) for x in side] for side in texts[1:3])
-        return outputs, references
-
-    def _notes(self, texts: Aligned, outputs: References, references: References) -> list[str]:
+    def _notes(self, cut: CutTexts) -> list[str]:
         """Logs and returns the caveats about these scores."""
-        notes, names, how = [], set(self.names), self._tokenisation(texts.references)
-        if empty := sum(not words for group in outputs for words in group):
+        texts, how, names = cut.raw, cut.how, set(self.names)
+        notes = []
+        if empty := sum(not words for group in cut.outputs for words in group):
             notes.append(f"{empty} output(s) are empty. They score 0, and stay in the mean.")
         items = len(set(map(frozenset, texts.references)))
         if names & set(IDF_METRICS) and not self._table and items < _FEW_ITEMS:
@@ -277,11 +283,12 @@ class Scoring:
                 f"These references have few spaces, so tok:{how} takes a clause for a word. "
                 "Without --no-tokenize and --language they are cut into characters."
             )
-        if names & set(TRANSPORT_METRICS) and not self._vectors:
-            sentences = list(itertools.chain(*references))
-            notes += filter(
-                None, [english_vectors_note(sentences, "Give --vectors", self._language)]
+        if names & set(LIBRARY_ROUGES) and unread_share(texts.references) > _MOST_UNREAD:
+            notes.append(
+                "rouge-score reads only the letters a to z, and these references have others. "
+                "ROUGE-1, ROUGE-2 and ROUGE-L read every script."
             )
+        notes += judge_notes(names, texts, self._judges)
         for note in notes:
             logger.warning(note)
         return notes

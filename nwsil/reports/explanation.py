@@ -1,105 +1,91 @@
-"""The transport plan between two sentences, word by word."""
+"""The transport plans between two texts, word by word or sentence by sentence."""
 
-import io
-import warnings
-from dataclasses import dataclass
+import textwrap
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from nwsil import limits
 from nwsil.data.io.storage import PathLike, write_atomically
-from nwsil.data.tokenizers.languages import WordRules, english_vectors_note
-from nwsil.data.tokenizers.treebank import UNKNOWN
+from nwsil.data.tokenizers.languages import WordRules
+from nwsil.data.tokenizers.sentence_splitting import split_sentences
 from nwsil.data.vectors import word_vectors
-from nwsil.errors import InputError, logger
-from nwsil.evaluation.fonts import fonts_for
+from nwsil.errors import InputError
 from nwsil.evaluation.idf import IdfTable
-from nwsil.rewards.wasserstein import word_masses
+from nwsil.evaluation.metrics.captions import unmatchable
+from nwsil.evaluation.metrics.split_texts import SplitTexts
+from nwsil.evaluation.metrics.wasserstein_f import Comparison
+from nwsil.reports import ribbons
+from nwsil.rewards.matching import normalised_masses, word_cosines
 from nwsil.tables import Table, as_text
-from nwsil.transport.solvers import stacked_ipot
+from nwsil.transport.numpy_ipot import numpy_ipot
 
-_LONGEST = 80
-_FAINTEST = 0.002  # Less mass is the solver's rounding.
+_LONGEST = 80  # Words of a text whose words are drawn one by one.
+_LABEL = 28  # Characters.
 _FORMATS = ("png", "svg", "pdf")
+_EQUAL_MASSES = IdfTable(1, {})
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Explanation:
-    """What `explain` returns. A notebook shows its picture, and `print` its table.
+    """What `explain` returns. A notebook shows its picture, and `print` its tables.
 
     Attributes:
-      hypothesis: its words.
-      reference: its words.
-      plan: `[hypothesis, reference]` masses, which sum to 1.
-      cosine: of each pair of words.
+      hypothesis: its words. For Wasserstein-F between texts of several sentences, those.
+      reference: likewise.
+      plan: `[hypothesis, reference]` masses. For the Wasserstein reward they sum to 1.
+      cosine: of each pair. For Wasserstein-F it is their similarity in context.
+      metric: "Wasserstein" or "Wasserstein-F".
+      wasserstein_f: the explanation of that metric, beside the Wasserstein reward's.
     """
 
     hypothesis: list[str]
     reference: list[str]
     plan: np.ndarray
     cosine: np.ndarray
+    metric: str = "Wasserstein"
+    wasserstein_f: "Explanation | None" = None
 
     @property
     def score(self) -> float:
-        """The Wasserstein reward, times 100."""
+        """The metric, times 100."""
         return float(100 * (self.plan * self.cosine).sum())
 
     def save(self, path: PathLike) -> None:
         """Writes the picture as PNG, SVG or PDF, by the file's suffix."""
         if (kind := Path(path).suffix.lower()[1:]) not in _FORMATS:
             raise InputError(f"{path} must end in one of: .{', .'.join(_FORMATS)}.")
-        write_atomically(path, self._picture(kind))
+        write_atomically(path, ribbons.picture(self._panels(), kind))
 
     def __repr__(self) -> str:
-        rows = [["Word", "Goes to", "Mass", "Cosine", "Points"]]
-        for i, j in np.argwhere(self.plan > _FAINTEST):
-            mass, cosine = self.plan[i, j], self.cosine[i, j]
-            numbers = f"{mass:.3f}", f"{cosine:.2f}", f"{100 * mass * cosine:.1f}"
-            rows.append([self.hypothesis[i], self.reference[j], *numbers])
-        return as_text(Table(f"Wasserstein reward: {self.score:.1f}", rows, labels=2))
+        return "\n\n".join(map(_table, self._panels()))
 
     def _repr_png_(self) -> bytes:
-        return self._picture("png")
+        return ribbons.picture(self._panels(), "png")
 
-    def _picture(self, kind: str) -> bytes:
-        import matplotlib
-        from matplotlib.cm import ScalarMappable
-        from matplotlib.colors import Normalize
-        from matplotlib.figure import Figure
+    def _panels(self) -> list[ribbons.Panel]:
+        is_f = self.metric == "Wasserstein-F"
+        title = f"{self.metric if is_f else 'Wasserstein reward'}: {self.score:.1f}"
+        sides = [list(map(_label, side)) for side in (self.hypothesis, self.reference)]
+        measure = "similarity" if is_f else "cosine"
+        own = ribbons.Panel(title, sides[0], sides[1], self.plan, self.cosine, measure)
+        return [own, *(self.wasserstein_f._panels() if self.wasserstein_f else [])]
 
-        sides = (self.hypothesis, self.plan), (self.reference, self.plan.T)
-        rooms = [np.array([max(len(word), 3) + 2 for word in words]) for words, _ in sides]
-        centres = [(np.cumsum(room) - room / 2) / room.sum() for room in rooms]
-        inches = max(0.105 * max(room.sum() for room in rooms), 4.5)
-        # A word's ribbons lie side by side under it, and the heaviest word's fill its room.
-        scale = 0.8 * min(
-            (room / room.sum() / np.maximum(plan.sum(1), 1e-9)).min()
-            for room, (_, plan) in zip(rooms, sides, strict=True)
-        )
-        top, bottom = (
-            centre[:, None] + scale * (np.cumsum(plan, 1) - plan - plan.sum(1, keepdims=True) / 2)
-            for centre, (_, plan) in zip(centres, sides, strict=True)
-        )
-        colours = ScalarMappable(Normalize(0, 1), "viridis_r")
-        heights = np.linspace(0, 1, 40)
-        eased = heights**2 * (3 - 2 * heights)
-        settings = {"text.parse_math": False, "font.size": 11, "svg.hashsalt": "nwsil"}
-        settings["font.family"] = fonts_for(self.hypothesis + self.reference)
-        with matplotlib.rc_context(settings), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
-            figure = Figure((inches + 1, 2.9), layout="constrained")
-            axes = figure.add_subplot(xlim=(0, 1), ylim=(-0.2, 1.2))
-            for i, j in sorted(np.argwhere(self.plan > _FAINTEST), key=lambda at: self.cosine[*at]):
-                left = bottom[j, i] + eased * (top[i, j] - bottom[j, i])
-                colour, right = colours.to_rgba(self.cosine[i, j]), left + scale * self.plan[i, j]
-                axes.fill_betweenx(heights, left, right, color=colour, alpha=0.85, linewidth=0)
-            for (words, _), places, height in zip(sides, centres, (1.09, -0.11), strict=True):
-                for word, place in zip(words, places, strict=True):
-                    axes.text(place, height, word, ha="center", va="center")
-            axes.set_axis_off()
-            axes.set_title(f"Wasserstein reward {self.score:.1f}", fontweight="bold")
-            figure.colorbar(colours, ax=axes, label="cosine", shrink=0.75, aspect=14, pad=0.01)
-            figure.savefig(picture := io.BytesIO(), format=kind, dpi=130)
-        return picture.getvalue()
+
+def _label(member: str) -> str:
+    return textwrap.shorten(member, _LABEL, placeholder=" ...") if " " in member else member
+
+
+def _table(panel: ribbons.Panel) -> str:
+    member = "Sentence" if any(" " in label for label in (*panel.top, *panel.bottom)) else "Word"
+    rows = [[member, "Goes to", "Mass", panel.measure.capitalize(), "Points"]]
+    for i, j in ribbons.visible(panel.plan):
+        mass, similarity = panel.plan[i, j], panel.similarity[i, j]
+        numbers = f"{mass:.3f}", f"{similarity:.2f}", f"{100 * mass * similarity:.1f}"
+        rows.append([panel.top[i], panel.bottom[j], *numbers])
+    return as_text(Table(panel.title, rows, labels=2))
 
 
 def explain(
@@ -110,7 +96,10 @@ def explain(
     vectors: PathLike | None = None,
     language: str = "",
 ) -> Explanation:
-    """Which words of `hypothesis` answer which of `reference`, and how well.
+    """Which parts of `hypothesis` answer which of `reference`, and how well.
+
+    It explains the Wasserstein reward, with Wasserstein-F as its `wasserstein_f`. Past 80 words it
+    explains Wasserstein-F alone.
 
     Args:
       hypothesis: raw text.
@@ -123,19 +112,47 @@ def explain(
     True
     """
     how = WordRules.of([hypothesis, reference], language)
-    xs, ys = sides = how.words(hypothesis), how.words(reference)
-    for name, words in zip(("hypothesis", "reference"), sides, strict=True):
-        if not 0 < len(words) <= _LONGEST:
-            raise InputError(f"The {name} has {len(words)} words. Give it from 1 to {_LONGEST}.")
-    if not vectors and (note := english_vectors_note(sides, "Give --vectors", language)):
-        logger.warning(note)
-    table = IdfTable.load(idf) if idf else None
-    a, b = (word_masses(np.ones(len(w), bool), table and table.weights(w)) for w in sides)  # type: ignore[arg-type]
-    rows = word_vectors(xs + ys, vectors or "")
-    same = (np.array(xs)[:, None] == ys) & (np.array(ys) != UNKNOWN)
-    cosine = np.where(same, 1, rows[: len(xs)] @ rows[len(xs) :].T)
-    plan = np.array(stacked_ipot(1 - cosine, a, b).plan)
+    for name, text in (("hypothesis", hypothesis), ("reference", reference)):
+        limits.check_scored(text, f"The {name}")
+        if not how.words(text):
+            raise InputError(f"The {name} has 0 words. Give it some.")
+    table = IdfTable.load(idf) if idf else _EQUAL_MASSES
+    by_f = _explain_f(hypothesis, reference, how, table, vectors or "")
+    xs, ys = how.words(hypothesis), how.words(reference)
+    if max(len(xs), len(ys)) > _LONGEST:
+        return by_f
+    return replace(_explain_words(xs, ys, table, vectors or ""), wasserstein_f=by_f)
+
+
+def _explain_words(xs: list[str], ys: list[str], table: IdfTable, vectors: PathLike) -> Explanation:
+    a, b = (normalised_masses(np.ones(len(words)), table.weights(words)) for words in (xs, ys))
+    rows = word_vectors(xs + ys, vectors)
+    same = np.array(unmatchable(xs))[:, None] == ys
+    cosine = word_cosines(rows[: len(xs)], rows[len(xs) :], same)
+    [plan] = numpy_ipot(1 - cosine[None], a[None], b[None], beta=0.5, iterations=1500)
     return Explanation(xs, ys, _uncrossed(_uncrossed(plan, xs).T, ys).T, cosine)
+
+
+def _explain_f(
+    hypothesis: str, reference: str, how: WordRules, table: IdfTable, vectors: PathLike
+) -> Explanation:
+    xs, ys = split_sentences(hypothesis, how), split_sentences(reference, how)
+    sides = [[list(unmatchable(words)) for words in xs], ys]
+    texts = SplitTexts(sides, partial(word_vectors, path=vectors), table)
+    comparison = Comparison(texts, np.array([0]), np.array([1]))
+    if len(xs) == len(ys) == 1:
+        matchings = comparison.word_matchings()
+        members = xs[0], ys[0]
+    else:
+        matchings = comparison.sentence_matchings(comparison.earned_by_pairs())
+        members = list(map(" ".join, xs)), list(map(" ".join, ys))
+    plan = similarity = np.zeros((len(members[0]), len(members[1])))
+    for _, found in matchings:  # There is none if the texts have nothing in common.
+        similarity = found.similarity[0]
+        # Scaled by precision, recall and topic, so that the points add up to the score.
+        scale = comparison.scores()[0] / max(found.earned.sum(), 1e-9)
+        plan = np.where(similarity > 0, found.plan[0] * scale, 0)
+    return Explanation(*members, plan, similarity, "Wasserstein-F")
 
 
 def _uncrossed(plan: np.ndarray, words: list[str]) -> np.ndarray:

@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nwsil.evaluation.metrics.captions import BLEUS, TRANSPORT_METRICS
+from nwsil.evaluation.metrics.captions import BLEUS, VECTOR_METRICS
 from nwsil.evaluation.scales import OWN_REWARD
 
 _BLEUS = (*BLEUS, "sacreBLEU")
 _BY_REWARD = {
     "cider": ("CIDEr", "Long-CIDEr"),
     "bleu": _BLEUS,
-    "wasserstein": TRANSPORT_METRICS,
-    "nested_wasserstein": TRANSPORT_METRICS,
+    "wasserstein": VECTOR_METRICS,
+    "wasserstein_f": VECTOR_METRICS,
+    "nested_wasserstein": VECTOR_METRICS,
     "coverage": ("Concept-Coverage", "Slot-Errors"),  # It pays for the same facts.
 }
 

@@ -23,6 +23,8 @@ from nwsil.arrays import (
     true_first,
 )
 from nwsil.packing import is_dense
+from nwsil.rewards.matching import normalised_masses, word_cosines
+from nwsil.rewards.size_groups import fold_by_size
 from nwsil.transport.solvers import Solver, stacked_ipot
 
 # With a smaller beta the mean error falls a little, but rare pairs are off by more than 0.03.
@@ -64,7 +66,7 @@ def wasserstein_reward(
     0.5
     """
     check_shapes(x=(x, "n dim"), y=(y, "m dim"), x_mask=(x_mask, "n"), y_mask=(y_mask, "m"))
-    cosine = jnp.matmul(_unit(x, x_mask), _unit(y, y_mask).T, precision="highest")
+    cosine = word_cosines(unit_vectors(x, x_mask), unit_vectors(y, y_mask), False)
     a, b = word_masses(x_mask, x_mass), word_masses(y_mask, y_mass)
     return matched_cosine(cosine, a, b, solver)[0]
 
@@ -110,9 +112,7 @@ def nested_wasserstein_reward(
         xs_mask=(xs_mask, "count n"),
         ys_mask=(ys_mask, "other m"),
     )
-    cosine = jnp.einsum(
-        "ind,jmd->ijnm", _unit(xs, xs_mask), _unit(ys, ys_mask), precision="highest"
-    )
+    cosine = word_cosines(unit_vectors(xs, xs_mask)[:, None], unit_vectors(ys, ys_mask), False)
     pair = partial(matched_cosine, solver=solver)
     rewards, _ = jax.vmap(jax.vmap(pair, (0, None, 0)), (0, 0, None))(
         cosine, word_masses(xs_mask, xs_mass), word_masses(ys_mask, ys_mass)
@@ -131,16 +131,13 @@ def matched_cosine(cosine: Array, a: Array, b: Array, solver: Solver) -> tuple[A
 def word_masses(mask: Array, relative: Array | None) -> Array:
     """Masses that sum to 1 over the last axis. Words that all weigh 0 share it equally."""
     mask = as_mask(mask)
-    mass = mask.astype(jnp.float32)
-    if relative is not None:
-        if jnp.shape(relative) != mass.shape:
-            raise ValueError(f"Masses must have the shape of their mask, {list(mass.shape)}.")
-        weighted = jnp.where(mask, relative, 0)
-        mass = jnp.where(weighted.sum(-1, keepdims=True) > 0, weighted, mass)
-    return divide(mass, mass.sum(-1, keepdims=True))
+    if relative is not None and jnp.shape(relative) != mask.shape:
+        raise ValueError(f"Masses must have the shape of their mask, {list(mask.shape)}.")
+    return normalised_masses(mask, jnp.ones(mask.shape) if relative is None else relative)
 
 
-def _unit(vectors: Array, mask: Array) -> Array:
+def unit_vectors(vectors: Array, mask: Array) -> Array:
+    """Zeros where `mask` is false, or a vector has no length."""
     vectors = jnp.where(jnp.expand_dims(mask, -1), vectors, 0)
     vectors = vectors.astype(jnp.promote_types(vectors.dtype, jnp.float32))
     squared = (vectors**2).sum(-1, keepdims=True)
@@ -189,14 +186,13 @@ class Lexicon(NamedTuple):
 
     def cosines(self, left: Array, right: Array) -> Array:
         """`[n, m]`, between the words of two vectors of ids."""
-        cosine = jnp.matmul(self._rows(left), self._rows(right).T, precision="highest")
-        return jnp.where(left[:, None] == right, 1, cosine)
+        return word_cosines(self.rows(left), self.rows(right), left[:, None] == right)
 
-    def _rows(self, ids: Array) -> Array:
+    def rows(self, ids: Array) -> Array:
         if self.further is None:
             return self.vectors[ids]
         further = self.further.at[ids - len(self.vectors)].get(mode="fill", fill_value=0)
-        return jnp.where((ids < len(self.vectors))[:, None], self.vectors[ids], further)
+        return jnp.where((ids < len(self.vectors))[..., None], self.vectors[ids], further)
 
     @classmethod
     def of(cls, vectors: ArrayLike, idf: Array | None = None) -> "Lexicon":
@@ -254,26 +250,16 @@ def pairwise_rewards(
     usual = _LONGER_SIZES if longest > _LONGER_SIZES[-1] else _CAPTION_SIZES
     limits = _size_limits(usual, longest)
 
-    def solve_size(results: Array, above: int, limit: int) -> Array:
-        chosen = ((sizes > above) & (sizes <= limit)).ravel()
-        chunk = _CHUNK if above == 0 else _CHUNK // 2  # Long sentences are few.
-        chunk = _LONG_CHUNK if above >= _LONGER_SIZES[-1] else chunk
-        order = jnp.pad(true_first(chosen), (0, -chosen.size % chunk))
+    def solve(limit: int, results: Array, pairs: Array, is_real: Array) -> Array:
+        group, i, j = jnp.unravel_index(pairs, sizes.shape)
+        solved = jax.vmap(partial(_solve_pair, lexicon, limit, solver))(
+            take_rows(x, (group, i)), take_rows(y, (group, j))
+        )
+        return results.at[jnp.where(is_real, group, len(results)), i, j].set(solved, mode="drop")
 
-        def solve_chunk(index: Array, results: Array) -> Array:
-            places = index * chunk + jnp.arange(chunk)
-            group, i, j = jnp.unravel_index(order[places], sizes.shape)
-            solved = jax.vmap(partial(_solve_pair, lexicon, limit, solver))(
-                take_rows(x, (group, i)), take_rows(y, (group, j))
-            )
-            group = jnp.where(places < chosen.sum(), group, sizes.shape[0])
-            return results.at[group, i, j].set(solved, mode="drop")
-
-        return jax.lax.fori_loop(0, -(-chosen.sum() // chunk), solve_chunk, results)
-
-    results = jnp.zeros((*sizes.shape, 2))
-    for above, limit in zip([0, *limits], limits, strict=False):
-        results = solve_size(results, above, limit)
+    # Long sentences are few.
+    chunks = [_CHUNK, *(_CHUNK // 2 if x < _LONGER_SIZES[-1] else _LONG_CHUNK for x in limits)]
+    results = fold_by_size(sizes.ravel(), limits, chunks, solve, jnp.zeros((*sizes.shape, 2)))
     results = jax.vmap(take_rows)(results, original)
     return results[..., 0], results[..., 1]
 

@@ -21,10 +21,9 @@ from nwsil.data.sentences.tokenizers import (
     scored_words,
     sentence_tokenizer,
 )
-from nwsil.data.tokenizers.languages import english_vectors_note
 from nwsil.data.tokenizers.reversible import Tokenizer
 from nwsil.data.vectors import token_vectors
-from nwsil.errors import InputError, logger
+from nwsil.errors import InputError
 from nwsil.evaluation.metrics.ngrams import Ngrams
 from nwsil.evaluation.statistics import Statistics, corpus_scores
 from nwsil.limits import checked_sentences
@@ -147,9 +146,6 @@ class StyleTask(Task):
 
     @cached_property
     def word_vectors(self) -> np.ndarray:
-        sentences, cure = self._words["train"].sentences, "Set config.vectors.path to"
-        if not self._settings.vectors.path and (note := english_vectors_note(sentences, cure)):
-            logger.warning(note)
         tokenizer, path = self.pipeline.tokenizer, self._settings.vectors.path
         are_subwords = not isinstance(tokenizer, BenchmarkWords)
         words = tokenizer.vocabulary.words

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from nwsil import devices
-from nwsil.algorithms.rewards import RewardSettings, compiled_reward
+from nwsil.algorithms.reward_tables import RewardSettings, compiled_reward
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.algorithms.text_function import text_rewards
 from nwsil.arrays import PyTree

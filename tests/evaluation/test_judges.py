@@ -27,7 +27,7 @@ TEXTS = ["A goat stands on a hill.", "hill a on stands goat a", "", "word " * 40
     ],
 )
 def test_facts_are_counted_as_dropped_repeated_or_invented(text, errors):
-    assert slots.slot_errors(KILN, text, ["The Kiln", "Elm Yard"]) == errors
+    assert slots.slot_errors(KILN, text, slots.PlaceNames(["The Kiln", "Elm Yard"])) == errors
 
 
 def test_slot_errors_are_a_share_of_all_slots_however_a_table_is_paired(tmp_path, capsys):

@@ -10,7 +10,8 @@ import orbax.checkpoint as ocp
 
 from nwsil import devices
 from nwsil.algorithms.base import Batch, Given, Groups, Rollouts, Text
-from nwsil.algorithms.rewards import load_rewards, score
+from nwsil.algorithms.reward_tables import load_rewards
+from nwsil.algorithms.rewards import score
 from nwsil.algorithms.text import text_reader
 from nwsil.arrays import take_rows
 from nwsil.config import apply_variant, check_config, default_config

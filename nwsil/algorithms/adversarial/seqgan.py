@@ -24,7 +24,7 @@ from nwsil.algorithms.method import Context
 from nwsil.algorithms.policy_gradient import surrogate_loss
 from nwsil.algorithms.pooled_wsil import PoolSettings, PoolState, PoolTables
 from nwsil.algorithms.replay_buffers import empty_pool, pool_sample
-from nwsil.algorithms.rewards import BLEU_ALONE, load_rewards
+from nwsil.algorithms.reward_tables import BLEU_ALONE, load_rewards
 from nwsil.algorithms.settings import DiscriminatorTraining, PhaseSettings
 from nwsil.algorithms.wsil import Imitation, Variant
 from nwsil.arrays import Metrics, PyTree, divide, mean, split_keys

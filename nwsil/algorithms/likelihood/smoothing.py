@@ -12,7 +12,8 @@ from jax import Array
 from nwsil.algorithms.base import Algorithm, Aux, Given, Groups, Rollouts
 from nwsil.algorithms.likelihood import neighbours
 from nwsil.algorithms.method import Context
-from nwsil.algorithms.rewards import BLEU_ALONE, Rewards, RewardSettings, load_rewards, score
+from nwsil.algorithms.reward_tables import BLEU_ALONE, Rewards, RewardSettings, load_rewards
+from nwsil.algorithms.rewards import score
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.algorithms.text import text_reader
 from nwsil.arrays import Metrics, Sequences, join, mean, only_where, ratio, take_rows

@@ -24,7 +24,8 @@ from nwsil.algorithms.method import Context
 from nwsil.algorithms.policy_gradient import PolicySettings, advantages_of, roll_out, surrogate_loss
 from nwsil.algorithms.pooled_wsil import PoolSettings, PoolState, pool_metrics
 from nwsil.algorithms.replay_buffers import empty_pool, pool_sample
-from nwsil.algorithms.rewards import BLEU_ALONE, load_rewards, score
+from nwsil.algorithms.reward_tables import BLEU_ALONE, load_rewards
+from nwsil.algorithms.rewards import score
 from nwsil.algorithms.style.autoencoder import style_margins
 from nwsil.algorithms.text import read_text
 from nwsil.algorithms.text_function import TextFunction, TextFunctionSettings

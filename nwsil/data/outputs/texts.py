@@ -15,7 +15,7 @@ from nwsil.data.records.columns import placed, say_taken
 from nwsil.data.records.names import choose, folded, is_named, lacking, listed, role_of
 from nwsil.data.records.reading import DELIMITED, Record, Records, numbered, read_records, suffix_of
 from nwsil.errors import InputError, logger
-from nwsil.limits import check_words
+from nwsil.limits import check_scored
 
 _ID_FIELDS = ("imageid", "videoid", "segid", "cocoid", "id", "filename")
 _DISCARDED = ("is_precanned", "is_rejected")  # VizWiz's own tools leave these captions out.
@@ -157,5 +157,5 @@ def _in_field(fields: Mapping[str, Any], name: str, where: str, side: Side) -> l
     else:
         texts = texts_of(fields[name], where, name, side.separator, "--separator")
     for text in texts:
-        check_words(text, where)
+        check_scored(text, where)
     return texts

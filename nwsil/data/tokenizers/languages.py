@@ -1,9 +1,8 @@
-"""The words that metrics and rewards count, in any script; and what a text's language implies."""
+"""The words that metrics and rewards count, in any script."""
 
-import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from enum import StrEnum
 
 import regex
@@ -24,12 +23,6 @@ UNSPACED_LETTER = regex.compile(f"[{_IN_SCRIPTS}]")
 _MEASURED = 2000  # Texts.
 _LEAST_SHARE = 0.02  # Of all letters. Fewer are names in a text of another language.
 _MOST_SPACES = 0.15  # For each character. With more, the user has cut the text into words.
-# Common small words, of English and of other languages in Latin letters.
-_ENGLISH = re.compile("the|of|and|with|is|are|was|to|on|at|for|this|that|it|his|her|from")
-_FOREIGN = re.compile(
-    "der|das|und|ein|eine|einem|einer|mit|ist|auf|le|les|une|des|est|avec|dans|sur|el|los|las|con|"
-    "una|del|il|di|che|della|um|uma|com|het|een|och|att|og|yang|dan"
-)
 
 
 class WordRules(StrEnum):
@@ -59,13 +52,14 @@ class WordRules(StrEnum):
         enough = characters > max(_LEAST_SHARE * sum(map(str.isalpha, text)), 2)
         return cls.CHARACTERS if enough and spaces < _MOST_SPACES * characters else cls.COCO
 
-    def words(self, text: str) -> list[str]:
+    def words(self, text: str, *, signs: bool = True) -> list[str]:
         if self is WordRules.NONE:
             return text.split()
         if self is WordRules.CHARACTERS and not text.isascii():
             # These scripts' commas and full stops are dropped, as those of English are.
             text = spaced(regex.sub(r"(?![\x00-\u206f])\p{P}|[\u0e4f\u0e5a\u0e5b]", " ", text))
-        return treebank_words(text, first_release=self is WordRules.FIRST_RELEASE)
+        first_release = self is WordRules.FIRST_RELEASE
+        return treebank_words(text, signs=signs and not first_release, first_release=first_release)
 
     def joined(self, words: Iterable[str]) -> str:
         text = " ".join(words)
@@ -109,22 +103,3 @@ def language_code(language: str) -> str:
     if not (match := re.fullmatch(r"([a-z]{2,3})(?:[-_]\w+)*", language.strip().lower())):
         raise InputError(f"The language is {language!r}. Write its code, such as en, de, hi or zh.")
     return match[1]
-
-
-def english_vectors_note(sentences: Sequence[Sequence[str]], cure: str, language: str = "") -> str:
-    """A caution for tokenised text that meets the default vectors, or nothing if it is English."""
-    if language:
-        foreign = language_code(language) not in ("en", "eng")
-    else:
-        words = [x.lower() for x in itertools.chain(*evenly_spaced(sentences, _MEASURED))]
-        english = sum(map(bool, map(_ENGLISH.fullmatch, words)))
-        other = sum(
-            bool(_FOREIGN.fullmatch(x)) or (not x.isascii() and x[0].isalpha()) for x in words
-        )
-        foreign = other > max(english, len(words) / 10) or english < len(words) / 50 - 4
-    verdict = "is not" if language else "seems not to be"
-    return foreign * (
-        f"The default word vectors are English, and this text {verdict}. "
-        f"They then match words by their spelling more than by their meaning. {cure} vectors of "
-        "its language, such as sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2."
-    )

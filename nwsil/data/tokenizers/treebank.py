@@ -42,15 +42,17 @@ _OTHER_PUNCTUATION += r"\u2043-\u3000\u3003-\ufe0f]"
 _OPENING_QUOTE = "\u201e"
 _ELISION = re.compile(r"\b([A-HJ-XZ])['\u2019](?=[^\W\d_]{2})(?!(?i:re|ve|ll)\b)")  # C'est, M'Baye
 _KEPT_APOSTROPHE = "\u02bc"  # It counts as a letter.
+_MINUS = re.compile(r"\u2212(?=\.?\d)")
 _PLAIN_CAPTION = re.compile(r"[a-z ]*")
 _KEEPS_FULL_STOP = frozenset(_ABBREVIATIONS.split("|"))
 _FUSED_WORDS = frozenset(_FUSED)
 
 
-def treebank_words(text: str, *, first_release: bool = False) -> list[str]:
+def treebank_words(text: str, *, signs: bool = True, first_release: bool = False) -> list[str]:
     """Cuts a raw caption into lower-cased words.
 
-    Runs of the first release keep its rules, which also cut at combining marks and inside `<unk>`.
+    Stored captioners keep the rules that they were trained with: without `signs` a number loses
+    its sign, and those of the first release also cut at combining marks and inside `<unk>`.
 
     >>> treebank_words("A dog's red T-shirt, on Elm St.")
     ['a', 'dog', "'s", 'red', 't-shirt', 'on', 'elm', 'st.']
@@ -69,7 +71,8 @@ def treebank_words(text: str, *, first_release: bool = False) -> list[str]:
         if not first_release:
             text = regex.sub(_OTHER_PUNCTUATION, " ", text.replace(UNKNOWN_TEXT, UNKNOWN))
         text = text.translate(_TYPOGRAPHY | ({ord(_OPENING_QUOTE): " "} if first_release else {}))
-    words = [word for chunk in text.split() for word in _cut(chunk, first_release)]
+        text = _MINUS.sub("-", text) if signs else text
+    words = [word for chunk in text.split() for word in _cut(chunk, signs, first_release)]
     if elides:
         words = [word.replace(_KEPT_APOSTROPHE, "'") for word in words]
     if words and len(words[-1]) == 2 and text.endswith(words[-1]):
@@ -78,10 +81,10 @@ def treebank_words(text: str, *, first_release: bool = False) -> list[str]:
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def _cut(chunk: str, first_release: bool) -> tuple[str, ...]:
+def _cut(chunk: str, signs: bool, first_release: bool) -> tuple[str, ...]:
     """The words of a run of characters without spaces."""
     words: list[str] = []
-    for token in _token_pattern(first_release).findall(chunk.replace("&amp;", "&")):
+    for token in _token_pattern(signs, first_release).findall(chunk.replace("&amp;", "&")):
         if token in _FUSED:
             words.extend(_FUSED[token])
         elif token not in _DROPPED and token.isprintable():
@@ -90,12 +93,13 @@ def _cut(chunk: str, first_release: bool) -> tuple[str, ...]:
 
 
 @functools.cache
-def _token_pattern(first_release: bool) -> regex.Pattern:
+def _token_pattern(signs: bool, first_release: bool) -> regex.Pattern:
     marks = "" if first_release else r"\p{M}*+"
     letter, alnum = rf"(?:[\p{{L}}\p{{Nl}}\p{{No}}]{marks})", rf"(?:[\p{{L}}\p{{N}}]{marks})"
     part = r"(?:[dlo]'(?=[\p{L}\p{N}_]{2}))?[\p{L}\p{N}]+"
     newer = [UNKNOWN, *_BRACKETS.values()]
     newer += [rf"{letter}+[aeiouy]'[aeiou]{letter}*", rf"n'{letter}{{2,}}"]  # qu'il  n'est
+    newer += [r"(?<!-)[-+](?:\d*(?:[.,:]\d+)+|\d+)"] if signs else []  # -42  +0.5
     whole = "" if first_release else "|".join([*newer, ""])
     hyphens = "-/_" if first_release else "-/_\u058a"  # With Armenian's.
     # A word with marks joins no other at a hyphen.

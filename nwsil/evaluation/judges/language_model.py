@@ -14,6 +14,7 @@ from nwsil.data.batches import Ragged
 from nwsil.data.pretrained.files import ModelFiles
 from nwsil.data.pretrained.tokenizer import added_text, read_tokenizer
 from nwsil.errors import InputError
+from nwsil.limits import CONTEXT
 from nwsil.models.pretrained import parameters
 from nwsil.models.pretrained.base import PretrainedNetwork
 from nwsil.models.pretrained.families import model_of
@@ -26,7 +27,7 @@ _TOKENS_AT_ONCE, _SHORTEST = 1024, 32
 class LanguageModel:
     """Reads each text as one line: after a line break, and up to the next, which counts.
 
-    So a text that stops in mid-phrase pays for it.
+    So a text that stops in mid-phrase pays for it. One past the model's context is read in parts.
     """
 
     def __init__(self, name: str) -> None:
@@ -43,16 +44,26 @@ class LanguageModel:
         start = added_text(self._tokenizer) + "\n"
         self._start = np.array([self._tokenizer.encode(start, add_special_tokens=False).ids])
         self._tokenizer.encode_special_tokens = True  # A text that spells one stays text.
+        positions = config.get("max_position_embeddings") or CONTEXT
+        self._context = min(positions, CONTEXT) - self._start.shape[1]
         self._compiled = jax.jit(self._log_probs)
-        self._known: dict[str, tuple[float, int]] = {}  # Systems and seeds share many outputs.
+        self._known: dict[str, np.ndarray] = {}  # Systems and seeds share many outputs.
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         """`[texts, 2]`: each one's NLL in nats, and its tokens."""
         lines = [" ".join(text.split()) + "\n" for text in texts]
         new = sorted(set(lines) - self._known.keys())
         ids = [x.ids for x in self._tokenizer.encode_batch(new, add_special_tokens=False)]
-        waiting = sorted(zip(ids, new, strict=True), key=lambda pair: len(pair[0]))
-        with tqdm(desc="Perplexity", total=len(new), unit="text", disable=None, leave=False) as bar:
+        parts = [
+            (one[first : first + self._context], line)
+            for one, line in zip(ids, new, strict=True)
+            for first in range(0, len(one), self._context)
+        ]
+        waiting = sorted(parts, key=lambda pair: len(pair[0]))
+        found = {line: np.zeros(2) for line in new}
+        with tqdm(
+            desc="Perplexity", total=len(parts), unit="text", disable=None, leave=False
+        ) as bar:
             while waiting:
                 length = max(1 << (len(waiting[-1][0]) - 1).bit_length(), _SHORTEST)
                 rows = np.arange(max(_TOKENS_AT_ONCE // length, 1))
@@ -61,8 +72,9 @@ class LanguageModel:
                 padded = tokens.padded(rows % len(batch), length, rows < len(batch))
                 log_probs = np.asarray(self._compiled(self._weights, Sequences(*padded)))
                 for (one, line), log_prob in zip(batch, log_probs, strict=False):
-                    self._known[line] = -float(log_prob), len(one)
+                    found[line] += -float(log_prob), len(one)
                 bar.update(len(batch))
+        self._known |= found
         return np.array([self._known[line] for line in lines], float)
 
     def _log_probs(self, weights: PyTree, lines: Sequences) -> Array:

@@ -48,6 +48,20 @@ def judge_statistics(
     return statistics
 
 
+def judge_notes(names: Collection[str], texts: Aligned, models: JudgeModels) -> list[str]:
+    if "Sentence-Similarity" not in names:
+        return []
+    from nwsil.data.pretrained.encoder import text_encoder
+
+    encoder = text_encoder(models.encoder, "--encoder")
+    too_long = encoder.count_too_long(set(itertools.chain(*texts.outputs, *texts.references)))
+    note = (
+        f"Sentence-Similarity saw only the first {encoder.longest} tokens of {too_long:,} text(s), "
+        "as its model reads no more. Give --encoder one that does, or go by Wasserstein-F."
+    )
+    return [note] if too_long else []
+
+
 def _similarity(texts: Aligned, model: str) -> np.ndarray:
     """The mean cosine between an item's outputs and its references. An empty output has 0."""
     from nwsil.data.pretrained.encoder import text_encoder
@@ -82,7 +96,7 @@ def _input_judge(name: str, texts: Aligned) -> Callable[[str, Sequence[str], str
                 "Slot-Errors knows the slots of E2E alone, as in name[The Kiln], food[French], "
                 f"and an input is {odd[0][:80]!r}. Choose another metric."
             )
-        places = slots.place_names(texts.inputs)
+        places = slots.PlaceNames(slots.place_names(texts.inputs))
         return lambda source, _, text: (
             sum(slots.slot_errors(source, text, places)),
             len(slots.slots(source)),

@@ -6,7 +6,7 @@ other, and not with figures from the challenge's own script.
 
 import collections
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 _PEOPLE = r"(?:family|families|kids?|child|children)"
@@ -70,13 +70,40 @@ def place_names(sources: Iterable[str]) -> set[str]:
     return {one[x] for one in map(slots, sources) for x in ("name", "near") if one.get(x)}
 
 
-def slot_errors(source: str, text: str, names: Collection[str]) -> SlotErrors:
+class PlaceNames:
+    """The names of all places, by their words, so that finding one takes no longer among many."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names = {_parts(name.lower().removeprefix("the ")): name for name in sorted(names)}
+        self._sizes = sorted({len(parts) for parts in self._names if parts}, reverse=True)
+
+    def key(self, name: str) -> str:
+        """One spelling for a name with and without its article."""
+        return self._names.get(_parts(name.lower().removeprefix("the ")), name)
+
+    def taken_from(self, text: str) -> tuple[str, list[str]]:
+        """Lower-case `text` with a mark for each name, longer ones first; and those names."""
+        parts = list(_parts(text))
+        found = []
+        for size in self._sizes:
+            for start in range(len(parts) - size + 1):
+                name = self._names.get(tuple(parts[start : start + size]))
+                if name is not None:
+                    parts[start : start + size] = ["_", *[""] * (size - 1)]
+                    found.append(name)
+        return "".join(parts), found
+
+
+def _parts(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"\w+|\W", text))
+
+
+def slot_errors(source: str, text: str, names: PlaceNames) -> SlotErrors:
     """`names` are those of all places, so that another input's counts as invented."""
-    given, text = slots(source), text.lower()
-    said = collections.Counter[tuple[str, str]]()
-    for name in sorted(names, key=lambda name: (-len(name), name)):
-        pattern = rf"\b{re.escape(name.lower().removeprefix('the '))}\b"
-        text, said["name", name] = re.subn(pattern, "_", text)
+    given = slots(source)
+    given |= {slot: names.key(given[slot]) for slot in ("name", "near") if slot in given}
+    text, named = names.taken_from(text.lower())
+    said = collections.Counter(("name", name) for name in named)
     wanted = {("name", given[slot]) for slot in ("name", "near") if slot in given}
     for slot, values in _FACTS.items():
         for value, pattern in values.items():

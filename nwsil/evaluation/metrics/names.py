@@ -7,10 +7,17 @@ from nwsil.errors import InputError
 from nwsil.evaluation.judges.panel import JUDGES
 from nwsil.evaluation.metrics.captions import BLEUS, DEFAULT_METRICS, JAVA_METRICS
 from nwsil.evaluation.metrics.grammar import FAULTS
+from nwsil.evaluation.metrics.rouge import LIBRARY_ROUGES, ROUGES
 from nwsil.evaluation.metrics.sacre import SACRE_METRICS
-from nwsil.evaluation.metrics.text import ROUGES, SET_METRICS
+from nwsil.evaluation.metrics.text import SET_METRICS
 
-PYTHON_METRICS = (*DEFAULT_METRICS, *SACRE_METRICS, *ROUGES, *SET_METRICS, *FAULTS, *JUDGES)
+PYTHON_METRICS: tuple[str, ...] = (
+    *DEFAULT_METRICS,
+    "Nested-Wasserstein-F",
+    *SACRE_METRICS,
+    *ROUGES,
+)
+PYTHON_METRICS += (*SET_METRICS, *FAULTS, *JUDGES)
 _ALIASES = {"bleu": BLEUS, "rouge": ["ROUGE-L"], "ciderd": ["CIDEr"], "selfbleu": ["Self-BLEU-4"]}
 _ALIASES |= {"default": DEFAULT_METRICS, "chair": ["CHAIR-s", "CHAIR-i"]}
 
@@ -29,8 +36,17 @@ def metric_names(wanted: str | Iterable[str]) -> list[str]:
 
 
 def meanings(name: str, known: Iterable[str]) -> list[str]:
-    """The `known` metrics that `name` stands for."""
-    return [x for x in known if folded(x) == folded(name) or x in _ALIASES.get(folded(name), ())]
+    """The `known` metrics that `name` stands for.
+
+    Only a mark tells COCO's ROUGE-L from rouge-score's rougeL.
+
+    >>> [meanings(name, PYTHON_METRICS) for name in ("rougel", "ROUGE_L", "rouge-lsum")]
+    [['rougeL'], ['ROUGE-L'], ['rougeLsum']]
+    """
+    found = [x for x in known if folded(x) == folded(name) or x in _ALIASES.get(folded(name), ())]
+    if folded(name) in ("rouge1", "rouge2", "rougel"):
+        return [x for x in found if (x in LIBRARY_ROUGES) == name.strip().isalnum()]
+    return found
 
 
 def folded(name: str) -> str:

@@ -128,7 +128,7 @@ def rouge_l(hypotheses: Hypotheses, references: References) -> np.ndarray:
     for item, (words, group) in enumerate(zip(hypotheses, references, strict=True)):
         # As in the COCO tools, an empty sentence is one empty word.
         words, group = words or [""], [reference or [""] for reference in group]
-        common = _common_subsequence_lengths(words, group)
+        common = common_subsequence_lengths(words, group)
         precision = max(common) / len(words)
         recall = max(n / len(reference) for n, reference in zip(common, group, strict=True))
         if precision:
@@ -137,7 +137,7 @@ def rouge_l(hypotheses: Hypotheses, references: References) -> np.ndarray:
     return scores
 
 
-def _common_subsequence_lengths(words: Sequence[str], others: Hypotheses) -> list[int]:
+def common_subsequence_lengths(words: Sequence[str], others: Hypotheses) -> list[int]:
     """Bit-parallel LCS (Hyyrö, 2004): a row of the usual table is one integer."""
     places: dict[str, int] = {}
     for position, word in enumerate(words):

@@ -26,6 +26,7 @@ class CaptionPipeline(Pipeline):
 
     noun: str
     tokenisation = WordRules.COCO
+    keeps_signs = True  # Of numbers. Version 1 of tokenisation.json dropped them.
 
     def __init__(self, settings: Any, vocabulary: Vocabulary, form: InputFormat) -> None:
         super().__init__(settings, vocabulary)
@@ -40,6 +41,7 @@ class CaptionPipeline(Pipeline):
             settings, Vocabulary.load(folder / "vocabulary.json"), InputFormat.load(folder)
         )
         pipeline.tokenisation = stored_tokenisation(folder)
+        pipeline.keeps_signs = keeps_signs(folder)
         return pipeline
 
     def text(self, tokens: np.ndarray) -> str:
@@ -47,7 +49,8 @@ class CaptionPipeline(Pipeline):
 
     def save(self, folder: Path) -> None:
         self.form.save(folder)
-        write_json(folder / _TOKENISATION, {"format_version": 1, "name": self.tokenisation})
+        version = 2 if self.keeps_signs else 1
+        write_json(folder / _TOKENISATION, {"format_version": version, "name": self.tokenisation})
         self.settings.model.save(folder)
 
     def read(self, paths: Sequence[Path]) -> tuple[list[str], list[Any]]:
@@ -120,7 +123,13 @@ def stored_tokenisation(folder: Path) -> WordRules:
     if not (path := folder / _TOKENISATION).exists():
         return WordRules.FIRST_RELEASE
     with intact(path):
-        return WordRules(read_versioned(path, 1)["name"])
+        return WordRules(read_versioned(path, 2 if keeps_signs(folder) else 1)["name"])
+
+
+def keeps_signs(folder: Path) -> bool:
+    path = folder / _TOKENISATION
+    with intact(path):
+        return path.exists() and bool(read_versioned(path, 2))
 
 
 def _has_arrays(path: Path) -> bool:

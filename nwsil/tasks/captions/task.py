@@ -18,11 +18,10 @@ from nwsil.data.captions.records import CaptionData
 from nwsil.data.images.regions import Regions
 from nwsil.data.io.digests import content_digest
 from nwsil.data.sentences.corpus import encode_sentences
-from nwsil.data.tokenizers.languages import WordRules, english_vectors_note
+from nwsil.data.tokenizers.languages import WordRules
 from nwsil.data.tokenizers.treebank import UNKNOWN
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.data.vectors import load_vectors
-from nwsil.errors import logger
 from nwsil.evaluation.metrics.captions import NGRAM_METRICS, caption_statistics
 from nwsil.evaluation.metrics.grammar import (
     DANGLING_WORDS,
@@ -35,7 +34,7 @@ from nwsil.evaluation.statistics import corpus_scores
 from nwsil.rewards.ngrams import NgramTable, ragged_ngram_table
 from nwsil.runs.fingerprints import SPLIT_PARTS
 from nwsil.runs.results import Output, outputs_of
-from nwsil.tasks.captions.pipeline import CaptionPipeline, stored_tokenisation
+from nwsil.tasks.captions.pipeline import CaptionPipeline, keeps_signs, stored_tokenisation
 from nwsil.tasks.examples import Examples
 from nwsil.tasks.lengths import with_max_length, with_sample_length
 from nwsil.training.pipeline import Prepared
@@ -65,8 +64,9 @@ class CaptionTask(Task):
         self._data = data
         texts = (caption for image in data.splits["train"].captions for caption in image)
         how = stored_tokenisation(stored) if stored else WordRules.of(texts)
+        cut = partial(how.words, signs=not stored or keeps_signs(stored))
         self._words = {
-            name: [[how.words(caption) for caption in image] for image in split.captions]
+            name: [list(map(cut, image)) for image in split.captions]
             for name, split in self._data.splits.items()
         }
         sentences = [words for image in self._words["train"] for words in image]
@@ -76,11 +76,8 @@ class CaptionTask(Task):
         self._settings, too_long = with_max_length(settings, lengths)
         self.pipeline = describer(self._settings, vocabulary)
         self.pipeline.tokenisation = how
+        self.pipeline.keeps_signs = cut.keywords["signs"]
         self.signature = f"tok:{how}" * (how is WordRules.CHARACTERS)
-        if not settings.vectors.path and (
-            note := english_vectors_note(sentences, "Set config.vectors.path to")
-        ):
-            logger.warning(note)
         extended = vocabulary.extended(sentences)
         self._captions = encode_sentences(sentences, extended)
         self._images = Ragged.ranges([len(image) for image in self._words["train"]])

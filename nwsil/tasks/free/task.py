@@ -62,10 +62,13 @@ class UnconditionalSettings(RunSettings):
                 f"{{}}temperatures is {self.temperatures!r}. List numbers above 0 with commas "
                 "between, or nothing for no sweep."
             )
-        if self.transport.masses != "uniform" or self.vectors.path:
+        if (self.transport.masses, self.transport.inner) != (
+            "uniform",
+            "wasserstein",
+        ) or self.vectors.path:
             raise InputError(
                 "This task's transport uses the generator's own embedding and uniform masses. "
-                "Leave {}vectors.path and {}transport.masses as they were."
+                "Leave {}vectors.path, {}transport.masses and {}transport.inner as they were."
             )
 
     @property

@@ -26,7 +26,7 @@ from nwsil.data.pretrained.prompts import SOURCE
 from nwsil.data.pretrained.spelling import spelling_notice
 from nwsil.data.records.chats import plain_messages
 from nwsil.data.reward_words import RewardWords, Side
-from nwsil.data.tokenizers.languages import WordRules, english_vectors_note
+from nwsil.data.tokenizers.languages import WordRules
 from nwsil.data.tokenizers.reversible import Tokenizer
 from nwsil.data.vectors import token_vectors, word_vectors
 from nwsil.errors import InputError, logger
@@ -212,7 +212,6 @@ class TextToTextTask(Task):
         if tuning := self.pipeline.fine_tuning:
             further = len(self._data.target_words) - len(self.pipeline.vocabulary)
             return np.pad(tuning.token_vectors(), ((0, further), (0, 0)))
-        self._warn_of_english_vectors()
         spellings, words = self._data.target_spellings(), self._data.target_words
         are_subwords = self._settings.data.units != "words"
         return token_vectors(
@@ -231,7 +230,6 @@ class TextToTextTask(Task):
     def reward_words(self) -> RewardWords | None:
         if self._settings.reward_units == "tokens":
             return None
-        self._warn_of_english_vectors()
         data = self._data
         rows = range(0, len(data.train_source.lengths), self._idf_stride)
         return RewardWords(
@@ -281,12 +279,6 @@ class TextToTextTask(Task):
             pairs = min(pairs, budget / sum(side.lengths.mean() for side in sides))
         steps = pairs * _RL_SHARE / batch if phase.on_policy else pairs / phase.batch_size
         return 10 * math.ceil(steps / 10)
-
-    def _warn_of_english_vectors(self) -> None:
-        sentences = [self._how.words(x.references[0]) for x in self._data.held_out["val"]]
-        note = english_vectors_note(sentences, "Set config.vectors.path to")
-        if note and not self._settings.vectors.path:
-            logger.warning(note)
 
 
 def _origin(settings: TranslationSettings, past: Past, corpus: Corpus) -> Origin | None:

@@ -11,7 +11,7 @@ import nwsil
 from nwsil.__main__ import main
 from nwsil.algorithms.method import Context
 from nwsil.algorithms.registry import WITH_REFERENCES
-from nwsil.algorithms.rewards import RewardSettings
+from nwsil.algorithms.reward_tables import RewardSettings
 from nwsil.algorithms.settings import TransportSettings
 from nwsil.arrays import Sequences
 from nwsil.config import check_config, load_config
