@@ -15,13 +15,15 @@ FindPlan = Callable[[Array, Array, Array], Array]
 """From a cost `[..., n, m]`, and masses `[..., n]` and `[..., m]` of equal sums, to a plan."""
 
 LEAST_IDF = 0.04  # As a share of the largest. Without it, dropping "a" and "the" would be free.
-SOFTENING = 0.75  # A power of the cosine, so that a near synonym is worth more than it says.
-NEIGHBOURS = 0.5  # The share of a match that depends on the two words beside it.
+NEIGHBOURS = 0.75  # The share of a match that depends on the two words beside it.
 CROSSING = 0.6  # The most that a match loses when the words around it have changed sides.
 DENIAL = 0.5  # What a match loses when one of its words is negated and the other is not.
 LEAST_TOPIC = 0.02  # Keeps texts on other topics in their order.
 SPREAD = 6  # A sentence loses little until its matches lie in about so many others.
-MOST_RECALL = 4  # Recall weighs as much as the reference has sentences, up to this.
+# Recall weighs as much as the reference has sentences, within these bounds.
+LEAST_RECALL = 1.5
+MOST_RECALL = 4
+SAME = 0.999  # Words with a larger cosine are one word.
 _FADING = 0.8  # A word counts so much less as context, for each place further away.
 _LITTLE_CONTEXT = 0.2  # Less crossing than this is mostly chance.
 _NEGATED_WORDS = 8  # After a negation.
@@ -33,10 +35,18 @@ class Sentence(NamedTuple):
     Attributes:
       mass: above 0 on words, and 0 on padding.
       negates: true on words such as "not".
+      copies: how often the sentence has each word, from `count_copies`.
     """
 
     mass: Array
     negates: Array
+    copies: Array
+
+    @classmethod
+    def of(cls, ids: Array, mask: Array, mass: Array, negates: Array) -> "Sentence":
+        """From word ids, and the tables that they index."""
+        same = ids[..., :, None] == ids[..., None, :]
+        return cls(mass[ids] * mask, negates[ids] & mask, count_copies(same, mask))
 
 
 class Matching(NamedTuple):
@@ -54,6 +64,12 @@ def word_cosines(x: Array, y: Array, same: Array) -> Array:
     """`[..., n, m]`, of unit vectors. Where `same` is true it is 1, even without a vector."""
     xp = _library(x, y)
     return xp.where(same, 1, _product(x, y.swapaxes(-1, -2)))
+
+
+def count_copies(same: Array, mask: Array) -> Array:
+    """`[..., n]`, at least 1: the real words that `[..., n, n]` says are the same as each."""
+    xp = _library(same, mask)
+    return xp.maximum((same & mask[..., None, :]).sum(-1), 1).astype(xp.float32)
 
 
 def normalised_masses(copies: Array, relative: Array) -> Array:
@@ -83,14 +99,26 @@ def match_words(cosine: Array, x: Sentence, y: Sentence, find_plan: FindPlan) ->
 def similarity_in_context(cosine: Array, x: Sentence, y: Sentence) -> Array:
     """`[..., n, m]`, from 0 to 1: each cosine, less what the two words' contexts disagree on."""
     xp = _library(cosine, x.mass, y.mass)
-    alike = _power(xp.where(_outer(x.mass, y.mass) > 0, cosine, 0), SOFTENING)
+    alike = xp.where(_outer(x.mass, y.mass) > 0, xp.maximum(cosine, 0), 0)
     one_is_negated = _negated(x)[..., :, None] != _negated(y)[..., None, :]
     return (
         alike
+        * _unless_repeated(alike, x, y)
         * (1 - NEIGHBOURS * (1 - _neighbours_alike(alike, x, y)))
         * (1 - CROSSING * _crossed(alike, x, y))
         * (1 - DENIAL * one_is_negated.astype(alike.dtype))
     )
+
+
+def _unless_repeated(alike: Array, x: Sentence, y: Sentence) -> Array:
+    """A word that `x` has more often than `y` has the other matches only itself, and for less.
+
+    Otherwise a policy says its surest word twice, as in "a pizza on a pizza", and the second copy
+    earns from whatever else the reference says.
+    """
+    xp = _library(alike, x.copies)
+    share = y.copies[..., None, :] / x.copies[..., :, None]
+    return xp.where(share < 1, xp.sqrt(share) * (alike > SAME), 1)
 
 
 def _neighbours_alike(alike: Array, x: Sentence, y: Sentence) -> Array:
@@ -172,7 +200,7 @@ def partial_plan(similarity: Array, a: Array, b: Array, find_plan: FindPlan) -> 
 
 
 def topic_terms(vectors: Array, mass: Array) -> Array:
-    """`[..., dim + 1]` for each word. A text's topic is the sum over its words.
+    """`[..., dim + 1]` for each word. A text's topic is the sum over its distinct words.
 
     Words without a vector share the last coordinate, as squares: each stands for a direction of
     its own.
@@ -203,10 +231,11 @@ def f_score(
       sentences: how many the reference has.
     """
     xp = _library(earned, topic)
-    recall_weight = xp.clip(sentences, 1, MOST_RECALL)
+    recall_weight = xp.clip(sentences, LEAST_RECALL, MOST_RECALL)
     score = _ratio((1 + recall_weight) * earned, output_mass + recall_weight * reference_mass)
-    # A topic is spoilt by what is added, as precision is, so it weighs as little as precision.
-    return xp.minimum(score * xp.maximum(topic, LEAST_TOPIC) ** (1 / recall_weight), 1)
+    # A topic is spoilt by what is added, as precision is, so it too weighs less in long texts.
+    topic_weight = 1 / xp.clip(sentences, 1, MOST_RECALL)
+    return xp.minimum(score * xp.maximum(topic, LEAST_TOPIC) ** topic_weight, 1)
 
 
 def _outer(x: Array, y: Array) -> Array:

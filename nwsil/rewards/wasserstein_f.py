@@ -52,14 +52,14 @@ def wasserstein_f_reward(
 
     >>> words, mask = jnp.eye(3), jnp.ones(3, bool)
     >>> [round(float(wasserstein_f_reward(x, words, mask, mask)), 2) for x in (words, words[::-1])]
-    [1.0, 0.25]
+    [1.0, 0.12]
     """
     check_shapes(x=(x, "n dim"), y=(y, "m dim"), x_mask=(x_mask, "n"), y_mask=(y_mask, "m"))
     x, ours = _at_the_front("x", x, x_mask, x_mass, x_negates)
     y, theirs = _at_the_front("y", y, y_mask, y_mass, y_negates)
     cosine = matching.word_cosines(x, y, False)
     earned = matching.match_words(cosine, ours, theirs, _plans(solver)).earned.sum()
-    topic = (_topic(x, ours.mass) * _topic(y, theirs.mass)).sum()
+    topic = (_topic(x, ours) * _topic(y, theirs)).sum()
     return matching.f_score(earned, ours.mass.sum(), theirs.mass.sum(), topic, 1)
 
 
@@ -72,12 +72,15 @@ def _at_the_front(
     arrays = {"mask": mask, "mass": mass, "negates": negates}
     check_shapes(**{f"{name}_{part}": (array, "length") for part, array in arrays.items()})
     mass = jnp.where(mask, mass, 0).astype(jnp.float32)
-    sentence = matching.Sentence(mass, as_mask(negates) & mask)
-    return take_rows((unit_vectors(vectors, mask), sentence), true_first(mass > 0))
+    vectors = unit_vectors(vectors, mask)
+    same = matching.word_cosines(vectors, vectors, False) > matching.SAME
+    sentence = matching.Sentence(mass, as_mask(negates) & mask, matching.count_copies(same, mask))
+    return take_rows((vectors, sentence), true_first(mass > 0))
 
 
-def _topic(vectors: Array, mass: Array) -> Array:
-    return matching.unit_topics(matching.topic_terms(vectors, mass).sum(-2))
+def _topic(vectors: Array, text: matching.Sentence) -> Array:
+    terms = matching.topic_terms(vectors, text.mass) / text.copies[..., None]
+    return matching.unit_topics(terms.sum(-2))
 
 
 def _plans(solver: Solver) -> matching.FindPlan:
@@ -140,18 +143,19 @@ def pairwise_f_rewards(
     if cuts is None:
         original = jax.vmap(first_copies)(xs)
         cuts = _whole_texts(xs, ys, original == jnp.arange(original.shape[1]))
-    cuts = jax.tree.map(jnp.asarray, cuts)
+    lexicon, roles, xs, ys, cuts = jax.tree.map(jnp.asarray, (lexicon, roles, xs, ys, cuts))
+    assert cuts is not None
     widest = max(xs.tokens.shape[-1], ys.tokens.shape[-1])
     inner = _match_words(lexicon, roles, xs, ys, cuts, min(longest or widest, widest), solver)
     earned = _match_sentences(inner, cuts, solver)
     if original is not None:
         earned = jax.vmap(take_rows)(earned, original)
 
-    x_mass, y_mass = (roles.mass[side.tokens] * side.mask for side in (xs, ys))
-    x_topic = _topic(lexicon.rows(xs.tokens), x_mass)
-    y_topic = _topic(lexicon.rows(ys.tokens), y_mass)
+    x, y = (matching.Sentence.of(*side, *roles) for side in (xs, ys))
+    x_topic = _topic(lexicon.rows(xs.tokens), x)
+    y_topic = _topic(lexicon.rows(ys.tokens), y)
     topic = jnp.einsum("gcd,god->gco", x_topic, y_topic, precision="highest")
-    masses = x_mass.sum(-1)[:, :, None], y_mass.sum(-1)[:, None]
+    masses = x.mass.sum(-1)[:, :, None], y.mass.sum(-1)[:, None]
     return matching.f_score(earned, *masses, topic, _sentence_counts(cuts.y_bounds)[:, None])
 
 
@@ -186,7 +190,7 @@ def _match_words(
         places = bounds[group, text, number] + jnp.arange(limit)
         mask = places < bounds[group, text, number + 1]
         ids = texts.tokens[group, text, places]
-        return places, ids, matching.Sentence(roles.mass[ids] * mask, roles.negates[ids] & mask)
+        return places, ids, matching.Sentence.of(ids, mask, *roles)
 
     def solve_pair(limit: int, pair: Array) -> tuple[Array, Array, Array]:
         group, x, y, i, j = located(pair)

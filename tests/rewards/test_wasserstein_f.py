@@ -53,7 +53,7 @@ def best_partial_plan(gain, a, b):
 
 def earned_by_definition(x, y):
     n, m, a, b = len(x), len(y), masses(x), masses(y)
-    alike = np.maximum(nwsil.word_vectors(x) @ nwsil.word_vectors(y).T, 0) ** 0.75
+    alike = np.maximum(nwsil.word_vectors(x) @ nwsil.word_vectors(y).T, 0)
 
     def beside(i, j):
         if (i, j) in ((-1, -1), (n, m)):
@@ -70,7 +70,9 @@ def earned_by_definition(x, y):
             weight = math.sqrt(a[k] / a.max() * b[h] / b.max()) * 0.8 ** (abs(k - i) + abs(h - j))
             around[(k < i) == (h < j)] += weight * alike[k, h]
         crossed = max(around[False] - around[True], 0) / (around[False] + 0.2)
-        gain[i, j] = alike[i, j] * (0.5 + (beside(i - 1, j - 1) + beside(i + 1, j + 1)) / 4)
+        gain[i, j] = alike[i, j] * (0.25 + 0.375 * (beside(i - 1, j - 1) + beside(i + 1, j + 1)))
+        if x.count(x[i]) > y.count(y[j]):
+            gain[i, j] *= (x[i] == y[j]) * math.sqrt(y.count(y[j]) / x.count(x[i]))
         gain[i, j] *= (1 - 0.6 * crossed) * (1 if negated(x, i) == negated(y, j) else 0.5)
     return best_partial_plan(gain, a, b) * gain
 
@@ -84,11 +86,11 @@ def by_definition(output, reference):
     gain = 1 - (1 - pairs / np.maximum(np.minimum.outer(a, b), 1e-9)) ** 6
     earned = (best_partial_plan(gain, a, b) * gain).sum()
     x, y = output.split(), reference.split()
-    topics = [masses(words) ** 2 @ nwsil.word_vectors(words) for words in (x, y)]
+    topics = [masses(words) ** 2 @ nwsil.word_vectors(words) for words in ([*{*x}], [*{*y}])]
     topic = topics[0] @ topics[1] / np.prod(np.linalg.norm(topics, axis=1))
-    weight = min(len(ys), 4)
+    weight = np.clip(len(ys), 1.5, 4)
     score = (1 + weight) * earned / (masses(x).sum() + weight * masses(y).sum())
-    return max(topic, 0.02) ** (1 / weight) * score
+    return max(topic, 0.02) ** (1 / min(len(ys), 4)) * score
 
 
 @pytest.mark.parametrize("sizes", [(1, 1), (2, 1), (1, 3), (2, 4)])
@@ -191,6 +193,7 @@ def test_sentences_may_change_their_order_or_be_joined():
         ("the dog doesn't sleep here", "the dog does sleep here"),
         ("a man is riding a horse", "a horse is riding a man"),
         ("a man is riding a horse", "man riding horse"),
+        ("a pizza on a plate", "a pizza on a pizza"),
         ("it was built in 1989", "it was built in 1998"),
         ("the answer is 42", "the answer is -42"),
     ],

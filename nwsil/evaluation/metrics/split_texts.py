@@ -56,13 +56,15 @@ class SplitTexts:
         def word_counts(offsets: np.ndarray) -> csr_array:
             values = self.sentences.values
             entries = np.ones(len(values), np.float32), values, offsets
-            return csr_array(entries, shape=(len(offsets) - 1, len(words)))
+            counts = csr_array(entries, shape=(len(offsets) - 1, len(words)), copy=True)
+            counts.sum_duplicates()
+            return counts
 
         terms = matching.topic_terms(self.vectors, self.mass)
         by_text = word_counts(self.sentences.offsets[self.texts.offsets])
         self.total_mass = by_text @ self.mass
-        self.topics = matching.unit_topics(by_text @ terms)
-        self._by_sentence = word_counts(self.sentences.offsets)
+        self.topics = matching.unit_topics(by_text.sign() @ terms)
+        self._by_sentence = word_counts(self.sentences.offsets).sign()
         self._terms = terms
 
     def pairs(self, xs: np.ndarray, ys: np.ndarray) -> SentencePairs:
@@ -89,7 +91,7 @@ class SplitTexts:
         """The word ids of some sentences, and their masses."""
         offsets = self.sentences.offsets
         ids, mask = self.sentences.padded(rows, (offsets[rows + 1] - offsets[rows]).max())
-        return ids, matching.Sentence(self.mass[ids] * mask, self.negates[ids] & mask)
+        return ids, matching.Sentence.of(ids, mask, self.mass, self.negates)
 
 
 def _nearest(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, ...]:
