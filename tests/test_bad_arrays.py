@@ -60,6 +60,7 @@ MASKED = LOSSES | {
     "bleu_reward": lambda t, m: nwsil.bleu_reward(t[0], t[1:], m[0], m[1:]),
     "ngram_table": lambda t, m: nwsil.ngram_table(t[:, None], m[:, None]),
     "wasserstein_reward": lambda t, m: nwsil.wasserstein_reward(*vectors(t[:2]), *m[:2]),
+    "wasserstein_f_reward": lambda t, m: nwsil.wasserstein_f_reward(*vectors(t[:2]), *m[:2]),
     "nested_wasserstein_reward": lambda t, m: nwsil.nested_wasserstein_reward(
         vectors(t[:2]), vectors(t[1:]), m[:2], m[1:]
     ),

@@ -70,7 +70,7 @@ def load_vectors(words: Sequence[str], path: str = "") -> WordVectors:
     wanted = list(words[special_count:])
     rows = _unit_vectors(wanted, functools.partial(_read_vectors, path=path))
     rows = np.pad(rows, ((special_count, 0), (0, 0)))
-    found = rows.any(1)
+    found = np.count_nonzero(rows, 1) > 0
     if is_file(path) and found.sum() < _LOW_COVERAGE * len(wanted):
         logger.warning(
             "%s has vectors for only %d of %d words (%.0f%%). The others match only themselves.",

@@ -98,6 +98,7 @@ def test_a_real_fasttext_file(real_data):
     path = real_data / "vectors" / "en-300d.vec.gz"
     with gzip.open(path, "rt", encoding="utf-8") as stream:
         rows = [line.split() for line in stream][1::50]
+    rows = [row for row in rows if not any(map(str.isdigit, row[0]))]  # Those go by their value.
     expected = np.array([row[1:] for row in rows], float)
     table, _ = load_vectors([row[0] for row in rows], str(path))
     np.testing.assert_allclose(table * np.linalg.norm(expected, axis=1)[:, None], expected, 1e-5)

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import nwsil
 from nwsil.__main__ import main
 from nwsil.data.io.files import read_json_lines
+from nwsil.data.pretrained.encoder import TextEncoder
 from nwsil.evaluation.judges import objects, slots
 from nwsil.evaluation.judges.language_model import LanguageModel
 from tests.pretrained import ours
@@ -119,3 +121,60 @@ def test_the_pretrained_judges_agree_with_their_own_libraries(monkeypatch):
     for text, item in zip(texts, items, strict=True):
         ids = torch.tensor([tokenizer("\n").input_ids + tokenizer(text + "\n").input_ids])
         assert item["Perplexity"] == pytest.approx(model(ids, labels=ids).loss.exp().item(), 1e-3)
+
+
+def test_sentence_similarity_reads_as_far_as_its_model_and_says_what_it_cut(monkeypatch):
+    import sentence_transformers as peer
+
+    monkeypatch.delenv("NWSIL_OFFLINE")
+    start = "The meeting went on for a long time. " * 16
+    pair = start + "Then a goat ate the minutes. " * 30, start + "Taxes will rise in May. " * 30
+    found = nwsil.score(*pair, metrics="Sentence-Similarity")
+    x, y = peer.SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2").encode(list(pair))
+    assert found.metrics["Sentence-Similarity"] == pytest.approx(100 * x @ y, abs=0.01)
+    assert x @ y < 0.95 and "first 256 tokens of 2 text(s)" in found.notes[-1]
+
+
+@pytest.mark.parametrize(
+    "mode", ["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
+)
+def test_sentence_similarity_pools_as_its_model_says(mode, tmp_path):
+    import sentence_transformers as peer
+
+    folder = shutil.copytree(ours.MODELS / "bert", tmp_path / "bert")
+    config = json.loads((folder / "config.json").read_text())
+    kinds = {"Transformer": "", "Pooling": "1_Pooling"}
+    modules = [
+        {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for n, (kind, path) in enumerate(kinds.items())
+    ]
+    flags = {"cls": "cls_token", "max": "max_tokens", "mean": "mean_tokens"}
+    flags["weightedmean"] = "weightedmean_tokens"
+    pooling = {"word_embedding_dimension": config["hidden_size"], "pooling_mode_mean_tokens": False}
+    pooling[f"pooling_mode_{flags.get(mode, mode)}"] = True
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
+    (folder / "modules.json").write_text(json.dumps(modules))
+    (folder / "sentence_bert_config.json").write_text('{"max_seq_length": 12}')
+    tokenizer = {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": "[PAD]"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer))
+    model = peer.SentenceTransformer(str(folder))
+    expected = np.concatenate([model.encode([text]) for text in TEXTS[:2]])
+    np.testing.assert_allclose(TextEncoder(str(folder))(TEXTS[:2]), expected, atol=1e-4)
+
+
+def test_perplexity_reads_a_text_past_its_context_in_parts(tmp_path):
+    folder = shutil.copytree(ours.MODELS / "llama", tmp_path / "llama")
+    config = json.loads((folder / "config.json").read_text()) | {"max_position_embeddings": 32}
+    (folder / "config.json").write_text(json.dumps(config))
+    text = ["A goat climbs a hill, and then another. " * 12]
+    [[nats, tokens]], [whole] = (
+        LanguageModel(str(x))(text) for x in (folder, ours.MODELS / "llama")
+    )
+    assert tokens == whole[1] > 96 and nats != whole[0] and nats == pytest.approx(whole[0], rel=0.2)
+
+
+def test_slot_errors_find_the_longest_of_many_names():
+    names = slots.PlaceNames([f"The Kiln {n}" for n in range(2000)] + ["The Kiln", "Kiln 7 Yard"])
+    assert slots.slot_errors("name[The Kiln 12]", "Kiln 12 is no Kiln 7 Yard.", names) == (0, 0, 1)
+    assert slots.slot_errors("name[The Kiln 12]", "The Kiln 123.", names) == (1, 0, 1)

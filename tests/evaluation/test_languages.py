@@ -58,7 +58,7 @@ def test_scripts_without_spaces_are_cut_into_characters():
     assert nwsil.tokenize("老人 在 河边 钓鱼") == ["老人", "在", "河边", "钓鱼"]  # Already words.
     assert len(nwsil.tokenize("老人 在 河边", language="zh")) == 5
     found = nwsil.score(["厨师正切着胡萝卜。", CHINESE], [CHINESE] * 2)
-    assert "tok:coco+char" in found.signature and "are English" in found.notes[-1]
+    assert "tok:coco+char" in found.signature
     assert found.items[0]["BLEU-1"] < 1e-6 and found.items[0]["Wasserstein"] < 20
     assert "few spaces" in str(nwsil.score(CHINESE, CHINESE, metrics="BLEU", tokenize=False).notes)
     with pytest.raises(nwsil.InputError, match="Write its code"):
@@ -77,23 +77,6 @@ def test_an_unknown_word_matches_nothing():
         found = nwsil.score(f"one {unknown} swims here", "one <unk> swims here", metrics=names)
         assert list(found.metrics.values()) == pytest.approx([75] * 4, abs=0.1)
     assert nwsil.explain("<unk>", "<unk>").score == 0
-
-
-@pytest.mark.parametrize(
-    ("text", "foreign"),
-    [
-        ("a puppy naps", False),
-        ("The café is in Köln", False),
-        ("Ein Hund und ein Welpe", True),
-        (SPACED[0], True),
-    ],
-)
-def test_the_english_vectors_are_named_when_they_meet_another_language(text, foreign, caplog):
-    assert ("are English" in str(nwsil.score(text, text).notes)) == foreign
-    caplog.clear()
-    nwsil.explain(text, text)
-    nwsil.TextReward([[text], [f"{text} 2"]])
-    assert caplog.text.count("are English") == 2 * foreign
 
 
 def test_a_picture_names_the_font_that_it_lacks(caplog, monkeypatch):

@@ -198,7 +198,7 @@ def test_the_scorer_stands_in_for_pycocoevalcaps():
         ({"h.txt": "a\nb\n", "r.txt": "a\n\n\n"}, "h.txt has 2 lines, but r.txt has 1"),
         ({"h.txt": "a\nb", "r.txt": "a\nb", "r2.txt": "a"}, "r2.txt has 1 lines, but r.txt has 2"),
         ({"h.txt": "a\nb", "r.txt": "\nb"}, "no words for 1 line(s): 1"),
-        ({"h.txt": "a " * 1001, "r.txt": "a"}, "h.txt, line 1 has 1,001 words"),
+        ({"h.txt": "a " * 10_001, "r.txt": "a"}, "h.txt, line 1 has 10,001 words"),
         ({"h.txt": "a", "r.json": json.dumps([["a"] * 201])}, "has 201 captions"),
         ({"h.json": '{"3": "a"}', "r.jsonl": lines([{"id": 3, "refs": ["a"]}] * 2)}, "repeats 1"),
     ],

@@ -38,3 +38,23 @@ def test_the_command_prints_and_draws_text_as_text(tmp_path, capsys):
 def test_bad_input_is_refused(arguments, message, capsys):
     assert main(["explain", *arguments]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [PAIR, ("It rained all day. The dog slept in.", "The dog slept in, as it rained all day.")],
+)
+def test_wasserstein_fs_points_add_up_to_its_score(pair):
+    found = nwsil.explain(*pair)
+    expected = nwsil.score(*pair, metrics="Wasserstein-F").metrics["Wasserstein-F"]
+    assert found.wasserstein_f.score == pytest.approx(expected, abs=0.01) and expected > 5
+    assert f"Wasserstein-F: {expected:.1f}" in str(found)
+
+
+def test_a_long_text_is_explained_sentence_by_sentence(tmp_path):
+    lines = [f"Room {n} has {n + 100} beds and a view." for n in range(30)]
+    found = nwsil.explain(" ".join(lines[::-1]), " ".join(lines))
+    assert found.metric == "Wasserstein-F" and found.score > 99
+    assert found.plan.argmax(1).tolist() == list(range(30))[::-1]
+    found.save(tmp_path / "plan.png")
+    assert imread(tmp_path / "plan.png").std() > 0.05

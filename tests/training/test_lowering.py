@@ -107,7 +107,8 @@ def test_the_dense_likelihood_never_holds_all_logits():
 
 
 def test_rewards_and_transport_stay_in_float32_under_bfloat16():
-    fields = {f"p__reward__{name}": 1.0 for name in ("bleu", "wasserstein", "nested_wasserstein")}
+    names = "bleu", "wasserstein", "nested_wasserstein", "wasserstein_f"
+    fields = {f"p__reward__{name}": 1.0 for name in names}
     phase, _ = tiny.phase("captioning", "wsil-d", shapes_only=True, **fields)
     references, rewards = phase.stream.batch(0).references, phase.program.algorithm.tables
     trace = jax.make_jaxpr(Mode("dense", "bfloat16").applied(score))

@@ -1,3 +1,5 @@
+import json
+
 import jax
 import numpy as np
 import pytest
@@ -5,6 +7,8 @@ import pytest
 from nwsil.config import check_config
 from nwsil.data.captions.demo import demo_captions
 from nwsil.data.tokenizers.languages import tokenize
+from nwsil.runs.migration import Past
+from nwsil.tasks.registry import Experiment
 from nwsil.training.decoding import Decoder, evaluate
 from tests.training import tiny
 
@@ -26,3 +30,17 @@ def test_nll_is_that_of_each_images_first_reference():
     ids = [words.index(word) if word in words else unknown for x in firsts for word in x]
     log_total = np.log(np.exp(bias[end:]).sum())  # PAD and BOS are never written.
     assert scores["NLL"] == pytest.approx(log_total - bias[ids + [end] * len(firsts)].mean(), 1e-4)
+
+
+def test_a_run_that_dropped_the_signs_of_numbers_still_reads_its_captions_so(tmp_path):
+    rows = [{"id": n, "captions": ["It is -5 here."], "objects": ["sign"]} for n in range(40)]
+    (tmp_path / "train.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    run, _ = check_config(tiny.config("captioning", {"p": "mle"}, data__dir=str(tmp_path)))
+    (stored := tmp_path / "run").mkdir()
+    for version, word in ((1, "5"), (2, "-5")):
+        content = {"format_version": version, "name": "coco"}
+        (stored / "tokenisation.json").write_text(json.dumps(content))
+        pipeline = Experiment(run, {}).load_task(Past(stored)).pipeline
+        assert word in pipeline.vocabulary.words
+        pipeline.save(stored)
+        assert json.loads((stored / "tokenisation.json").read_text()) == content

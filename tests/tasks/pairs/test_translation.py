@@ -1,10 +1,8 @@
 import json
-import logging
 from functools import partial
 
 import jax
 import numpy as np
-import pytest
 import sacrebleu
 
 from nwsil import devices
@@ -82,13 +80,3 @@ def test_a_sentence_decodes_the_same_alone_and_in_a_batch():
     )
     assert alone == together
     assert len({output.text for output in alone}) > 4
-
-
-@pytest.mark.parametrize(("source", "target"), [("de", "en"), ("en", "de")])
-def test_english_vectors_on_another_language_give_a_warning_with_the_share(
-    source, target, caplog, monkeypatch
-):
-    monkeypatch.setattr(logging.getLogger("nwsil"), "propagate", True)
-    task = load(data__source=source, data__target=target, data__units="words").load_task()
-    assert task.word_vectors.any()
-    assert ("word vectors are English" in caplog.text) == (target == "de")
