@@ -23,7 +23,7 @@ from nwsil.arrays import Sequences
 from nwsil.data.batches import Ragged
 from nwsil.data.captions.load import load_caption_data
 from nwsil.data.tokenizers.vocabulary import Vocabulary
-from nwsil.rewards.wasserstein import Lexicon, pairwise_rewards
+from nwsil.rewards.wasserstein import Meanings, pairwise_rewards
 
 _IMAGES, _REFERENCES, _ERROR = 80, 5, 0.002
 _SETTINGS = [
@@ -47,7 +47,7 @@ def main() -> None:
         return Sequences(*Ragged.of(sentences).padded(rows, max(map(len, sentences))))
 
     x, y, compiled = padded(xs), padded(ys), jax.jit(pairwise_rewards)
-    lexicon = jax.device_put(Lexicon(vectors, np.ones(len(vectors), np.float32)))
+    lexicon = jax.device_put(Meanings(vectors, np.ones(len(vectors), np.float32)))
 
     def ours() -> np.ndarray:
         return np.ravel(compiled(lexicon, x, y)[0])

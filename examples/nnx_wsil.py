@@ -1,16 +1,15 @@
-"""WSIL in your own loop, on a Flax NNX language model with a subword tokenizer.
+"""WSIL in your own loop, on a Flax NNX language model with BERT's tokenizer.
 
-python examples/nnx_wsil.py
+pip install transformers; python examples/nnx_wsil.py
 
 The model learns by likelihood to continue a one-word prompt, and then by WSIL.
 """
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from flax import nnx
-from tokenizers import SentencePieceBPETokenizer
+from transformers import AutoTokenizer
 
 import nwsil
 
@@ -20,19 +19,17 @@ SCENES = {
     "boat": ["a boat on the sea", "a ship crosses the ocean"],
     "child": ["a child eats a cake", "a kid with a pie"],
 }
-WIDTH, LENGTH, SAMPLES = 32, 16, 6
+WIDTH, LENGTH, SAMPLES = 32, 8, 6
 
-tokenizer = SentencePieceBPETokenizer()
+tokenizer = AutoTokenizer.from_pretrained("google-bert/bert-base-uncased")
+lexicon = nwsil.lexicon(tokenizer, SCENES.values())
+SIZE = len(tokenizer)
+prompts = jnp.array(tokenizer.convert_tokens_to_ids(list(SCENES)))
 texts = [text for group in SCENES.values() for text in group]
-tokenizer.train_from_iterator(texts, 70, 1, special_tokens=[], show_progress=False)
-tokenizer.add_special_tokens([*(f"<{name}>" for name in SCENES), "</s>", "<pad>"])
-EOS, PAD, SIZE = *map(tokenizer.token_to_id, ("</s>", "<pad>")), tokenizer.get_vocab_size()
-prompts = jnp.array([tokenizer.token_to_id(f"<{name}>") for name in SCENES])
-rows = [[*tokenizer.encode(text).ids, EOS, *[PAD] * LENGTH][:LENGTH] for text in texts]
-targets = jnp.array(rows).reshape(len(SCENES), -1, LENGTH)
-references, ids = (targets, targets != PAD), jnp.arange(len(SCENES))
-vectors = nwsil.word_vectors([tokenizer.decode([token]) for token in range(SIZE)])
-policy = nwsil.Policy(~np.isin(np.arange(SIZE), [PAD, *prompts]))
+rows = tokenizer(texts, padding="max_length", max_length=1 + LENGTH)["input_ids"]
+targets = jnp.array(rows)[:, 1:].reshape(len(SCENES), -1, LENGTH)  # Without [CLS]; [SEP] is EOS.
+references, ids = (targets, targets != lexicon.pad), jnp.arange(len(SCENES))
+policy = lexicon.policy
 
 
 class Model(nnx.Module):
@@ -40,8 +37,8 @@ class Model(nnx.Module):
         self.tokens = nnx.Embed(SIZE, WIDTH, rngs=rngs)
         self.places = nnx.Embed(LENGTH, WIDTH, rngs=rngs)
         self.attention = nnx.MultiHeadAttention(2, WIDTH, rngs=rngs, keep_rngs=False)
-        self.hidden = nnx.Linear(WIDTH, 4 * WIDTH, rngs=rngs)
-        self.output = nnx.Linear(4 * WIDTH, SIZE, rngs=rngs)
+        self.hidden = nnx.Linear(WIDTH, WIDTH, rngs=rngs)
+        self.output = nnx.Linear(WIDTH, SIZE, rngs=rngs)
 
     def __call__(self, tokens: jax.Array, *, decode: bool = False) -> jax.Array:
         first = self.attention.cache_index[...] if decode else 0
@@ -61,7 +58,7 @@ def decoder(model: Model, rows: int) -> tuple:
         logits = model(tokens[:, None], decode=True)[:, 0]
         return nnx.state(model, nnx.Cache), logits
 
-    return step, cache, policy
+    return step, cache
 
 
 def log_probs(model: Model, tokens: jax.Array, mask: jax.Array) -> jax.Array:
@@ -79,13 +76,15 @@ def likelihood_update(model: Model, optimizer: nnx.Optimizer) -> None:
 
 @nnx.jit
 def wsil_update(
-    model: Model, optimizer: nnx.Optimizer, buffer: nwsil.ReplayBuffer, key: jax.Array
+    model: Model,
+    optimizer: nnx.Optimizer,
+    buffer: nwsil.ReplayBuffer,
+    key: jax.Array,
+    lexicon: nwsil.Lexicon,
 ) -> nwsil.ReplayBuffer:
-    bounds = {"max_length": LENGTH, "start": prompts.repeat(SAMPLES), "end": EOS, "pad": PAD}
+    bounds = lexicon.decoding(LENGTH) | {"start": prompts.repeat(SAMPLES)}
     samples = nwsil.sample(key, *decoder(model, len(prompts) * SAMPLES), **bounds)
-    tokens, mask, weights, buffer = nwsil.wsil_step(
-        buffer, ids, samples, references, vectors, end=EOS
-    )
+    tokens, mask, weights, buffer = nwsil.wsil_step(buffer, ids, samples, references, lexicon)
     gradient = nnx.grad(lambda model: -(weights * log_probs(model, tokens, mask)).mean())(model)
     optimizer.update(model, gradient)
     return buffer
@@ -93,7 +92,7 @@ def wsil_update(
 
 @nnx.jit
 def best_beams(model: Model) -> jax.Array:
-    bounds = {"max_length": LENGTH, "start": prompts, "end": EOS, "pad": PAD}
+    bounds = lexicon.decoding(LENGTH) | {"start": prompts}
     found = nwsil.beam_search(
         *decoder(model, len(prompts)), beam_size=3, length_penalty=1, **bounds
     )
@@ -101,21 +100,21 @@ def best_beams(model: Model) -> jax.Array:
 
 
 def report(model: Model, after: str) -> None:
-    written = tokenizer.decode_batch(best_beams(model).tolist())
+    written = tokenizer.batch_decode(best_beams(model).tolist(), skip_special_tokens=True)
     score = nwsil.score(written, list(SCENES.values()), metrics="Wasserstein").metrics
     print(f"After {after}, Wasserstein is {score['Wasserstein']:.0f}: {written}")
 
 
 def main() -> None:
     model = Model(nnx.Rngs(0))
-    optimizer = nnx.Optimizer(model, optax.adam(5e-3), wrt=nnx.Param)
-    for _ in range(25):
+    optimizer = nnx.Optimizer(model, optax.adam(1e-2), wrt=nnx.Param)
+    for _ in range(30):
         likelihood_update(model, optimizer)
     report(model, "a little likelihood")
     optimizer = nnx.Optimizer(model, optax.adam(2e-3), wrt=nnx.Param)
     buffer = nwsil.ReplayBuffer.empty(inputs=len(SCENES), size=3, length=LENGTH)
-    for key in jax.random.split(jax.random.key(0), 200):
-        buffer = wsil_update(model, optimizer, buffer, key)
+    for key in jax.random.split(jax.random.key(0), 100):
+        buffer = wsil_update(model, optimizer, buffer, key, lexicon)
     report(model, "WSIL")
 
 

@@ -46,6 +46,22 @@ def check_shapes(**arguments: tuple[ArrayLike, str]) -> None:
             raise ValueError(f"`{name}` must have shape [{wanted}], but has {list(shape)}.")
 
 
+def check_rows_or_one(count: int, **arguments: ArrayLike | None) -> None:
+    """Checks that each argument is one value for all rows, or one for each."""
+    for name, value in arguments.items():
+        if value is not None and jnp.shape(value) not in ((), (1,), (count,)):
+            raise ValueError(
+                f"`{name}` must be one value or {count}, one for each row, but has shape "
+                f"{list(jnp.shape(value))}."
+            )
+
+
+def check_share(**arguments: ArrayLike) -> None:
+    for name, value in arguments.items():
+        if isinstance(value, int | float) and not 0 <= value <= 1:
+            raise ValueError(f"`{name}` must be from 0 to 1, not {value}.")
+
+
 def as_mask(mask: ArrayLike) -> Array:
     """Booleans, from ones and zeros of any type."""
     values = jnp.asarray(mask)
@@ -204,14 +220,36 @@ class StateRows:
                 "Every leaf of `state` must have the rows as its leading axis, or as the axis that "
                 "`row_axes` gives it. Give None for a leaf that all rows share."
             )
-        self.count, self._axes = sizes.pop(), axes
+        self.count: int = sizes.pop()
+        self.axes = tuple(axes)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StateRows) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self.count, self.axes))
 
     def take(self, state: PyTree, rows: Array) -> PyTree:
         leaves, tree = jax.tree.flatten(state)
-        pairs = zip(leaves, self._axes, strict=True)
+        pairs = zip(leaves, self.axes, strict=True)
         return jax.tree.unflatten(
             tree, [x if axis is None else jnp.take(x, rows, axis, mode="clip") for x, axis in pairs]
         )
+
+    def shapes(self, state: PyTree, copies: int = 1) -> tuple[PyTree, jax.ShapeDtypeStruct]:
+        """Of what a step takes, with so many copies of each row: its state and its tokens."""
+
+        def of_leaf(leaf: Any, axis: int | None) -> jax.ShapeDtypeStruct:
+            kind = jax.typeof(leaf)
+            shape = list(kind.shape)
+            if axis is not None:
+                shape[axis] *= copies
+            sharding = kind.sharding if kind.sharding.mesh.explicit_axes else None
+            return jax.ShapeDtypeStruct(shape, kind.dtype, sharding=sharding)
+
+        leaves, tree = jax.tree.flatten(state)
+        tokens = jax.ShapeDtypeStruct((self.count * copies,), jnp.int32)
+        return jax.tree.unflatten(tree, map(of_leaf, leaves, self.axes)), tokens
 
 
 def fold_seeds(seeds: Array, data: Array | int) -> Array:

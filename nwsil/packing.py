@@ -18,6 +18,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from nwsil import loops
 from nwsil.arrays import PyTree, invert
 
 _FEW_ROWS, _CACHED_CELLS = 32, 1_500_000
@@ -200,7 +201,7 @@ def repeat(
     body: Callable[[Array, PyTree], PyTree], total: PyTree, count: Array, most: int | None
 ) -> PyTree:
     """`count` turns of `body(turn, total)`, or if dense `most`. The spare ones must do nothing."""
-    return jax.lax.fori_loop(0, most if most and is_dense() else count, body, total)
+    return loops.fori_loop(0, most if most and is_dense() else count, body, total)
 
 
 def fold_chunks(

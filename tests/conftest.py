@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 # Two simulated devices, so that every trainer test crosses the device axis.
-os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+os.environ["JAX_NUM_CPU_DEVICES"] = os.environ.get("NWSIL_TEST_DEVICES", "2")
 # Compiling takes most of the tests' time.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 if version("jaxlib").startswith("0.10."):  # XLA refuses a flag that it does not know.

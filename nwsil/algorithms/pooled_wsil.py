@@ -22,7 +22,7 @@ from nwsil.models.generator import Network
 from nwsil.replay.pool import ReplayPool
 from nwsil.replay.schedule import ImitationSchedule
 from nwsil.rewards.corpus_bleu import CorpusTable, corpus_bleu_reward, f1_bleu, self_bleu_reward
-from nwsil.rewards.wasserstein import Lexicon
+from nwsil.rewards.wasserstein import Meanings
 from nwsil.schema import bounded
 
 
@@ -108,11 +108,11 @@ def pool_metrics(pool: ReplayPool) -> Metrics:
     return {"buffer_fill": mean(present), "buffer_score": mean(pool.scores, present)}
 
 
-def _embedding_lexicon(network: Network) -> Lexicon:
+def _embedding_lexicon(network: Network) -> Meanings:
     """As in the paper, words are compared by the generator's embedding."""
     vectors = network.parameters["words"]["embedding"]
     norms = jnp.linalg.norm(vectors, axis=1, keepdims=True)
-    return Lexicon.of(vectors / jnp.maximum(norms, 1e-12))
+    return Meanings.of(vectors / jnp.maximum(norms, 1e-12))
 
 
 def _f1_bleu(sentences: Sequences, corpus: CorpusTable) -> Array:

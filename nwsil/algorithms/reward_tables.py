@@ -18,7 +18,7 @@ from nwsil.errors import InputError
 from nwsil.plugins import load_plugin, users_code
 from nwsil.rewards.matching import unnormalised_masses
 from nwsil.rewards.ngrams import NgramTable, ragged_ngram_table
-from nwsil.rewards.wasserstein import Lexicon
+from nwsil.rewards.wasserstein import Meanings
 from nwsil.rewards.wasserstein_f import WordRoles
 from nwsil.schema import added, bounded
 from nwsil.transport.solvers import Solver
@@ -84,7 +84,7 @@ class Rewards:
     """
 
     ngrams: NgramTable | None
-    lexicon: Lexicon | None
+    lexicon: Meanings | None
     source_mass: Array | None
     weights: RewardSettings = field(metadata={"static": True})
     solver: Solver = field(metadata={"static": True})
@@ -116,7 +116,7 @@ def load_rewards(weights: RewardSettings, context: Context, *, nested: bool = Fa
         ngrams = text.ngram_table
     if by_meaning:
         idf = ngrams.word_idf if ngrams and by_idf else None
-        lexicon = Lexicon.of(words.vectors if words else text.word_vectors, idf)
+        lexicon = Meanings.of(words.vectors if words else text.word_vectors, idf)
     name, vocabulary = weights.function, context.vocabulary
     if by_f:
         assert ngrams is not None and lexicon is not None

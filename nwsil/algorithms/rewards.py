@@ -10,12 +10,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from nwsil import loops
 from nwsil.algorithms.base import Groups, Text, Words
 from nwsil.algorithms.reward_tables import Rewards, SentenceReward
 from nwsil.arrays import LONG_SENTENCE, Metrics, Sequences, divide, is_any, mean, take_rows
 from nwsil.data.tokenizers.sentence_splitting import LONGEST
 from nwsil.rewards.ngrams import bleu_of_prefixes, cider_of_prefixes
-from nwsil.rewards.wasserstein import Lexicon, coverage_rewards, match_sets, pairwise_rewards
+from nwsil.rewards.wasserstein import Meanings, coverage_rewards, match_sets, pairwise_rewards
 from nwsil.rewards.wasserstein_f import SentenceCuts, pairwise_f_rewards
 
 _USUAL_LENGTH = 64
@@ -117,7 +118,7 @@ def resemblance(
 
 def _in_word_ids(
     rewards: Rewards, sentences: Groups, references: Sequences, text: Text
-) -> tuple[Lexicon | None, Words]:
+) -> tuple[Meanings | None, Words]:
     """The lexicon with the vectors of this batch's new words, and the ids that index it."""
     if text.words is None:
         return rewards.lexicon, Words(sentences, references, None, jnp.zeros(0))
@@ -139,7 +140,7 @@ def _in_word_ids(
 
 def _by_references(
     rewards: Rewards,
-    lexicon: Lexicon | None,
+    lexicon: Meanings | None,
     words: Words,
     by_f: Array | None,
     nested: bool,
@@ -188,7 +189,7 @@ def _by_length(
     def of_input(texts: tuple[Groups, Sequences]) -> _Counted:
         texts = take_rows(texts, None)
         longest = jnp.maximum(texts[0].joined().lengths.max(), texts[1].lengths.max())
-        return jax.lax.cond(
+        return loops.cond(
             longest > _USUAL_LENGTH,
             lambda: of_batch(*texts),
             lambda: of_batch(*take_rows(texts, jnp.s_[..., :_USUAL_LENGTH])),
@@ -201,7 +202,7 @@ def _by_length(
 
 def _count_and_match(
     rewards: Rewards,
-    lexicon: Lexicon | None,
+    lexicon: Meanings | None,
     sentences: Groups,
     references: Sequences,
     *,
@@ -224,7 +225,7 @@ def _count_and_match(
 
 
 def _match(
-    rewards: Rewards, lexicon: Lexicon | None, sentences: Sequences, references: Sequences
+    rewards: Rewards, lexicon: Meanings | None, sentences: Sequences, references: Sequences
 ) -> tuple[Array, Metrics]:
     """`[batch, count, references]` Wasserstein rewards, and the solver's residual."""
     assert lexicon is not None
@@ -237,7 +238,7 @@ def _match(
 
 def _f_rewards(
     rewards: Rewards,
-    lexicon: Lexicon | None,
+    lexicon: Meanings | None,
     sentences: Sequences,
     references: Sequences,
     cuts: SentenceCuts | None,

@@ -22,6 +22,7 @@ from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS
 from nwsil.errors import InputError, logger
 
 _LOW_COVERAGE = 0.8
+_BYTE = "\ufffd"  # As tokenizers decode one.
 _COMMON_WORDS = 100_000
 _BYTES = range(3, 259)  # The ids of wordllama's tokens for single bytes.
 _MODEL_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.vec)(?<!\.txt)(?<!\.gz)(?<!\.bin)(?:@[\w.-]+)?")
@@ -39,6 +40,7 @@ def word_vectors(words: Sequence[str], path: PathLike = "") -> np.ndarray:
 
     `path` is a fastText or GloVe text file, or a Hugging Face model's name or folder. A word
     without a vector gets zeros. Numbers, dates and codes are told apart by their value.
+    Space around a word is ignored. For a tokenizer's subwords, use `lexicon`.
 
     >>> sofa, couch, zebra = word_vectors(["sofa", "couch", "zebra"])
     >>> bool(sofa @ couch > zebra @ couch)
@@ -46,18 +48,26 @@ def word_vectors(words: Sequence[str], path: PathLike = "") -> np.ndarray:
     """
     if isinstance(words, str):
         raise InputError("Give a list of words, such as nwsil.tokenize(sentence), not a string.")
-    return load_vectors(words, str(path)).table
+    return load_vectors([word.strip() for word in words], str(path)).table
 
 
 def token_vectors(
     tokens: Sequence[str], spellings: Sequence[str], path: str, *, are_subwords: bool
 ) -> np.ndarray:
     """For the tokens of a tokenizer that nwsil learnt, from the vectors of their `spellings`."""
+    if not are_subwords:
+        return load_vectors(spellings, path).table
+    pairs = zip(tokens, spellings, strict=True)
+    spellings = [_BYTE if token.startswith("<0x") else spelling for token, spelling in pairs]
+    return subword_vectors(spellings, [token.startswith("\u2581") for token in tokens], path)
+
+
+def subword_vectors(spellings: Sequence[str], starts: Sequence[bool], path: str) -> np.ndarray:
+    """For subwords without their marks. `starts` is true on those that begin a word."""
     vectors = load_vectors(spellings, path).table
-    if are_subwords:
-        # "the" inside a word is no synonym of the word "the", though both have one spelling.
-        vectors[[not token.startswith("\u2581") for token in tokens]] *= -1
-        vectors[[token.startswith("<0x") for token in tokens]] = 0  # A byte means nothing.
+    # "the" inside a word is no synonym of the word "the", though both have one spelling.
+    vectors[np.logical_not(starts)] *= -1
+    vectors[[not x or _BYTE in x for x in spellings]] = 0  # A part of a letter means nothing.
     return vectors
 
 

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import Sequences, as_mask, check_shapes, nan_if_unknown
+from nwsil.meshes import on_any_mesh
 from nwsil.packing import Chunk, fold_chunks, multiply_rows
-from nwsil.sampling.policy import Policy
+from nwsil.sampling.policy import Policy, usable_tokens
 
 _CHUNK_SIZES = (256, 64)
 _DENSE_BLOCKS = 4
@@ -74,6 +75,7 @@ def merge_prefixes(sentences: Sequences, weights: Array) -> Array:
     return jnp.where(takes & mask.T, weights.T, 0)
 
 
+@on_any_mesh
 def sequence_log_prob(
     logits: Array, tokens: Array, mask: Array, policy: Policy | None = None
 ) -> Array:
@@ -81,7 +83,8 @@ def sequence_log_prob(
 
     Args:
       logits: `[length, vocabulary]`, from teacher forcing.
-      tokens: `[length]` targets. A real one outside the vocabulary gives NaN, as in every loss.
+      tokens: `[length]` targets. As in every loss, a real one gives NaN if it is outside the
+        vocabulary, banned by the policy, or has a logit of about -1e9 or less.
       mask: `[length]`, true on real tokens, EOS included.
       policy: the one that sampled `tokens`, if any did.
 
@@ -91,10 +94,23 @@ def sequence_log_prob(
     """
     check_shapes(logits=(logits, "n vocabulary"), tokens=(tokens, "n"), mask=(mask, "n"))
     mask = as_mask(mask)
-    logits = jnp.where(mask[:, None], logits, 0).astype(jnp.float32)
-    log_probs = jax.nn.log_softmax(logits if policy is None else policy.logits(logits))
+    logits, usable = under_policy(logits, mask, policy)
+    log_probs = jax.nn.log_softmax(logits)
     total = jnp.where(mask, log_probs[jnp.arange(tokens.size), tokens], 0).sum()
-    return total * nan_if_unknown(tokens, mask, logits.shape[1])
+    return total * nan_if_unusable(tokens, mask, usable)
+
+
+def under_policy(logits: Array, mask: Array, policy: Policy | None) -> tuple[Array, Array]:
+    """A caller's `[n, vocabulary]` logits as the policy has them, and where mass may be put."""
+    logits = jnp.where(mask[:, None], logits, 0)
+    applied = logits.astype(jnp.float32) if policy is None else policy.logits(logits)
+    return applied, usable_tokens(logits, policy)
+
+
+def nan_if_unusable(tokens: Array, mask: Array, usable: Array) -> Array:
+    """A factor of 1, or of NaN if a real token is one that the model cannot write there."""
+    is_banned = mask & ~usable[jnp.arange(tokens.size), tokens]
+    return nan_if_unknown(jnp.where(is_banned, -1, tokens), mask, usable.shape[1])
 
 
 class OutputLayer(NamedTuple):

@@ -7,12 +7,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import Sequences, as_floats, as_mask, check_shapes, first_copies
+from nwsil.meshes import on_any_mesh
 
 Baseline = Literal["greedy", "leave_one_out", "group", "none"]
 
 _SMALLEST_SPREAD = 1e-4
 
 
+@on_any_mesh
 def advantages(rewards: Array, *, baseline: Baseline, greedy_reward: Array | None = None) -> Array:
     """Each sample's reward less its baseline: the weight of its log-likelihood.
 
@@ -81,6 +83,7 @@ def merge_copies(sequences: Sequences, weights: Array) -> Array:
     return jax.ops.segment_sum(weights, first_copies(sequences), len(weights))
 
 
+@on_any_mesh
 def direct_imitation_weights(stored_rewards: Array, present: Array, baseline: Array) -> Array:
     """WSIL-D's weights `max(r(B_j) - b_s, 0)` on the log-likelihoods of stored sentences (eq. 12).
 
@@ -103,6 +106,7 @@ def direct_imitation_weights(stored_rewards: Array, present: Array, baseline: Ar
     return jax.lax.stop_gradient(jnp.where(as_mask(present), gains, 0))
 
 
+@on_any_mesh
 def indirect_imitation_bonus(
     similarity: Array, shares: Array, *, gate: Array | None = None, centred: bool = True
 ) -> Array:

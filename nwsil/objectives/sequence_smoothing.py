@@ -1,14 +1,19 @@
 """Sequence-level loss smoothing: RAML (Norouzi et al., 2016) as Elbayad et al. (2018) extend it."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import as_floats, as_mask, check_shapes, divide, nan_if_unknown
-from nwsil.objectives.likelihood import Spread, Targets
-from nwsil.sampling.hamming import replacement_log_odds
+from nwsil.arrays import as_floats, as_mask, check_shapes, check_share, divide
+from nwsil.meshes import on_any_mesh
+from nwsil.objectives.likelihood import Spread, Targets, nan_if_unusable, under_policy
+from nwsil.sampling.hamming import check_sampler_arguments, replacement_log_odds
+from nwsil.sampling.policy import Policy
 
 
+@on_any_mesh
 def importance_weights(rewards: Array, *, tau: float, log_proposal: Array | None = None) -> Array:
     """Weights that sum to 1 over one example's samples, for the target `exp(reward / tau)`.
 
@@ -25,6 +30,8 @@ def importance_weights(rewards: Array, *, tau: float, log_proposal: Array | None
     [0.5, 0.5]
     """
     check_shapes(rewards=(rewards, "samples"))
+    if isinstance(tau, int | float) and not tau > 0:
+        raise ValueError(f"`tau` must be above 0, not {tau}.")
     rewards = as_floats(rewards)
     logits = (rewards - rewards.max()) / tau
     if log_proposal is not None:
@@ -33,8 +40,16 @@ def importance_weights(rewards: Array, *, tau: float, log_proposal: Array | None
     return jax.lax.stop_gradient(jax.nn.softmax(logits))
 
 
+@on_any_mesh
 def lazy_hamming_loss(
-    logits: Array, tokens: Array, mask: Array, support: Array, *, tau: float, alpha: float = 1.0
+    logits: Array,
+    tokens: Array,
+    mask: Array,
+    support: Array,
+    *,
+    tau: float,
+    alpha: float = 1.0,
+    policy: Policy | None = None,
 ) -> Array:
     """The expected NLL of `sample_hamming`'s sentences under fixed logits, in closed form.
 
@@ -45,17 +60,22 @@ def lazy_hamming_loss(
       support: `[vocabulary]`, true on the words that may be drawn.
       tau: the temperature.
       alpha: the smoothed loss's share; 0 is maximum likelihood.
+      policy: the one that the model will be sampled with. A token that it bans is not drawn, nor
+        is one where its logit is about -1e9 or less.
     """
     check_shapes(logits=(logits, "n vocabulary"), tokens=(tokens, "n"), mask=(mask, "n"))
     check_shapes(logits=(logits, "n vocabulary"), support=(support, "vocabulary"))
+    check_sampler_arguments(tokens, mask, support, tau)
+    check_share(alpha=alpha)
     mask = as_mask(mask)
-    tokens, replaceable = jnp.where(mask, tokens, 0), mask & (jnp.cumsum(mask) < mask.sum())
-    rates = alpha * jax.nn.sigmoid(replacement_log_odds(tokens, replaceable, support, tau))
-    targets = expected_targets(
-        tokens, mask, rates, jnp.asarray(support)[None], jnp.zeros_like(tokens)
-    )
-    loss = targets.cross_entropy(jnp.where(mask[:, None], logits, 0)).sum()
-    return loss * nan_if_unknown(tokens, mask, logits.shape[1])
+    logits, usable = under_policy(logits, mask, policy)
+    supports, places = usable & support, jnp.arange(len(mask))
+    real = jnp.where(mask, tokens, 0)
+    replaceable = mask & (jnp.cumsum(mask) < mask.sum())
+    of_place = jax.vmap(partial(replacement_log_odds, tau=tau))
+    rates = alpha * jax.nn.sigmoid(of_place(real[:, None], replaceable[:, None], supports)[:, 0])
+    loss = expected_targets(real, mask, rates, supports, places).cross_entropy(logits).sum()
+    return loss * nan_if_unusable(tokens, mask, usable)
 
 
 def expected_targets(

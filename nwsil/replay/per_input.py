@@ -1,5 +1,6 @@
 """A replay buffer that keeps the best few sentences of each input."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import Sequences, as_floats, check_rows, check_shapes, padding_last, take_rows
+from nwsil.meshes import on_any_mesh
 from nwsil.packing import repeat
 
 
@@ -37,6 +39,7 @@ class ReplayBuffer(NamedTuple):
             jnp.full((inputs, size), -jnp.inf, jnp.float32),
         )
 
+    @on_any_mesh
     def read(self, ids: Array) -> Sequences:
         """The `(tokens, mask)` stored for `ids`. An empty slot has an all-false mask.
 
@@ -47,6 +50,7 @@ class ReplayBuffer(NamedTuple):
         mask = exists & (jnp.arange(self.tokens.shape[-1]) < self.lengths[ids][..., None])
         return Sequences(jnp.where(exists, self.tokens[ids], 0), mask)
 
+    @on_any_mesh
     def add(self, ids: Array, tokens: Array, mask: Array, scores: Array) -> "ReplayBuffer":
         """Offers sentences, as if one input after the other, and keeps each input's best.
 
@@ -67,7 +71,7 @@ class ReplayBuffer(NamedTuple):
             scores=(scores, "batch count"),
         )
         check_rows(ids, len(self.scores), "inputs of this buffer")
-        return add_in_rounds(self, ids, padding_last(tokens, mask), as_floats(scores), repeats=None)
+        return _compiled_add(self, ids, padding_last(tokens, mask), as_floats(scores))
 
 
 def add_in_rounds(
@@ -89,6 +93,9 @@ def add_in_rounds(
         return jax.tree.map(lambda old, new: old.at[rows].set(new, mode="drop"), buffer, merged)
 
     return repeat(add_round, buffer, rounds.max() + 1, repeats)
+
+
+_compiled_add = jax.jit(partial(add_in_rounds, repeats=None))
 
 
 def _merge(stored: ReplayBuffer, offered: ReplayBuffer) -> ReplayBuffer:

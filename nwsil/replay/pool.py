@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from nwsil.arrays import Sequences, as_floats, check_rows, check_shapes, fold_seeds, padding_last
+from nwsil.meshes import on_any_mesh
 
 
 class ReplayPool(NamedTuple):
@@ -49,20 +50,24 @@ class ReplayPool(NamedTuple):
         """How many entries there are."""
         return (self.lengths > 0).sum()
 
+    @on_any_mesh
     def read(self, slots: Array) -> Sequences:
         """The `(tokens, mask)` in `slots`. An empty slot has an all-false mask."""
         exists = check_rows(slots, len(self.scores), "slots of this pool")[..., None]
         mask = exists & (jnp.arange(self.tokens.shape[1]) < self.lengths[slots][..., None])
         return Sequences(jnp.where(exists, self.tokens[slots], 0), mask)
 
+    @on_any_mesh
     def draw(self, key: Array, count: int) -> Array:
         """The slots of `count` entries, uniformly and with replacement; empty only if all are."""
         return jax.random.randint(key, (count,), 0, jnp.maximum(self.filled, 1))
 
+    @on_any_mesh
     def weakest(self, count: int) -> Array:
         """The slots that `count` new entries would contest: empty ones first, then the worst."""
         return jax.lax.top_k(-self.scores, min(count, len(self.scores)))[1]
 
+    @on_any_mesh
     def rescore(self, slots: Array, scores: Array) -> "ReplayPool":
         """Renews stale scores. A slot named twice takes the higher; an empty one stays empty."""
         check_shapes(slots=(slots, "count"), scores=(scores, "count"))
@@ -70,6 +75,7 @@ class ReplayPool(NamedTuple):
         cleared = self.scores.at[slots].set(-jnp.inf, mode="drop")
         return self._replace(scores=cleared.at[slots].max(scores, mode="drop"))
 
+    @on_any_mesh
     def add(
         self,
         tokens: Array,
@@ -92,6 +98,9 @@ class ReplayPool(NamedTuple):
             stale, take those slots first, `rescore` them, and pass them here.
         """
         size, count = len(self.scores), len(scores)
+        if rivals is not None:
+            check_shapes(rivals=(rivals, "slots"))
+            check_rows(rivals, size, "slots of this pool")
         inputs = jnp.zeros((count, self.inputs.shape[1]), jnp.int32) if inputs is None else inputs
         check_shapes(
             pool=(self.tokens, "size length"),

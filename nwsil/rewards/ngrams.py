@@ -13,7 +13,9 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from nwsil import loops
 from nwsil.arrays import Sequences, check_shapes, divide, map_sentences, padding_last
+from nwsil.meshes import on_any_mesh
 
 _LENGTH_SIGMA = 6.0
 ORDERS = 4
@@ -38,6 +40,7 @@ class NgramTable(NamedTuple):
     children: Array
 
 
+@on_any_mesh
 def cider_reward(
     tokens: Array, references: Array, mask: Array, references_mask: Array, table: NgramTable
 ) -> Array:
@@ -63,7 +66,7 @@ def cider_reward(
     check_shapes(tokens=(tokens, "n"), mask=(mask, "n"))
     check_shapes(references=(references, "count m"), references_mask=(references_mask, "count m"))
     (tokens, mask), others = padding_last(tokens, mask), padding_last(references, references_mask)
-    return cider_of_prefixes(tokens, others.tokens, mask, others.mask, table)
+    return _compiled_cider(tokens, others.tokens, mask, others.mask, table)
 
 
 def cider_of_prefixes(
@@ -90,6 +93,10 @@ def cider_of_prefixes(
     return 10 * divide(scores.sum(), references_mask.any(1).sum())
 
 
+_compiled_cider = jax.jit(cider_of_prefixes)  # Or its loops would compile at every eager call.
+
+
+@on_any_mesh
 def bleu_reward(
     tokens: Array,
     references: Array,
@@ -255,12 +262,12 @@ def ngram_nodes(tokens: Array, size: int, last_word: Array, children: Array) -> 
             above = (middle < high) & (last_word[middle] < word)
             return jnp.where(above, middle + 1, low), jnp.where(above, high, middle)
 
-        found, _ = jax.lax.fori_loop(0, size.bit_length(), halve, (children[node], end))
+        found, _ = loops.fori_loop(0, size.bit_length(), halve, (children[node], end))
         node = jnp.where((found < end) & (last_word[found] == word), found, unseen)
         return node, node
 
     words = jnp.where((tokens >= 0) & (tokens < size), tokens, unseen).astype(jnp.int32)
-    _, longer = jax.lax.scan(extend, words, _shifted(tokens, -1)[1:])
+    _, longer = loops.scan(extend, words, _shifted(tokens, -1)[1:])
     return jnp.concatenate([words[None], longer])
 
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from nwsil import loops
 from nwsil.arrays import true_first
 
 _Results = TypeVar("_Results")
@@ -39,7 +39,7 @@ def fold_by_size(
             places = index * chunk + jnp.arange(chunk)
             return solve_chunk(results, order[places], places < chosen.sum())
 
-        return jax.lax.fori_loop(0, -(-chosen.sum() // chunk), step, results)
+        return loops.fori_loop(0, -(-chosen.sum() // chunk), step, results)
 
     for above, limit, chunk in zip([0, *limits], limits, chunks, strict=False):
         results = of_size(results, above, limit, chunk)

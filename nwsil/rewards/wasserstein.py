@@ -22,6 +22,7 @@ from nwsil.arrays import (
     take_rows,
     true_first,
 )
+from nwsil.meshes import on_any_mesh
 from nwsil.packing import is_dense
 from nwsil.rewards.matching import normalised_masses, word_cosines
 from nwsil.rewards.size_groups import fold_by_size
@@ -38,6 +39,7 @@ _CACHED_COMPARISONS = 1 << 18
 _CAPTION_SIZES, _LONGER_SIZES = (12, 20), (20, 32, 48)
 
 
+@on_any_mesh
 def wasserstein_reward(
     x: Array,
     y: Array,
@@ -71,6 +73,7 @@ def wasserstein_reward(
     return matched_cosine(cosine, a, b, solver)[0]
 
 
+@on_any_mesh
 def nested_wasserstein_reward(
     xs: Array,
     ys: Array,
@@ -170,7 +173,7 @@ def match_sets(
     return shares, jnp.where(x_present.any() & y_present.any(), solved.marginal_error, 0)
 
 
-class Lexicon(NamedTuple):
+class Meanings(NamedTuple):
     """What transport knows of each token id.
 
     Attributes:
@@ -195,7 +198,7 @@ class Lexicon(NamedTuple):
         return jnp.where((ids < len(self.vectors))[..., None], self.vectors[ids], further)
 
     @classmethod
-    def of(cls, vectors: ArrayLike, idf: Array | None = None) -> "Lexicon":
+    def of(cls, vectors: ArrayLike, idf: Array | None = None) -> "Meanings":
         """Uniform masses without `idf`. Ids past its end weigh as much as its rarest word."""
         table = jnp.asarray(vectors)
         if idf is None:
@@ -212,7 +215,7 @@ class _Bag(NamedTuple):
 
 
 def pairwise_rewards(
-    lexicon: Lexicon, xs: Sequences, ys: Sequences, *, solver: Solver = WORD_SOLVER
+    lexicon: Meanings, xs: Sequences, ys: Sequences, *, solver: Solver = WORD_SOLVER
 ) -> tuple[Array, Array]:
     """The Wasserstein reward of every pair of sentences within each group.
 
@@ -264,7 +267,7 @@ def pairwise_rewards(
     return results[..., 0], results[..., 1]
 
 
-def coverage_rewards(lexicon: Lexicon, sources: Sequences, xs: Sequences) -> Array:
+def coverage_rewards(lexicon: Meanings, sources: Sequences, xs: Sequences) -> Array:
     """How much of its source each sentence says: the mean of each source word's best cosine.
 
     It is transport from the source, with the other side's masses left free (the relaxed distance
@@ -317,6 +320,6 @@ def _bag(relative_mass: Array, sentence: Sequences) -> _Bag:
     return _Bag(tokens[order], mass[order], first.sum())
 
 
-def _solve_pair(lexicon: Lexicon, limit: int, solver: Solver, x: _Bag, y: _Bag) -> Array:
+def _solve_pair(lexicon: Meanings, limit: int, solver: Solver, x: _Bag, y: _Bag) -> Array:
     cosine = lexicon.cosines(x.words[:limit], y.words[:limit])
     return jnp.stack(matched_cosine(cosine, x.mass[:limit], y.mass[:limit], solver))

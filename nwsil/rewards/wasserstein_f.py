@@ -9,10 +9,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import Sequences, as_mask, check_shapes, first_copies, take_rows, true_first
+from nwsil.meshes import on_any_mesh
 from nwsil.packing import is_dense
 from nwsil.rewards import matching
 from nwsil.rewards.size_groups import fold_by_size
-from nwsil.rewards.wasserstein import Lexicon, unit_vectors
+from nwsil.rewards.wasserstein import Meanings, unit_vectors
 from nwsil.transport.solvers import Solver, stacked_ipot
 
 F_SOLVER: Solver = partial(stacked_ipot, beta=0.2, iterations=40)
@@ -21,6 +22,7 @@ _TEXT_SENTENCES = (4, 16, 64)
 _DENSE_CELLS_AT_ONCE = 1 << 21
 
 
+@on_any_mesh
 def wasserstein_f_reward(
     x: Array,
     y: Array,
@@ -118,7 +120,7 @@ class _Earned(NamedTuple):
 
 
 def pairwise_f_rewards(
-    lexicon: Lexicon,
+    lexicon: Meanings,
     roles: WordRoles,
     xs: Sequences,
     ys: Sequences,
@@ -166,7 +168,7 @@ def _whole_texts(xs: Sequences, ys: Sequences, is_wanted: Array) -> SentenceCuts
 
 
 def _match_words(
-    lexicon: Lexicon,
+    lexicon: Meanings,
     roles: WordRoles,
     xs: Sequences,
     ys: Sequences,

@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import PyTree, StateRows, is_any, take_rows
+from nwsil import loops
+from nwsil.arrays import PyTree, StateRows, check_rows_or_one, is_any, take_rows
 from nwsil.sampling.policy import BANNED, Decoded, Policy, Step, end_ids, on_any_device
+from nwsil.sampling.traced_step import run_decoder
 from nwsil.special_tokens import DEFAULT_BOS, DEFAULT_EOS, End
 
 
@@ -46,7 +48,36 @@ def beam_search(
     """
     if max_length < 1 or beam_size < 1:
         raise ValueError("Beam search needs max_length >= 1 and beam_size >= 1.")
+    policy.check(end)
     layout = StateRows(state, row_axes)
+    check_rows_or_one(layout.count, start=start)
+    return run_decoder(
+        _beam_search,
+        step,
+        partial(layout.shapes, state, beam_size),
+        (state, policy, start, end_ids(end), pad),
+        layout=layout,
+        max_length=max_length,
+        beam_size=beam_size,
+        length_penalty=length_penalty,
+        axis_name=axis_name,
+    )
+
+
+def _beam_search(
+    step: Step,
+    state: PyTree,
+    policy: Policy,
+    start: Array | int,
+    ends: Array,
+    pad: int,
+    *,
+    layout: StateRows,
+    max_length: int,
+    beam_size: int,
+    length_penalty: float,
+    axis_name: str | None,
+) -> Decoded:
     count = layout.count
     shape = (count, beam_size, max_length)
     nothing = Decoded(
@@ -60,16 +91,16 @@ def beam_search(
         time, state, token, search = carry
         state, logits = step(state, token)
         log_probs = jax.nn.log_softmax(policy.logits(logits)).reshape(count, beam_size, -1)
-        extend = partial(_extend, time=time, eos=end_ids(end), length_penalty=length_penalty)
+        extend = partial(_extend, time=time, eos=ends, length_penalty=length_penalty)
         search, parent = jax.vmap(extend)(search, log_probs)
         state = layout.take(state, (parent + beam_size * jnp.arange(count)[:, None]).ravel())
         return time + 1, state, search.open.tokens[..., time].ravel(), search
 
-    *_, search = jax.lax.while_loop(
+    *_, search = loops.while_loop(
         lambda carry: (carry[0] < max_length) & on_any_device(~carry[3].done.all(), axis_name),
         advance,
         (
-            0,
+            jnp.int32(0),
             layout.take(state, jnp.repeat(jnp.arange(count), beam_size)),
             jnp.repeat(jnp.full(count, start, jnp.int32), beam_size),
             _Search(root, nothing, jnp.zeros(count, bool), jnp.zeros(count, bool)),

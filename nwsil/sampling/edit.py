@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from nwsil.arrays import padding_last
+from nwsil.meshes import on_any_mesh
 from nwsil.sampling.hamming import check_sampler_arguments
 from nwsil.sampling.policy import invert_cdf
 from nwsil.sampling.word_set import WordSet
@@ -21,6 +22,7 @@ class Edited(NamedTuple):
     edits: Array
 
 
+@on_any_mesh
 def sample_edit(
     key: Array, tokens: Array, mask: Array, support: Array, *, tau: float, max_insertions: int = 8
 ) -> Edited:

@@ -5,9 +5,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import as_mask, check_shapes
+from nwsil.meshes import on_any_mesh
 from nwsil.sampling.word_set import WordSet, random_bits
 
 
+@on_any_mesh
 def sample_hamming(key: Array, tokens: Array, mask: Array, support: Array, *, tau: float) -> Array:
     """Draws `y` with probability `exp(-hamming(y, tokens) / tau) / Z`, exactly.
 
@@ -35,6 +37,7 @@ def sample_hamming(key: Array, tokens: Array, mask: Array, support: Array, *, ta
     return jnp.where(uniforms < jax.nn.sigmoid(odds), substitutes.astype(tokens.dtype), tokens)
 
 
+@on_any_mesh
 def hamming_log_partition(tokens: Array, mask: Array, support: Array, *, tau: float) -> Array:
     """`log Z = sum_t log(1 + a_t)` of `sample_hamming`, whose arguments these are.
 

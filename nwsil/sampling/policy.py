@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from nwsil.arrays import PyTree, Sequences
+from nwsil.arrays import PyTree, Sequences, as_mask
 from nwsil.special_tokens import End, SpecialTokens
 
 BANNED = -1e30  # Finite, so that a weight of 0 times a banned logit is 0.
@@ -19,6 +20,7 @@ The leaves of `state` have rows on their leading axis, or on `row_axes`. Decoder
 and drop rows, so whatever differs between rows belongs in the state, not in the closure.
 """
 _BLOCK = 64
+_MASKED = -5e8
 
 
 class Policy(NamedTuple):
@@ -39,12 +41,27 @@ class Policy(NamedTuple):
     def over_words(
         cls, vocabulary_size: int, *, temperature: float = 1.0, allow_unknown: bool = False
     ) -> "Policy":
-        """Bans PAD (id 0), BOS (1) and, unless asked, UNK (3)."""
-        return cls(allowed_tokens(vocabulary_size, SpecialTokens(), allow_unknown), temperature)
+        """For nwsil's own vocabularies: bans PAD (id 0), BOS (1) and, unless asked, UNK (3)."""
+        with jax.ensure_compile_time_eval():  # So that a decoder can check it under `jit` too.
+            return cls(allowed_tokens(vocabulary_size, SpecialTokens(), allow_unknown), temperature)
 
-    def logits(self, raw: Array) -> Array:
+    def check(self, end: End = None) -> None:
+        """Refuses what is not traced, and can be seen to be wrong."""
         if isinstance(self.temperature, int | float) and not self.temperature > 0:
             raise ValueError("`temperature` must be above 0. For the likeliest token, be greedy.")
+        if end is None or isinstance(self.allowed, jax.core.Tracer):
+            return
+        allowed = np.ravel(self.allowed)
+        for token in np.ravel(end).tolist() if not _is_traced(end) else ():
+            if 0 <= token < len(allowed) and not allowed[token]:
+                raise ValueError(
+                    f"The policy bans the EOS id {token}, so no sentence could end. "
+                    "`Policy.over_words` is for nwsil's own vocabularies. For another tokenizer, "
+                    "take the policy and the `end` of `nwsil.lexicon(tokenizer)`."
+                )
+
+    def logits(self, raw: Array) -> Array:
+        self.check()
         if jnp.shape(self.allowed) != raw.shape[-1:]:
             raise ValueError(
                 f"`allowed` must have one entry for each of the {raw.shape[-1]} logits, "
@@ -76,6 +93,17 @@ def allowed_tokens(vocabulary_size: int, special: SpecialTokens, allow_unknown: 
     banned = set(special.ids) - {*special.eos, special.unk if allow_unknown else None}
     ids = jnp.array(sorted(banned), jnp.int32)
     return jnp.ones(vocabulary_size, bool).at[ids].set(False, mode="drop")
+
+
+def _is_traced(tree: PyTree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def usable_tokens(logits: Array, policy: Policy | None) -> Array:
+    """Like `logits`: false where the policy bans a token, or the caller has masked its logit."""
+    # -1e9 is the usual mask. bfloat16 rounds it up, and float16 has only its least number.
+    is_masked = logits <= max(_MASKED, float(jnp.finfo(jnp.result_type(logits, 0.0)).min))
+    return ~is_masked if policy is None else ~is_masked & as_mask(policy.allowed)
 
 
 def end_ids(end: End) -> Array:

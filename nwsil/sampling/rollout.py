@@ -5,9 +5,20 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from nwsil.arrays import PyTree, Sequences, StateRows, is_any, row_keys, take_rows, true_first
+from nwsil import loops
+from nwsil.arrays import (
+    PyTree,
+    Sequences,
+    StateRows,
+    check_rows_or_one,
+    is_any,
+    row_keys,
+    take_rows,
+    true_first,
+)
 from nwsil.packing import shrinking_widths
 from nwsil.sampling.policy import (
     Decoded,
@@ -18,6 +29,7 @@ from nwsil.sampling.policy import (
     on_any_device,
     truncate,
 )
+from nwsil.sampling.traced_step import TracedStep, run_decoder
 from nwsil.special_tokens import DEFAULT_BOS, DEFAULT_EOS, End
 
 
@@ -52,6 +64,9 @@ def sample(
 ) -> Decoded:
     """Samples one sentence for each row of `state`.
 
+    Outside `jit` it compiles once for any steps that differ only in the arrays that they close
+    over. Inside it is faster still, as `step` is traced once and a CPU drops finished rows.
+
     Args:
       key: one key, or `[rows]` keys; with those a row's sentence is the same in any batch.
       step: `step(state, tokens) -> (state, logits)`. It must accept any number of rows.
@@ -78,8 +93,50 @@ def sample(
     """
     if max_length < 1 or top_k < 0 or not 0 < top_p <= 1:
         raise ValueError("Sampling needs max_length >= 1, top_k >= 0 and 0 < top_p <= 1.")
+    policy.check(end)
     layout = StateRows(state, row_axes)
-    count, ends = layout.count, end_ids(end)
+    check_rows_or_one(layout.count, greedy=greedy, start=start, budget=budget)
+    if prefix is not None:
+        shape = layout.count, max_length
+        if any(
+            np.shape(leaf)[:1] != shape[:1] or np.shape(leaf)[1:] < shape[1:] for leaf in prefix
+        ):
+            raise ValueError(f"The tokens and the mask of `prefix` must have shape {list(shape)}.")
+    return run_decoder(
+        _sample,
+        step,
+        partial(layout.shapes, state),
+        (state, key, policy, greedy, start, end_ids(end), budget, prefix, pad),
+        layout=layout,
+        max_length=max_length,
+        top_k=top_k,
+        top_p=top_p,
+        per_token=per_token,
+        axis_name=axis_name,
+    )
+
+
+def _sample(
+    step: Step,
+    state: PyTree,
+    key: Array,
+    policy: Policy,
+    greedy: Array | bool,
+    start: Array | int,
+    ends: Array,
+    budget: Array | None,
+    prefix: Sequences | None,
+    pad: int,
+    *,
+    layout: StateRows,
+    max_length: int,
+    top_k: int,
+    top_p: float,
+    per_token: bool,
+    axis_name: str | None,
+) -> Decoded:
+    count = layout.count
+    budget = None if budget is None else jnp.broadcast_to(budget, count)
     keys = row_keys(key, count)
     uniforms = jax.vmap(lambda key: jax.random.uniform(key, (max_length, 2)))(keys)
     is_greedy = jnp.broadcast_to(greedy, count)
@@ -116,14 +173,14 @@ def sample(
     decoded = Decoded(
         jnp.full(shape, pad, jnp.int32), jnp.zeros(shape, bool), jnp.zeros(shape, jnp.float32)
     )
-    all_full_length = not ends.size and budget is None
-    for width, narrower in [(count, 0)] if all_full_length else shrinking_widths(count):
+    keeps_all_rows = isinstance(step, TracedStep) or (not ends.size and budget is None)
+    for width, narrower in [(count, 0)] if keeps_all_rows else shrinking_widths(count):
         if width < count:
             kept = true_first(rows.alive)[:width]
             rows = take_rows(rows._replace(state=None), kept)._replace(
                 state=layout.take(rows.state, kept)
             )
-        time, rows, decoded = jax.lax.while_loop(
+        time, rows, decoded = loops.while_loop(
             partial(needs_more_than, narrower), advance, (time, rows, decoded)
         )
     return decoded if per_token else decoded._replace(log_prob=decoded.log_prob.sum(1))

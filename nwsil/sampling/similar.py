@@ -5,10 +5,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import as_mask, check_shapes
-from nwsil.sampling.hamming import replacement_log_odds
+from nwsil.meshes import on_any_mesh
+from nwsil.sampling.hamming import check_sampler_arguments, replacement_log_odds
 from nwsil.sampling.policy import invert_cdf
 
 
+@on_any_mesh
 def sample_similar(
     key: Array,
     tokens: Array,
@@ -32,6 +34,7 @@ def sample_similar(
     Returns:
       `[length]` ids, and their log-probability.
     """
+    check_sampler_arguments(tokens, mask, support, tau)
     check_shapes(tokens=(tokens, "n"), candidates=(candidates, "n k"), masses=(masses, "n k"))
     masses = jnp.where(
         jnp.asarray(support)[candidates] & (candidates != tokens[:, None]), masses, 0

@@ -6,8 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import PyTree, count_rows, row_keys
+from nwsil import loops
+from nwsil.arrays import PyTree, StateRows, check_rows_or_one, count_rows, row_keys
 from nwsil.sampling.policy import Policy, Step, end_ids
+from nwsil.sampling.traced_step import run_decoder
 from nwsil.special_tokens import DEFAULT_BOS, DEFAULT_EOS, End
 
 
@@ -56,6 +58,29 @@ def soft_argmax_decode(
     """
     if max_length < 1 or (isinstance(beta, int | float) and not beta > 0):
         raise ValueError("Soft-argmax needs max_length >= 1 and beta > 0.")
+    policy.check(end)
+    rows = count_rows(state)
+    check_rows_or_one(rows, start=start)
+
+    def example() -> tuple[PyTree, jax.ShapeDtypeStruct]:
+        mixtures = jax.ShapeDtypeStruct((rows, jnp.size(policy.allowed)), jnp.float32)
+        return StateRows(state, 0).shapes(state)[0], mixtures
+
+    arguments = state, policy, beta, key, start, end_ids(end)
+    return run_decoder(_decode, step, example, arguments, max_length=max_length)
+
+
+def _decode(
+    step: Step,
+    state: PyTree,
+    policy: Policy,
+    beta: float,
+    key: Array | None,
+    start: int,
+    ends: Array,
+    *,
+    max_length: int,
+) -> SoftDecoded:
     rows, size = count_rows(state), policy.allowed.size
     keys = None if key is None else row_keys(key, rows)
 
@@ -69,9 +94,9 @@ def soft_argmax_decode(
         peak = jax.lax.stop_gradient(logits.max(1))
         masses = jnp.exp((logits - peak[:, None]) / beta)
         mixture = masses * (alive / masses.sum(1))[:, None]
-        goes_on = alive & (logits[:, end_ids(end)] < peak[:, None]).all(1)
+        goes_on = alive & (logits[:, ends] < peak[:, None]).all(1)
         return (state, mixture, goes_on), SoftDecoded(mixture, alive)
 
     first = state, jax.nn.one_hot(jnp.full(rows, start), size), jnp.ones(rows, bool)
-    _, decoded = jax.lax.scan(advance, first, jnp.arange(max_length))
+    _, decoded = loops.scan(advance, first, jnp.arange(max_length))
     return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), decoded)

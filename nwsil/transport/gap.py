@@ -5,12 +5,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from nwsil import loops
 from nwsil.arrays import check_shapes
+from nwsil.meshes import on_any_mesh
 from nwsil.transport.solvers import Cost
 
 _SUPPORTS = (0.5, 0.1, 0.01, 0.001)  # Shares of a row's or a column's mass that count as a match.
 
 
+@on_any_mesh
 @jax.jit
 def optimality_gap(cost: Cost, a: ArrayLike, b: ArrayLike, plan: ArrayLike) -> Array:
     """A bound on how much `<plan, cost>` exceeds the exact optimum, by duality.
@@ -34,7 +37,7 @@ def optimality_gap(cost: Cost, a: ArrayLike, b: ArrayLike, plan: ArrayLike) -> A
     def lower_bound(share: Array) -> Array:
         matched = masses > share * jnp.minimum(rows[:, None], columns)
 
-        def tighten(g: Array, _: None) -> tuple[Array, Array]:
+        def tighten(g: Array, _: Array) -> tuple[Array, Array]:
             """A round of Bellman and Ford's shortest paths, over the columns."""
             f = jnp.where(rows > 0, (matrix - g).min(1), 0)
             slack = matrix - f[:, None]
@@ -42,7 +45,7 @@ def optimality_gap(cost: Cost, a: ArrayLike, b: ArrayLike, plan: ArrayLike) -> A
             return jnp.maximum(g, slack.max(0, where=matched, initial=-jnp.inf)), bound
 
         rounds = min(matrix.shape) + 1
-        return jax.lax.scan(tighten, jnp.zeros(len(columns)), length=rounds)[1].max()
+        return loops.scan(tighten, jnp.zeros(len(columns)), jnp.arange(rounds))[1].max()
 
     spent = jnp.where(masses > 0, masses * matrix, 0).sum()
     return jnp.maximum(spent - jax.vmap(lower_bound)(jnp.array(_SUPPORTS)).max(), 0)

@@ -10,7 +10,9 @@ from jax import Array
 from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 
+from nwsil import loops
 from nwsil.arrays import check_shapes
+from nwsil.meshes import on_any_mesh
 from nwsil.packing import is_dense
 
 if TYPE_CHECKING:
@@ -95,12 +97,12 @@ def solve(
         start = jnp.zeros_like(reduced), jnp.full_like(spread, jnp.inf), spread
 
         def sharpen(_: int, found: tuple) -> tuple:
-            return jax.lax.cond(is_blurred(found), lambda: attempt(found[2]), lambda: found)
+            return loops.cond(is_blurred(found), lambda: attempt(found[2]), lambda: found)
 
         if is_dense():  # Its loops have a fixed length.
-            plan = jax.lax.fori_loop(0, _DENSE_ATTEMPTS, sharpen, start)[0]
+            plan = loops.fori_loop(0, _DENSE_ATTEMPTS, sharpen, start)[0]
         else:
-            plan = jax.lax.while_loop(is_blurred, lambda found: attempt(found[2]), start)[0]
+            plan = loops.while_loop(is_blurred, lambda found: attempt(found[2]), start)[0]
     else:
         plan = attempt(spread)[0]
     error = jnp.abs(plan.sum(1) - rows).sum() + jnp.abs(plan.sum(0) - columns).sum()
@@ -124,6 +126,7 @@ def _refusing_negative(name: str) -> Callable[[_Function], _Function]:
     return decorate
 
 
+@on_any_mesh
 @_refusing_negative("beta")
 @partial(jax.jit, static_argnames=("iterations", "sweeps"))
 def ipot(
@@ -233,7 +236,7 @@ def _iterate(
         return rows[:, None] * proximal * columns[None]
 
     start = jnp.ones_like(a), a[:, None] * b[None], (b > 0).astype(b.dtype)
-    return plan(*jax.lax.fori_loop(0, iterations, step, start))
+    return plan(*loops.fori_loop(0, iterations, step, start))
 
 
 def _ott_scaling(kernel: Array, other: Array, marginal: Array, axis: int) -> Array:
@@ -256,6 +259,7 @@ def _stacked_scaling(kernel: Array, other: Array, marginal: Array, axis: int) ->
     return marginal / jnp.where(applied > 0, applied, 1)
 
 
+@on_any_mesh
 @_refusing_negative("epsilon")
 @partial(jax.jit, static_argnames=("iterations", "threshold"))
 def sinkhorn(
@@ -317,7 +321,9 @@ def sinkhorn(
             max_iterations=sweeps,
         )
         problem = LinearProblem(geometry, a, b)
-        return _fixed_sweeps(solver, problem) if is_dense() else solver(problem).matrix
+        if is_dense() or loops.varies(reduced, a, b):  # ott's own loop serves neither.
+            return _fixed_sweeps(solver, problem)
+        return solver(problem).matrix
 
     return solve(find_plan, cost, a, b, rescales=epsilon is None)
 
@@ -328,7 +334,7 @@ def _fixed_sweeps(solver: Any, problem: Any) -> Array:
     def one_round(number: Array, carry: tuple) -> tuple:
         state, done = carry
         first, last = number * _ROUND, (number + 1) * _ROUND - 1
-        swept = jax.lax.fori_loop(
+        swept = loops.fori_loop(
             0, _ROUND, lambda sweep, state: solver.lse_step(problem, state, first + sweep), state
         )
         [error] = swept.solution_error(
@@ -338,5 +344,5 @@ def _fixed_sweeps(solver: Any, problem: Any) -> Array:
         return jax.tree.map(partial(jnp.where, done), state, swept), done | converged
 
     start = solver.init_state(problem, solver.initializer(problem, lse_mode=True))
-    state, _ = jax.lax.fori_loop(0, solver.max_iterations // _ROUND, one_round, (start, False))
+    state, _ = loops.fori_loop(0, solver.max_iterations // _ROUND, one_round, (start, False))
     return problem.geom.transport_from_potentials(state.fu, state.gv)

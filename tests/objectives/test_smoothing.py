@@ -161,3 +161,27 @@ def test_a_table_of_some_words_has_their_rows_and_leaves_the_rest_one_hot():
     for ours, theirs in zip(some, whole, strict=True):
         np.testing.assert_allclose(ours[words], theirs[words], rtol=1e-5)
     assert (some.words[4, 0], some.mass[4].tolist(), some.entropy[4]) == (4, [1, 0, 0, 0, 0], 0)
+
+
+@pytest.mark.parametrize("with_counts", [False, True])
+def test_a_large_sparse_table_has_each_words_best_others_with_ties_to_the_first(with_counts):
+    """Large enough for the search by groups, and for several blocks."""
+    rng = np.random.default_rng(0)
+    vectors = rng.normal(size=(1100, 6))
+    vectors[::7], vectors[1::50] = 0, np.eye(6)[0]
+    counts = rng.integers(0, 30, len(vectors)) if with_counts else None
+    table = token_table(vectors, tau=0.2, counts=counts, top_k=4)
+    units = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
+    logits = np.minimum(units @ units.T - 1, 0) / 0.4
+    np.fill_diagonal(logits, 0)
+    if with_counts:
+        ratio = np.maximum(counts, 1)[:, None] / np.maximum(counts, 1)
+        logits -= np.minimum(ratio, 1 / ratio)
+    is_own = np.eye(len(vectors), dtype=bool)
+    mass = np.exp(logits) * (is_own | np.outer(units.any(1), units.any(1)))
+    mass /= mass.sum(1, keepdims=True)
+    near = np.argsort(-np.where(is_own, 2, mass), 1, kind="stable")[:, :4]
+    kept = np.take_along_axis(mass, near, 1)
+    np.testing.assert_array_equal(table.words, near)
+    np.testing.assert_allclose(table.near_share, kept.sum(1), rtol=1e-4)
+    np.testing.assert_allclose(table.mass, kept / kept.sum(1, keepdims=True), rtol=1e-4)

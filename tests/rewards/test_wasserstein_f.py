@@ -18,7 +18,7 @@ from nwsil.data.reward_words import RewardWords, Side
 from nwsil.data.tokenizers.languages import WordRules
 from nwsil.data.tokenizers.sentence_splitting import LONGEST, NEGATIONS, split_sentences
 from nwsil.evaluation.idf import word_idf
-from nwsil.rewards.wasserstein import Lexicon
+from nwsil.rewards.wasserstein import Meanings
 from nwsil.rewards.wasserstein_f import WordRoles, pairwise_f_rewards
 from nwsil.training.compilation import Mode
 
@@ -156,7 +156,7 @@ def test_the_compiled_form_on_the_hosts_cuts_gives_the_scorers_values(name):
     converted, _ = words.convert(0, [xs, ys], [])
     spellings = [*words.vocabulary.words, "?"]
     roles = WordRoles(masses(spellings, table), np.isin(spellings, list(NEGATIONS)))
-    arguments = Lexicon.of(words.vectors), roles, *(Sequences(*one) for one in converted)
+    arguments = Meanings.of(words.vectors), roles, *(Sequences(*one) for one in converted)
     compiled = Mode(name, "float32").applied(lambda *x: pairwise_f_rewards(*x, longest=LONGEST))
     found = jax.jit(compiled)(*arguments, SentenceCutter(words)([xs], ys))
     for row, x, y in np.ndindex(found.shape):

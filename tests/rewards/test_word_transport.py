@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from nwsil import ipot, wasserstein_reward
 from nwsil.algorithms.settings import TransportSettings
 from nwsil.data.vectors import load_vectors
-from nwsil.rewards.wasserstein import Lexicon, pairwise_rewards
+from nwsil.rewards.wasserstein import Meanings, pairwise_rewards
 from tests.rewards.sentences import as_ids, coco_captions, padded
 from tests.transport.exact import exact_word_reward, unit
 
@@ -49,7 +49,7 @@ def made_up_problem():
 @pytest.mark.parametrize("masses", ["uniform", "idf"])
 def test_every_pair_agrees_with_exact_transport(masses):
     vectors, idf, xs, ys = made_up_problem()
-    lexicon = Lexicon(vectors, idf if masses == "idf" else np.ones_like(idf))
+    lexicon = Meanings(vectors, idf if masses == "idf" else np.ones_like(idf))
     left, right = padded(xs, 5, LENGTH), padded(ys, 3, LENGTH)
     rewards, errors = jax.device_get(converged(lexicon, left, right))
     assert_allclose(rewards, exact_pairs(lexicon, xs, ys), atol=1e-3)
@@ -72,7 +72,7 @@ def test_the_batched_rewards_equal_their_public_twin():
         return wasserstein_reward(*words, x.mask, y.mask, **masses)
 
     expected = jax.jit(jax.vmap(jax.vmap(jax.vmap(public, (None, 0)), (0, None))))(left, right)
-    found, _ = jax.jit(pairwise_rewards)(Lexicon(vectors, idf), left, right)
+    found, _ = jax.jit(pairwise_rewards)(Meanings(vectors, idf), left, right)
     assert_allclose(found, expected, atol=1e-4)
 
 
@@ -81,7 +81,7 @@ def test_padding_and_the_other_groups_change_nothing():
 
     def rewards(xs, ys, filler):
         left, right = padded(xs, 5, LENGTH, filler), padded(ys, 3, LENGTH, filler)
-        return np.asarray(converged(Lexicon(vectors, idf), left, right)[0])
+        return np.asarray(converged(Meanings(vectors, idf), left, right)[0])
 
     plain = rewards(xs, ys, 0)
     assert_allclose(rewards(xs, ys, 40), plain, atol=1e-6)
@@ -96,7 +96,7 @@ def coco_problem(real_data, masses):
     words, groups = as_ids(coco_captions(real_data, 200, LENGTH))
     seen_in = np.bincount([word for group in groups for word in set().union(*group)])
     mass = np.log(len(groups) / seen_in) if masses == "idf" else np.ones(len(words))
-    lexicon = Lexicon(load_vectors(words).table, np.float32(mass))
+    lexicon = Meanings(load_vectors(words).table, np.float32(mass))
     xs = [[group[0], groups[i - 1][0]] for i, group in enumerate(groups)]
     ys = [group[1:] for group in groups]
     return lexicon, padded(xs, 2, LENGTH), padded(ys, 4, LENGTH), exact_pairs(lexicon, xs, ys)

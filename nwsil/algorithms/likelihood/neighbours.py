@@ -1,5 +1,6 @@
 """Sentences near a batch's targets, which sequence-level smoothing learns in their place."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -7,10 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.algorithms.base import Batch
 from nwsil.arrays import Sequences, is_any
-from nwsil.device_axis import sum_over_devices
-from nwsil.models.generator import Network
 from nwsil.objectives.token_table import TokenTable
 from nwsil.sampling.edit import sample_edit
 from nwsil.sampling.hamming import hamming_log_partition, replacement_log_odds, sample_hamming
@@ -28,6 +26,24 @@ class SequenceSettings:
     reward_tau: float = bounded(0.5, above=0)
     weights: Literal["reward", "ratio"] = "reward"
     max_insertions: int = bounded(8, at_least=0)
+
+
+class Originals(NamedTuple):
+    """What a batch's neighbours are drawn from, in the trainer or in a user's loop.
+
+    Attributes:
+      target: `[batch, length]`.
+      references: `[batch, count, length]`.
+      allowed: the tokens that the model may write: `[vocabulary]`, or `[batch, vocabulary]`.
+      present: `[batch]`, false on rows of padding.
+      keys: `[batch]`.
+    """
+
+    target: Sequences
+    references: Sequences
+    allowed: Array
+    present: Array
+    keys: Array
 
 
 class Neighbourhood(NamedTuple):
@@ -59,21 +75,27 @@ class Neighbours(NamedTuple):
 
 
 def neighbourhood(
-    kind: str, settings: SequenceSettings, network: Network, batch: Batch
+    kind: str,
+    settings: SequenceSettings,
+    originals: Originals,
+    ends: Sequence[int],
+    axis_name: str | None,
 ) -> Neighbourhood:
     """With the slides' reduced support: all words, the batch's, or those of the references."""
-    size, target = network.model.vocabulary_size, batch.target
+    size, target = originals.allowed.shape[-1], originals.target
 
     def used(sentences: Sequences) -> Array:
         tokens = jnp.where(sentences.mask, sentences.tokens, size)
         return jnp.zeros(size, bool).at[tokens].set(True, mode="drop")
 
-    support = network.policy().allowed & ~is_any(jnp.arange(size), network.special.eos)
+    support = originals.allowed & ~is_any(jnp.arange(size), ends)
     if kind == "batch":
-        support &= sum_over_devices(used(target).astype(jnp.int32)) > 0
+        counts = used(target).astype(jnp.int32)
+        is_alone = axis_name is None or jax.lax.axis_size(axis_name) == 1
+        support &= (counts if is_alone else jax.lax.psum(counts, axis_name)) > 0
     elif kind == "refs":
-        support &= jax.vmap(used)(batch.references)
-    words = target.mask & ~is_any(target.tokens, network.special.eos)
+        support &= jax.vmap(used)(originals.references)
+    words = target.mask & ~is_any(target.tokens, ends)
     return Neighbourhood(target, words, support, getattr(settings, f"tau_{kind}"))
 
 
@@ -103,7 +125,7 @@ def draw(
             return Neighbours(Sequences(tokens, mask | end), edits, None)
         if sampler == "similar":
             assert similar is not None and similar.words is not None
-            near = similar.words[target.tokens], similar.mass[target.tokens]
+            near = (jnp.asarray(x)[target.tokens] for x in (similar.words, similar.mass))
             tokens, log_prob = sample_similar(key, *sentence, *near, tau=tau)
             edits = (tokens != target.tokens).sum()
         else:

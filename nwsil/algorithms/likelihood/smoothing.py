@@ -1,9 +1,10 @@
 """Loss smoothing: token-level, sequence-level and both (Elbayad et al., 2018)."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from nwsil.algorithms.rewards import score
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.algorithms.text import text_reader
 from nwsil.arrays import Metrics, Sequences, join, mean, only_where, ratio, take_rows
+from nwsil.device_axis import DEVICE_AXIS
 from nwsil.errors import InputError
 from nwsil.objectives.likelihood import Targets, weighted_nll
 from nwsil.objectives.sequence_smoothing import expected_targets, importance_weights
@@ -151,18 +153,19 @@ def smoothing(settings: SmoothingSettings, context: Context) -> Algorithm:
     )
 
     def loss(given: Given, lesson: None = None) -> tuple[Array, Aux]:
-        return tok_seq_loss(settings, given)
+        return smoothed_loss(settings, given)
 
     def roll_out(given: Given) -> Rollouts:
         """Draws the neighbours that the loss will draw again, for the host to cut into words."""
-        _, drawn = _draw_neighbours(settings, given)
+        how: Any = {"ends": given.network.special.eos, "axis_name": DEVICE_AXIS}
+        drawn = draw_neighbours(settings, _originals(given), given.tables.similar, **how)
         return Rollouts(Groups(samples=drawn.sentences))
 
     read_text = text_reader(_REWARDS[parts.reward], context) if parts.reward else None
     return Algorithm(loss, roll_out if read_text else None, read_text=read_text, tables=tables)
 
 
-def tok_seq_loss(settings: SmoothingSettings, given: Given) -> tuple[Array, Aux]:
+def smoothed_loss(settings: SmoothingSettings, given: Given) -> tuple[Array, Aux]:
     """Eq. 14 of the slides of Elbayad et al. (2018), per token of the references `y*`:
 
         loss = a1 E_y[tok(y)] + (1 - a1) tok(y*),  where  tok(y) = a2 KL(y) + (1 - a2) NLL(y)
@@ -172,18 +175,29 @@ def tok_seq_loss(settings: SmoothingSettings, given: Given) -> tuple[Array, Aux]
     ones. A loss without one of the two levels is eq. 12 or 13, and without both it is MLE.
     """
     network, tables, _, batch, keys, *_ = given
-    policy, entropy = network.policy(allow_unknown=True), jnp.float32(0)
-    forced, targets, metrics = sequence_targets(settings, given)
+    policy = network.policy(allow_unknown=True)
+
+    def rewards_of(samples: Sequences) -> Array:
+        scores = score(tables.rewards, Groups(samples=samples), batch.references, given.text)
+        return scores.task.samples
+
+    forced, targets, metrics = sequence_targets(
+        settings,
+        _originals(given),
+        batch.loss_mask,
+        tables.similar,
+        rewards_of if tables.rewards else None,
+        ends=network.special.eos,
+        axis_name=DEVICE_AXIS,
+    )
+    targets, entropy = token_targets(settings, targets, tables.token, policy.allowed)
     if table := tables.token:
-        targets, entropy = smooth_by_table(targets, table, settings.token.alpha)
         tokens = batch.target.tokens
         smoothed = batch.loss_mask & (table.entropy[tokens] > 0)
         # Both are shares of the whole row. The sparse form's own share is of the words it keeps.
         own = table.own_share * (1 if table.words is None else table.near_share)
         metrics["own_share"] = mean(own[tokens], smoothed)
         metrics["near_share"] = mean(table.near_share[tokens], smoothed)
-    elif Loss.named(settings.loss).token == "uniform":
-        targets = smooth_uniformly(targets, policy.allowed, settings.token.uniform_alpha)
 
     seeds = jax.vmap(jax.random.bits)(keys)
     hidden, packing = network.teacher_force(network.encode(batch.inputs, seeds), forced, seeds)
@@ -191,40 +205,83 @@ def tok_seq_loss(settings: SmoothingSettings, given: Given) -> tuple[Array, Aux]
     return cross_entropy - entropy, Aux(batch.loss_mask.sum(), metrics)
 
 
-def sequence_targets(
-    settings: SmoothingSettings, given: Given
-) -> tuple[Sequences, Targets, Metrics]:
-    """The `[batch, count]` sentences to feed the decoder, and the targets of its packed outputs."""
-    network, tables, _, batch, keys, *_ = given
-    parts, sequence, alpha = Loss.named(settings.loss), settings.sequence, settings.sequence.alpha
-    reference, packing = take_rows(batch.target, jnp.s_[:, None]), Packing.of(batch.target.mask)
-    tokens = packing.pack(batch.target.tokens)
-    if not parts.sampler:
-        return reference, Targets.one_hot(tokens, packing.mask & packing.pack(batch.loss_mask)), {}
+def _originals(given: Given) -> neighbours.Originals:
+    batch, allowed = given.batch, given.network.policy().allowed
+    return neighbours.Originals(batch.target, batch.references, allowed, batch.present, given.keys)
 
+
+def token_targets(
+    settings: SmoothingSettings,
+    targets: Targets,
+    table: TokenTable | None,
+    allowed: Array,
+    usable: Array | None = None,
+) -> tuple[Targets, Array]:
+    """The token level: the smoothed targets, and the entropy that makes their loss a KL.
+
+    Uniform smoothing spreads over `allowed`. `usable` is as in `smooth_by_table`.
+    """
+    kind = Loss.named(settings.loss).token
+    if kind == "tok":
+        assert table is not None
+        return smooth_by_table(targets, table, settings.token.alpha, usable)
+    if kind == "uniform":
+        targets = smooth_uniformly(targets, allowed, settings.token.uniform_alpha)
+    return targets, jnp.float32(0)
+
+
+def sequence_targets(
+    settings: SmoothingSettings,
+    originals: neighbours.Originals,
+    loss_mask: Array,
+    similar: TokenTable | None,
+    rewards_of: Callable[[Sequences], Array] | None,
+    *,
+    ends: Sequence[int],
+    axis_name: str | None,
+    drawn: neighbours.Neighbours | None = None,
+) -> tuple[Sequences, Targets, Metrics]:
+    """The `[batch, count]` sentences to feed the decoder, and the targets of its packed outputs.
+
+    Args:
+      settings: the loss.
+      originals: the batch.
+      loss_mask: `[batch, length]`, for a loss without a sequence level.
+      similar: the table of the sampler of that name.
+      rewards_of: gives `[batch, samples]` rewards, if the loss has any.
+      ends: the EOS ids.
+      axis_name: that of the devices which share the batch.
+      drawn: the neighbours, if they have been drawn already.
+    """
+    parts, sequence, alpha = Loss.named(settings.loss), settings.sequence, settings.sequence.alpha
+    target, present = originals.target, originals.present
+    reference, packing = take_rows(target, jnp.s_[:, None]), Packing.of(target.mask)
+    tokens = packing.pack(target.tokens)
+    if not parts.sampler:
+        return reference, Targets.one_hot(tokens, packing.mask & packing.pack(loss_mask)), {}
+
+    around = neighbours.neighbourhood(parts.support, sequence, originals, ends, axis_name)
     if parts.form == "closed":
-        around = neighbours.neighbourhood(parts.support, sequence, network, batch)
         rates, supports = neighbours.replacement_rates(around), jnp.atleast_2d(around.support)
         packed, rows = alpha * packing.pack(rates), packing.row % len(supports)
         targets = expected_targets(tokens, packing.mask, packed, supports, rows)
         return reference, targets, {"replaced": mean(rates, around.words)}
 
-    around, (samples, edits, log_q) = _draw_neighbours(settings, given)
+    samples, edits, log_q = drawn or _draw(settings, around, originals, similar)
     weights = jnp.full(edits.shape, 1 / sequence.samples)
     metrics = {"replaced": ratio(edits.sum(), sequence.samples * around.words.sum())}
-    if tables.rewards:
-        scores = score(tables.rewards, Groups(samples=samples), batch.references, given.text)
-        rewards = scores.task.samples
+    if rewards_of:
+        rewards = rewards_of(samples)
         weights = jax.vmap(
             lambda r, log_q: importance_weights(r, tau=sequence.reward_tau, log_proposal=log_q)
         )(rewards, log_q if sequence.weights == "ratio" else None)
-        metrics["reward"] = mean(rewards, batch.present[:, None])
-        metrics["effective_samples"] = mean(1 / (weights**2).sum(1), batch.present)
+        metrics["reward"] = mean(rewards, present[:, None])
+        metrics["effective_samples"] = mean(1 / (weights**2).sum(1), present)
 
     spare = samples.mask.shape[-1] - reference.mask.shape[-1]
     longer = jax.tree.map(lambda leaf: jnp.pad(leaf, ((0, 0), (0, 0), (0, spare))), reference)
     sentences = join(longer, samples)
-    weights = jnp.hstack([jnp.full((len(keys), 1), 1 - alpha), alpha * weights])
+    weights = jnp.hstack([jnp.full((len(present), 1), 1 - alpha), alpha * weights])
     weights = jnp.where(sentences.mask, weights[..., None], 0)
     if parts.form == "lazy":  # The decoder reads the reference alone.
         places = packing.row, slice(None), packing.time
@@ -238,11 +295,30 @@ def sequence_targets(
     return sentences, targets, metrics
 
 
-def _draw_neighbours(
-    settings: SmoothingSettings, given: Given
-) -> tuple[neighbours.Neighbourhood, neighbours.Neighbours]:
-    parts = Loss.named(settings.loss)
-    around = neighbours.neighbourhood(parts.support, settings.sequence, given.network, given.batch)
-    keys = jax.vmap(jax.random.fold_in, (0, None))(given.keys, 1)  # Unfolded, they seed dropout.
-    drawn = neighbours.draw(parts.sampler, settings.sequence, around, given.tables.similar, keys)
-    return around, only_where(given.batch.present, drawn)
+def draw_neighbours(
+    settings: SmoothingSettings,
+    originals: neighbours.Originals,
+    similar: TokenTable | None,
+    *,
+    ends: Sequence[int],
+    axis_name: str | None,
+) -> neighbours.Neighbours:
+    """Those that `sequence_targets`, whose arguments these are, would draw."""
+    support = Loss.named(settings.loss).support
+    around = neighbours.neighbourhood(support, settings.sequence, originals, ends, axis_name)
+    return _draw(settings, around, originals, similar)
+
+
+def _draw(
+    settings: SmoothingSettings,
+    around: neighbours.Neighbourhood,
+    originals: neighbours.Originals,
+    similar: TokenTable | None,
+) -> neighbours.Neighbours:
+    keys = jax.vmap(jax.random.fold_in, (0, None))(
+        originals.keys, 1
+    )  # Unfolded, they seed dropout.
+    drawn = neighbours.draw(
+        Loss.named(settings.loss).sampler, settings.sequence, around, similar, keys
+    )
+    return only_where(originals.present, drawn)

@@ -6,15 +6,17 @@ import numpy as np
 import pytest
 
 from nwsil import (
+    Lexicon,
     Policy,
     bleu_reward,
     cider_reward,
     importance_weights,
     lazy_hamming_loss,
+    tok_seq_loss,
     token_smoothing_loss,
 )
 from nwsil.algorithms.base import Given
-from nwsil.algorithms.likelihood.neighbours import draw, neighbourhood
+from nwsil.algorithms.likelihood.neighbours import Originals, draw, neighbourhood
 from nwsil.algorithms.likelihood.smoothing import Loss
 from nwsil.arrays import take_rows
 from tests.special import BOS, EOS
@@ -43,7 +45,9 @@ class Setting:
         return algorithm.loss(Given(self.network, algorithm.tables, None, self.batch, keys), None)
 
     def around(self):
-        return neighbourhood(self.parts.support, self.settings.sequence, self.network, self.batch)
+        batch, allowed = self.batch, self.network.policy().allowed
+        originals = Originals(batch.target, batch.references, allowed, batch.present, KEYS)
+        return neighbourhood(self.parts.support, self.settings.sequence, originals, [EOS], None)
 
     def supports(self):
         return jnp.atleast_2d(self.around().support)
@@ -170,3 +174,36 @@ def test_supports_hold_the_right_words_and_samples_keep_their_eos(support):
         assert set(np.flatnonzero(found)) == set(np.ravel(text).tolist()) & set(range(4, size))
     tokens, mask = map(np.asarray, drawn.sentences)
     np.testing.assert_array_equal(tokens == EOS, mask & ~np.roll(mask, -1, -1))
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "tok-seq-cider-refs",
+        "tok-seq-lazy-bleu-batch",
+        "tok-seq-closed-hamming-all",
+        "seq-edit-refs",
+        "seq-similar-batch",
+    ],
+)
+def test_the_public_tok_seq_loss_is_the_trainers(loss):
+    own = Setting(loss, data__min_count=1)
+    batch, tables = own.batch, own.tables
+    # The trainer never draws UNK, though its model may write it. So this model never does.
+    drawable = Policy.over_words(own.size)
+    lexicon = Lexicon(jnp.zeros((own.size, 1)), jnp.ones(own.size), drawable, EOS, 0)
+    options = {"loss": loss, "references": batch.references, "tau": TAU}
+    table = tables.token or tables.similar
+
+    @jax.jit
+    def public():
+        given = options | {"ngrams": tables.rewards and tables.rewards.ngrams}
+        return tok_seq_loss(KEYS, own.logits, *batch.target, lexicon, table, **given)
+
+    own.parameters = jax.tree.map(
+        lambda x: np.where(np.arange(own.size) == 3, -1e4, x) if x.shape == (own.size,) else x,
+        own.parameters,
+    )
+    own.network = own.network._replace(parameters=own.parameters)
+    total, aux = tiny.on_one_device(own.loss)()
+    assert public() == pytest.approx(float(total / aux.divisor), rel=1e-5)

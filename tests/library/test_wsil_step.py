@@ -11,6 +11,8 @@ import ot
 import pytest
 
 import nwsil
+from nwsil.algorithms.base import Groups
+from tests.training import tiny
 
 END, PAD = (7, 8), 8
 
@@ -90,3 +92,43 @@ def test_the_nnx_example_learns(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "nnx_wsil.py"), run_name="__main__")
     before, after = map(int, re.findall(r"Wasserstein is (\d+)", capsys.readouterr().out))
     assert after > before
+
+
+@pytest.mark.parametrize("variant", ["wsil-d", "wsil-i"])
+def test_it_gives_the_trainers_weights_and_buffer(variant):
+    fields = {"p__reward__cider": 0.0, "p__reward__wasserstein": 1.0, "transport__masses": "idf"}
+    fields |= {"p__imitation__form": "summed", "p__imitation__first_rate": 1.0, "p__samples": 3}
+    fields |= {"p__imitation__weight": 0.7, "p__baseline": "leave_one_out"}
+    phase, parameters = tiny.phase("captioning", variant, **fields)
+    algorithm, batch = phase.program.algorithm, phase.stream.batch(0)
+    state = algorithm.init(parameters, batch.ids.max() + 1)
+
+    def others(*shifts):
+        room = state.buffer.tokens.shape[-1]
+        return jax.tree.map(
+            lambda x: np.stack([np.roll(x[:, 0, :room], n, 0) for n in shifts], 1), batch.references
+        )
+
+    buffer = state.buffer.add(batch.ids, *others(0, 3), np.ones((4, 2)))
+    state, samples = state._replace(buffer=buffer), others(1, 2, 0)
+    weighted, offered, _ = tiny.weigh(phase, parameters, Groups(samples=samples))(state, batch)
+    vectors, masses, _ = algorithm.tables.lexicon
+    options = {"variant": variant, "masses": masses, "imitation_weight": 0.7}
+    found = nwsil.wsil_step(buffer, batch.ids, samples, batch.references, vectors, **options)
+    np.testing.assert_allclose(found.weights, weighted.weights, atol=1e-5)
+    following = algorithm.update(state, offered, parameters).buffer
+    np.testing.assert_allclose(found.buffer.scores, following.scores, atol=1e-5)
+    plain = nwsil.wsil_step(
+        state.buffer, batch.ids, samples, batch.references, vectors, masses=masses
+    )
+    assert variant == "wsil-d" or abs(plain.weights[:, :3] - found.weights).max() > 0.01
+
+
+def test_a_callers_reward_can_rank_the_buffer():
+    buffer = nwsil.ReplayBuffer.empty(inputs=1, size=2, length=2)
+    references = np.array([[[4, 2]]]), np.ones((1, 1, 2), bool)
+    for words, rewards in (([4, 5], [1.0, 3.0]), ([6, 7], [0.0, 2.0])):
+        samples = np.array([[word, 2] for word in words]), np.ones((2, 2), bool)
+        options = {"rewards": np.array(rewards), "rank_by": "rewards"}
+        buffer = nwsil.wsil_step(buffer, np.arange(1), samples, references, np.eye(8), **options)[3]
+    assert buffer.tokens[0, :, 0].tolist() == [5, 7] and buffer.scores.tolist() == [[3, 2]]
