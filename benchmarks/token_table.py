@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import nwsil
 from benchmarks import harness
 
-_ROWS = 256
+_ROWS = 96
 
 
 def main() -> None:
@@ -25,8 +25,8 @@ def main() -> None:
     def block(vectors: jax.Array, first: int) -> jax.Array:
         own = jax.lax.dynamic_slice_in_dim(vectors, first, _ROWS)
         # One number of each row is read, so that the result stays in XLA's scratch memory.
-        products = jax.lax.optimization_barrier(jnp.matmul(own, vectors.T, precision="highest"))
-        return products[:, 0]
+        products = jax.lax.optimization_barrier(jnp.matmul(vectors, own.T, precision="highest"))
+        return products[0]
 
     def products() -> None:
         for first in range(0, options.tokens, _ROWS):

@@ -25,7 +25,7 @@ def while_loop(
     return jax.lax.while_loop(goes_on, lambda old: _like(body(old), old), carry)
 
 
-def fori_loop(first: Any, end: Any, body: Callable[[Array, PyTree], PyTree], carry: PyTree) -> Any:
+def fori_loop(first: Any, end: Any, body: Callable[[Any, PyTree], PyTree], carry: PyTree) -> Any:
     if not _is_checked():
         return jax.lax.fori_loop(first, end, body, carry)
     first, end = (_varying(x, _axes(first) | _axes(end)) for x in (first, end))

@@ -29,7 +29,7 @@ def on_any_mesh(function: _Function) -> _Function:
             arrays = {n: leaf for n, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
 
             def of_arrays(arrays: dict[int, jax.Array]) -> Any:
-                own, named = tree.unflatten([arrays.get(n, x) for n, x in enumerate(leaves)])
+                own, named = jax.tree.unflatten(tree, (arrays.get(n, x) for n, x in enumerate(leaves)))
                 return function(*own, **named)
 
             inside = jax.sharding.auto_axes(of_arrays, axes=mesh.explicit_axes)

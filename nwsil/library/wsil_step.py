@@ -110,7 +110,7 @@ def wsil_step(
         masses = vectors.masses if masses is None else masses
         end = vectors.end if end is DEFAULT_EOS else end
         vectors = vectors.vectors
-    masses = np.ones(len(vectors), np.float32) if masses is None else masses
+    masses = jnp.ones(len(vectors)) if masses is None else masses
     check_shapes(vectors=(vectors, "vocabulary dim"), masses=(masses, "vocabulary"))
     eos = () if end is None else tuple(np.ravel(end).tolist())
     tables = Rewards(None, None, None, REWARDS["wasserstein"], WORD_SOLVER, eos, eos, None)
@@ -171,8 +171,8 @@ def _step(
     if tokens is not None:
         vectors = unit_vectors(jax.lax.stop_gradient(tokens.vectors), jnp.ones(1, bool))
         tables = replace(tables, lexicon=Meanings(vectors, tokens.mass))
-        known = nan_if_unknown(*sentences.samples, len(vectors))
-        known *= nan_if_unknown(*references, len(vectors))
+        for side in (sentences.samples, references):
+            known *= nan_if_unknown(side.tokens, side.mask, len(vectors))
     # Every update has both terms.
     how = Imitation(VARIANTS[variant], ImitationSettings(weight, form="summed", first_rate=1.0))
     batch: Any = Batch(ids, None, references, references)

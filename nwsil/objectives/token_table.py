@@ -10,14 +10,15 @@ from tqdm.auto import tqdm
 
 from nwsil import loops
 from nwsil.array_files import PathLike, load_arrays, save_arrays
-from nwsil.arrays import check_shapes, divide, true_first
+from nwsil.arrays import check_shapes, divide
 from nwsil.meshes import is_compiling, on_any_mesh
+from nwsil.sampling.policy import BANNED
 
 NEAR_WORDS = 64
 LARGEST_DENSE_VOCABULARY = 25_000  # Its table takes 2.5 GB, on the host and on each device.
-_BLOCK_ROWS = 256
-_GROUP = 8
-_BAR: dict[str, Any] = {"delay": 2, "leave": False}
+_BLOCK_ROWS = 96  # Their products stay in memory that the allocator uses again.
+_GROUP = 16
+_BAR: dict[str, Any] = {"delay": 2, "leave": False, "mininterval": 1}
 
 
 class TokenTable(NamedTuple):
@@ -129,64 +130,73 @@ def _filled(
     block: Any, table: TokenTable, *, given: tuple, words: Array, size: int, top_k: int
 ) -> TokenTable:
     """The last block overlaps the one before it."""
-    units, counts, tau, rare_weight = given
     own = jax.lax.dynamic_slice_in_dim(words, block * size, size)
-    rows = _rows(units, counts, tau, rare_weight, own, top_k=top_k)
+    rows = _rows(*given, own, top_k)
     write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=block * size, axis=0)
     return jax.tree.map(write, table, rows)
 
 
 @jax.jit
 def _unit_rows(vectors: Array) -> Array:
+    """With two more columns: ones, and 1 for a word that has no vector."""
     vectors = jax.lax.stop_gradient(vectors.astype(jnp.float32))
-    return divide(vectors, jnp.linalg.norm(vectors, axis=1, keepdims=True))
+    norms = jnp.linalg.norm(vectors, axis=1, keepdims=True)
+    return jnp.hstack([divide(vectors, norms), jnp.ones_like(norms), norms == 0])
 
 
 @partial(jax.jit, static_argnames="top_k")
 def _rows(
-    units: Array, counts: Array | None, tau: float, rare_weight: float, words: Array, *, top_k: int
+    units: Array,
+    counts: Array | None,
+    tau: float,
+    rare_weight: float,
+    words: Array,
+    top_k: int,
 ) -> TokenTable:
-    ids, own = jnp.arange(len(units)), units[words]
-    has_vector, has_own = (rows.any(1) for rows in (units, own))
-    cosine = jnp.matmul(own, units.T, precision="highest")
-
-    def logits_of(cosine: Array, others: Array) -> Array:
-        """Less the word's own, so that none is above `rare_weight`."""
-        logits = jnp.minimum(cosine - 1, 0) / (2 * tau)
-        if counts is not None:
-            ours, theirs = jnp.maximum(counts[words, None], 1), jnp.maximum(counts[others], 1)
-            logits += rare_weight * (1 - jnp.minimum(ours, theirs) / jnp.maximum(ours, theirs))
-        is_other = has_vector[others] & has_own[:, None] & (others != words[:, None])
-        return jnp.where(is_other, logits, -jnp.inf)
-
-    logits = logits_of(cosine, ids[None])
-    total = 1 + jnp.exp(logits).sum(1)
-    count = top_k or min(NEAR_WORDS, len(ids))
-    best, near = _top_k(logits, count)
-    # The word itself comes first. It is among the others only if too few of them have a vector.
-    others = jax.vmap(true_first)(near != words[:, None])[:, : count - 1]
-    near = jnp.hstack([words[:, None], jnp.take_along_axis(near, others, 1)])
-    mass = jnp.hstack([jnp.ones((len(words), 1)), jnp.exp(jnp.take_along_axis(best, others, 1))])
+    size = len(units)
+    count = top_k or min(NEAR_WORDS, size)
+    own = units[words]
+    lacks = own[:, -1:]
+    scale = 0.5 / tau
+    # One product gives `(cos - 1) / (2 tau)`, and bans the words without a vector. The block's
+    # words lie along its last axis, where sums and maxima over the others vectorise.
+    factors = jnp.hstack([scale * own[:, :-2], lacks * BANNED - scale, (1 - lacks) * BANNED])
+    logits = jnp.matmul(units, factors.T, precision="highest")
+    if counts is not None:  # Less the word's own term.
+        theirs = jnp.maximum(counts, 1)[:, None]
+        ours = theirs[words, 0]
+        ratio = jnp.minimum(ours, theirs) / jnp.maximum(ours, theirs)
+        logits = jnp.minimum(logits, 0) + rare_weight * (1 - ratio)
+    logits = logits.at[words, jnp.arange(len(words))].set(-jnp.inf)
+    most = 0 if counts is None else jnp.inf  # Rounding may put a cosine above 1.
+    total = 1 + jnp.exp(jnp.minimum(logits, most)).sum(0)
+    candidates = _candidates(logits, count)
+    found = jnp.take_along_axis(logits, candidates, 0, mode="fill", fill_value=-jnp.inf)
+    # Without the barrier XLA merges the slices below into `top_k`, and then sorts everything.
+    best, places = jax.lax.optimization_barrier(jax.lax.top_k(jnp.minimum(found, most).T, count))
+    near = jnp.take_along_axis(candidates.T, places, 1)
+    near = jnp.hstack([words[:, None], near[:, :-1]])
+    mass = jnp.hstack([jnp.ones((len(words), 1)), jnp.exp(best[:, :-1])])
     share = mass.sum(1)
     if not top_k:
-        mass = jnp.where(ids == words[:, None], 1, jnp.exp(logits))
+        mass = jnp.exp(jnp.minimum(logits, most)).T.at[jnp.arange(len(words)), words].set(1)
     kept = share if top_k else total
     mass /= kept[:, None]
     entropy = jax.scipy.special.entr(mass).sum(1)
     return TokenTable(mass, near if top_k else None, entropy, 1 / kept, share / total)
 
 
-def _top_k(values: Array, count: int) -> tuple[Array, Array]:
-    """`jax.lax.top_k` of `[rows, n]`, which on a CPU takes far longer than the products.
+def _candidates(values: Array, count: int) -> Array:
+    """For each column, rising row numbers that hold its best `count`. Some may be past the end.
 
-    The best `count` lie in the `count` groups with the best maxima, so only those are searched.
+    On a CPU, `top_k` of a whole column takes longer than its products. But the best lie in the
+    `count` groups of rows with the best maxima, and those in the last, partial group.
     """
-    rows, size = values.shape
-    if size < 4 * count * _GROUP:
-        return jax.lax.top_k(values, count)
-    groups = jnp.pad(values, ((0, 0), (0, -size % _GROUP)), constant_values=-jnp.inf)
-    groups = groups.reshape(rows, -1, _GROUP)
-    chosen = jnp.sort(_top_k(groups.max(2), count)[1], 1)  # In order, so that ties go to the first.
-    candidates = jnp.take_along_axis(groups, chosen[..., None], 1).reshape(rows, -1)
-    best, places = jax.lax.top_k(candidates, count)
-    return best, jnp.take_along_axis(chosen, places // _GROUP, 1) * _GROUP + places % _GROUP
+    size, columns = values.shape
+    if size < 2 * count * _GROUP:
+        return jnp.broadcast_to(jnp.arange(size)[:, None], values.shape)
+    whole = size // _GROUP
+    peaks = values[: whole * _GROUP].reshape(whole, _GROUP, columns).max(1)
+    groups = jnp.sort(jax.lax.top_k(peaks.T, count)[1], 1).T  # In order: ties go to the first.
+    groups = jnp.vstack([groups, jnp.full(columns, whole)])
+    return (groups[:, None] * _GROUP + jnp.arange(_GROUP)[:, None]).reshape(-1, columns)

@@ -46,7 +46,8 @@ class TracedStep:
             return jaxpr_as_fun(ClosedJaxpr(jaxpr, leaves[:count]))(*leaves[count:])
 
         if self.program.explicit_axes:  # The step runs on the axes that it was written for.
-            specs = tuple(x.aval.sharding.spec for x in (*jaxpr.constvars, *jaxpr.invars))
+            inputs: list[Any] = [*jaxpr.constvars, *jaxpr.invars]
+            specs = tuple(x.aval.sharding.spec for x in inputs)
             axes = self.program.explicit_axes
             evaluate = jax.sharding.explicit_axes(evaluate, axes=axes, in_sharding=specs)
         leaves = evaluate(*self.constants, *jax.tree.leaves((state, tokens)))
