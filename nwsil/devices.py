@@ -15,8 +15,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from nwsil.arrays import PyTree, take_rows
-from nwsil.device_axis import DEVICE_AXIS, gather_from_devices
-from nwsil.sharding import Shard, is_shard, shard_axis
+from nwsil.device_axis import DEVICE_AXIS, Shard, gather_from_devices, is_shard, shard_axis
 
 Index = tuple[slice, ...]
 

@@ -1,7 +1,12 @@
-"""Public functions on a mesh of explicit axes, which is what `jax.make_mesh` makes.
+"""Running on a caller's mesh, whose axes may be explicit or manual.
 
-There every gather and scatter must say how its result is sharded. So a function runs with those
-axes automatic, where XLA decides, and only its results get a sharding of their own.
+On explicit axes, which `jax.make_mesh` makes, every gather and scatter must say how its result is
+sharded. So a function runs with those axes automatic, where XLA decides, and only its results get a
+sharding of their own.
+
+On the manual axes of `shard_map`, a value's type says over which of them it varies, and a loop must
+keep its carry's type. A carry that starts as zeros does not vary, and after one turn it does. So
+the loops here mark it so from the start. Anywhere else they are JAX's own.
 """
 
 import contextlib
@@ -10,11 +15,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import jax
+from jax import Array
 from jax.sharding import AbstractMesh, PartitionSpec
 
 from nwsil.arrays import PyTree
 
 _Function = TypeVar("_Function", bound=Callable)
+_Axes = frozenset[str]
 
 
 def on_any_mesh(function: _Function) -> _Function:
@@ -26,10 +33,12 @@ def on_any_mesh(function: _Function) -> _Function:
         with explicit_mesh(leaves) as mesh:
             if mesh is None:
                 return function(*arguments, **keywords)
-            arrays = {n: leaf for n, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
+            arrays = {n: leaf for n, leaf in enumerate(leaves) if isinstance(leaf, Array)}
 
-            def of_arrays(arrays: dict[int, jax.Array]) -> Any:
-                own, named = jax.tree.unflatten(tree, (arrays.get(n, x) for n, x in enumerate(leaves)))
+            def of_arrays(arrays: dict[int, Array]) -> Any:
+                own, named = jax.tree.unflatten(
+                    tree, (arrays.get(n, x) for n, x in enumerate(leaves))
+                )
                 return function(*own, **named)
 
             inside = jax.sharding.auto_axes(of_arrays, axes=mesh.explicit_axes)
@@ -69,7 +78,7 @@ def automatic(mesh: AbstractMesh) -> contextlib.AbstractContextManager:
 
 
 def is_on_explicit_axes(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and bool(jax.typeof(leaf).sharding.mesh.explicit_axes)
+    return isinstance(leaf, Array) and bool(jax.typeof(leaf).sharding.mesh.explicit_axes)
 
 
 def is_compiling() -> bool:
@@ -86,3 +95,84 @@ def _spec_like(shape: tuple[int, ...], given: list[Any]) -> PartitionSpec:
         if argument.shape[:1] == shape[:1]:
             return PartitionSpec(argument.sharding.spec[0])
     return PartitionSpec()
+
+
+def while_loop(
+    goes_on: Callable[[PyTree], Array], body: Callable[[PyTree], PyTree], carry: PyTree
+) -> PyTree:
+    if not _is_checked():
+        return jax.lax.while_loop(goes_on, body, carry)
+    carry = _settled(lambda carry: (body(carry), goes_on(carry)), carry)
+    return jax.lax.while_loop(goes_on, lambda old: _like(body(old), old), carry)
+
+
+def fori_loop(first: Any, end: Any, body: Callable[[Any, PyTree], PyTree], carry: PyTree) -> Any:
+    if not _is_checked():
+        return jax.lax.fori_loop(first, end, body, carry)
+    first, end = (_varying(x, _axes(first) | _axes(end)) for x in (first, end))
+    carry = _settled(lambda carry: (body(first, carry), end), carry)
+    return jax.lax.fori_loop(first, end, lambda turn, old: _like(body(turn, old), old), carry)
+
+
+def scan(body: Callable[[PyTree, PyTree], tuple], carry: PyTree, xs: PyTree) -> tuple:
+    if not _is_checked():
+        return jax.lax.scan(body, carry, xs)
+    first = jax.tree.map(lambda leaf: leaf[0], xs)
+    carry = _settled(lambda carry: (body(carry, first)[0], 0), carry)
+
+    def typed(old: PyTree, x: PyTree) -> tuple:
+        new, y = body(old, x)
+        return _like(new, old), y
+
+    return jax.lax.scan(typed, carry, xs)
+
+
+def cond(flag: Array, if_true: Callable[[], PyTree], if_false: Callable[[], PyTree]) -> PyTree:
+    if not _is_checked():
+        return jax.lax.cond(flag, if_true, if_false)
+    both = _traced_axes(if_true), _traced_axes(if_false)
+    axes = jax.tree.map(lambda x, y: x | y | _axes(flag), *both)
+    return jax.lax.cond(
+        flag,
+        lambda: jax.tree.map(_varying, if_true(), axes),
+        lambda: jax.tree.map(_varying, if_false(), axes),
+    )
+
+
+def varies(*arrays: Array) -> bool:
+    """Whether a loop that is not one of these could fail on the types of its carry."""
+    return any(map(_axes, arrays))
+
+
+def _is_checked() -> bool:
+    manual = jax.sharding.get_abstract_mesh().manual_axes
+    return bool(manual) and bool(_traced_axes(lambda: jax.lax.axis_index(manual[0])))
+
+
+def _settled(turn: Callable[[PyTree], tuple[PyTree, Any]], carry: PyTree) -> PyTree:
+    """`turn` gives the next carry, and a value that decides how many turns there are."""
+    while True:
+        found, deciding = _traced_axes(turn, carry)
+        wanted = jax.tree.map(deciding.union, jax.tree.map(_axes, carry), found)
+        if jax.tree.leaves(wanted) == list(map(_axes, jax.tree.leaves(carry))):
+            return carry
+        carry = jax.tree.map(_varying, carry, wanted)
+
+
+def _traced_axes(function: Callable, *arguments: PyTree) -> PyTree:
+    found = []
+    jax.eval_shape(lambda *own: found.append(jax.tree.map(_axes, function(*own))), *arguments)
+    return found[0]
+
+
+def _axes(value: Any) -> _Axes:
+    return jax.typeof(value).manual_axis_type.varying
+
+
+def _varying(value: Any, axes: _Axes) -> Any:
+    missing = tuple(sorted(axes - _axes(value)))
+    return jax.lax.pcast(value, missing, to="varying") if missing else value
+
+
+def _like(new: PyTree, old: PyTree) -> PyTree:
+    return jax.tree.map(lambda x, y: _varying(x, _axes(y)), new, old)

@@ -10,7 +10,7 @@ XLA needs static shapes, so arrays keep their worst-case size in both.
 Models and losses are written once, with the tools here, and give the same results in both.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal, NamedTuple, cast
 
@@ -18,8 +18,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil import loops
-from nwsil.arrays import PyTree, invert
+from nwsil import meshes
+from nwsil.arrays import PyTree, invert, true_first
 
 _FEW_ROWS, _CACHED_CELLS = 32, 1_500_000
 
@@ -201,7 +201,7 @@ def repeat(
     body: Callable[[Array, PyTree], PyTree], total: PyTree, count: Array, most: int | None
 ) -> PyTree:
     """`count` turns of `body(turn, total)`, or if dense `most`. The spare ones must do nothing."""
-    return loops.fori_loop(0, most if most and is_dense() else count, body, total)
+    return meshes.fori_loop(0, most if most and is_dense() else count, body, total)
 
 
 def fold_chunks(
@@ -236,3 +236,36 @@ def fold_chunks(
         done = chunks * large
     small = min(small, capacity)
     return jax.lax.fori_loop(0, -((done - count) // small), partial(visit, done, small), total)
+
+
+def fold_by_size(
+    sizes: Array,
+    limits: Sequence[int],
+    chunks: Sequence[int],
+    solve: Callable[[int, PyTree, Array, Array], PyTree],
+    results: PyTree,
+) -> PyTree:
+    """Passes `results` through `solve`, for every problem whose size is above 0.
+
+    Args:
+      sizes: `[problems]`.
+      limits: rising. A problem is solved at the first that holds it, and each is compiled apart.
+      chunks: for each limit, how many problems are solved together.
+      solve: `(limit, results, problems, is_real) -> results`. A last chunk is not all real.
+      results: a pytree.
+    """
+
+    def of_size(results: PyTree, above: int, limit: int, chunk: int) -> PyTree:
+        chosen = (sizes > above) & (sizes <= limit)
+        order = jnp.pad(true_first(chosen), (0, -chosen.size % chunk))
+        solve_chunk = partial(solve, limit)
+
+        def step(index: Array, results: PyTree) -> PyTree:
+            places = index * chunk + jnp.arange(chunk)
+            return solve_chunk(results, order[places], places < chosen.sum())
+
+        return meshes.fori_loop(0, -(-chosen.sum() // chunk), step, results)
+
+    for above, limit, chunk in zip([0, *limits], limits, chunks, strict=False):
+        results = of_size(results, above, limit, chunk)
+    return results

@@ -43,6 +43,10 @@ def wsil_step(t, m):
     return found._replace(tokens=found.tokens * found.mask)
 
 
+def lexicon():
+    return nwsil.Lexicon(VECTORS, np.ones(WORDS), nwsil.Policy(np.arange(WORDS) > 1), 2, 0)
+
+
 # Each takes `[3, LENGTH]` tokens and their mask.
 LOSSES = {
     "sequence_log_prob": lambda t, m: nwsil.sequence_log_prob(logits(t[0]), t[0], m[0]),
@@ -51,6 +55,9 @@ LOSSES = {
     ),
     "lazy_hamming_loss": lambda t, m: nwsil.lazy_hamming_loss(
         logits(t[0]), t[0], m[0], SUPPORT, tau=0.5
+    ),
+    "tok_seq_loss": lambda t, m: nwsil.tok_seq_loss(
+        KEY, logits, t, m, lexicon(), loss="uniform-seq-closed-hamming-batch"
     ),
     "wsil_step": lambda t, m: wsil_step(t, m).weights[0, 0],
 }
@@ -67,11 +74,14 @@ MASKED = LOSSES | {
     "ReplayBuffer": lambda t, m: buffer().add(jnp.array([1]), t[None], m[None], jnp.ones((1, 3))),
     "ReplayPool": lambda t, m: nwsil.ReplayPool.empty(size=3, length=LENGTH).add(t, m, jnp.ones(3)),
     "hamming_log_partition": lambda t, m: nwsil.hamming_log_partition(t[0], m[0], SUPPORT, tau=0.5),
-    # Each place has its own random numbers, so these two are too cold to replace any token.
+    # Each place has its own random numbers, so these are too cold to replace any token.
     "sample_hamming": lambda t, m: (
         (nwsil.sample_hamming(KEY, t[0], m[0], np.isin(np.arange(WORDS), [3]), tau=1e-3) == t[0])
         * m[0]
     ).sum(),
+    "tok_seq_samples": lambda t, m: jnp.multiply(
+        *nwsil.tok_seq_samples(KEY, t, m, lexicon(), loss="seq-hamming-all", tau=1e-3).sentences
+    ).sum(-1),
     "sample_edit": lambda t, m: nwsil.sample_edit(KEY, t[0], m[0], SUPPORT, tau=0.6),
     "sample_similar": lambda t, m: nwsil.sample_similar(
         KEY, t[0], m[0], SUPPORT, (t[0] % 2 + 7)[:, None], jnp.ones((LENGTH, 1)), tau=0.01

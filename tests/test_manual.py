@@ -140,7 +140,8 @@ def run_command(line, monkeypatch):
             with pytest.raises(SystemExit) as stopped:
                 runpy.run_path(str(ROOT / script), run_name="__main__")
             assert not stopped.value.code
-            assert main(["train", *(x for x in rest if "--config" in x), "--print-config"]) == 0
+            if flags := [x for x in rest if "--config" in x]:
+                assert main(["train", *flags, "--print-config"]) == 0
         case ["pip", "install", target]:
             project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
             assert target in {".", *(f".[{x}]" for x in project["optional-dependencies"])}

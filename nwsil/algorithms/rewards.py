@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil import loops
+from nwsil import meshes
 from nwsil.algorithms.base import Groups, Text, Words
 from nwsil.algorithms.reward_tables import Rewards, SentenceReward
 from nwsil.arrays import LONG_SENTENCE, Metrics, Sequences, divide, is_any, mean, take_rows
@@ -189,7 +189,7 @@ def _by_length(
     def of_input(texts: tuple[Groups, Sequences]) -> _Counted:
         texts = take_rows(texts, None)
         longest = jnp.maximum(texts[0].joined().lengths.max(), texts[1].lengths.max())
-        return loops.cond(
+        return meshes.cond(
             longest > _USUAL_LENGTH,
             lambda: of_batch(*texts),
             lambda: of_batch(*take_rows(texts, jnp.s_[..., :_USUAL_LENGTH])),

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil import loops
+from nwsil import meshes
 from nwsil.algorithms.base import (
     Algorithm,
     Batch,
@@ -204,7 +204,7 @@ def imitate(
     else:
         bonus = partial(indirect_bonus, how, rewards, sentences, text, quality)
         nothing = partial(jnp.zeros, advantages.shape[:2])
-        term = share * how.settings.weight * loops.cond(share > 0, bonus, nothing)
+        term = share * how.settings.weight * meshes.cond(share > 0, bonus, nothing)
         weighted = Weighted(sentences.samples, advantages + like_advantages(term))
     imitating = (share > 0) & sentences.samples.present.any(1, keepdims=True)
     return weighted, {

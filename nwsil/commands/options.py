@@ -49,14 +49,14 @@ def add_scoring(parser: argparse.ArgumentParser, *, required: bool) -> None:
         "--reference-column",
         default="",
         metavar="A",
-        help="that of the references, or several with commas between",
+        help="those of the references, with commas between",
     )
     add("--separator", default="", metavar="MARK", help="between references in one cell")
     add("--id-column", default="", metavar="A[,B]", help="of both, or of each in turn")
     add("--by-position", action="store_true", help="pair the items by their order, not by any id")
     add_meaning(parser)
     add("--encoder", metavar="MODEL", help="for Sentence-Similarity (default: all-MiniLM-L6-v2)")
-    add("--language-model", metavar="MODEL", help="for Perplexity (default: SmolLM2-135M)")
+    add("--language-model", metavar="LM", help="for Perplexity (default: SmolLM2-135M)")
 
 
 def add_systems(parser: argparse.ArgumentParser) -> None:
@@ -72,6 +72,6 @@ def add_systems(parser: argparse.ArgumentParser) -> None:
 def add_format(parser: argparse.ArgumentParser) -> None:
     choices = ["table", "markdown", "latex", "json"]
     parser.add_argument("--format", choices=choices, default="table")
-    parser.add_argument(
-        "--json", dest="format", action="store_const", const="json", help="as --format=json"
+    parser.add_argument(  # As the other commands spell it.
+        "--json", dest="format", action="store_const", const="json", help=argparse.SUPPRESS
     )

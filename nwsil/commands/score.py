@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--metrics",
         default="default",
         metavar="NAMES",
-        help="such as BLEU,CIDEr or default,sacreBLEU,chrF,rouge1,rougeLsum,Distinct,Self-BLEU "
-        "(default: BLEU, ROUGE-L, CIDEr and the Wasserstein ones)",
+        help="such as default,sacreBLEU,chrF,rouge1,Distinct "
+        "(default: BLEU, ROUGE-L, CIDEr, the Wasserstein ones)",
     )
     parser.add_argument("--per-item", metavar="FILE", help="write each item's scores as JSON lines")
     parser.add_argument("--save-idf", metavar="TABLE", help="store the references' IDF")

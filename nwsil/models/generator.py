@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import PyTree, Sequences, fold_seeds, is_any, repeat_rows, take_rows, true_first
+from nwsil.device_axis import gathered
 from nwsil.models.text_cnn import TextCnn
 from nwsil.objectives.likelihood import (
     OutputLayer,
@@ -20,7 +21,6 @@ from nwsil.objectives.likelihood import (
 from nwsil.packing import Packing, is_dense
 from nwsil.sampling.policy import Policy, Step, allowed_tokens
 from nwsil.sampling.soft_argmax import SoftDecoded, soft_argmax_decode
-from nwsil.sharding import gathered
 from nwsil.special_tokens import SpecialTokens
 
 

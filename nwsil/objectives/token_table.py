@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from tqdm.auto import tqdm
 
-from nwsil import loops
+from nwsil import meshes
 from nwsil.array_files import PathLike, load_arrays, save_arrays
 from nwsil.arrays import check_shapes, divide
 from nwsil.meshes import is_compiling, on_any_mesh
@@ -119,7 +119,7 @@ def _build(
     fill = partial(_filled, given=given, words=words, size=size, top_k=top_k)
     blocks = -(-len(words) // size)
     if is_compiling():
-        return loops.fori_loop(0, blocks, fill, table)
+        return meshes.fori_loop(0, blocks, fill, table)
     for block in tqdm(range(blocks), "Token table", unit_scale=size, unit="token", **_BAR):
         table = jax.block_until_ready(fill(block, table))
     return table
@@ -172,11 +172,10 @@ def _rows(
     total = 1 + jnp.exp(jnp.minimum(logits, most)).sum(0)
     candidates = _candidates(logits, count)
     found = jnp.take_along_axis(logits, candidates, 0, mode="fill", fill_value=-jnp.inf)
-    # Without the barrier XLA merges the slices below into `top_k`, and then sorts everything.
-    best, places = jax.lax.optimization_barrier(jax.lax.top_k(jnp.minimum(found, most).T, count))
+    best, places = jax.lax.top_k(jnp.minimum(found, most).T, count - 1)
     near = jnp.take_along_axis(candidates.T, places, 1)
-    near = jnp.hstack([words[:, None], near[:, :-1]])
-    mass = jnp.hstack([jnp.ones((len(words), 1)), jnp.exp(best[:, :-1])])
+    near = jnp.hstack([words[:, None], near])
+    mass = jnp.hstack([jnp.ones((len(words), 1)), jnp.exp(best)])
     share = mass.sum(1)
     if not top_k:
         mass = jnp.exp(jnp.minimum(logits, most)).T.at[jnp.arange(len(words)), words].set(1)

@@ -1,7 +1,7 @@
 """The transport plans between two texts, word by word or sentence by sentence."""
 
 import textwrap
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -45,6 +45,7 @@ class Explanation:
     reference: list[str]
     plan: np.ndarray
     cosine: np.ndarray
+    _: KW_ONLY
     metric: str = "Wasserstein"
     wasserstein_f: "Explanation | None" = None
 
@@ -152,7 +153,7 @@ def _explain_f(
         # Scaled by precision, recall and topic, so that the points add up to the score.
         scale = comparison.scores()[0] / max(found.earned.sum(), 1e-9)
         plan = np.where(similarity > 0, found.plan[0] * scale, 0)
-    return Explanation(*members, plan, similarity, "Wasserstein-F")
+    return Explanation(*members, plan, similarity, metric="Wasserstein-F")
 
 
 def _uncrossed(plan: np.ndarray, words: list[str]) -> np.ndarray:

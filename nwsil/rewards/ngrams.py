@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from nwsil import loops
+from nwsil import meshes
 from nwsil.arrays import Sequences, check_shapes, divide, map_sentences, padding_last
 from nwsil.meshes import on_any_mesh
 
@@ -262,12 +262,12 @@ def ngram_nodes(tokens: Array, size: int, last_word: Array, children: Array) -> 
             above = (middle < high) & (last_word[middle] < word)
             return jnp.where(above, middle + 1, low), jnp.where(above, high, middle)
 
-        found, _ = loops.fori_loop(0, size.bit_length(), halve, (children[node], end))
+        found, _ = meshes.fori_loop(0, size.bit_length(), halve, (children[node], end))
         node = jnp.where((found < end) & (last_word[found] == word), found, unseen)
         return node, node
 
     words = jnp.where((tokens >= 0) & (tokens < size), tokens, unseen).astype(jnp.int32)
-    _, longer = loops.scan(extend, words, _shifted(tokens, -1)[1:])
+    _, longer = meshes.scan(extend, words, _shifted(tokens, -1)[1:])
     return jnp.concatenate([words[None], longer])
 
 

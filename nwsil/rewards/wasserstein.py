@@ -23,9 +23,8 @@ from nwsil.arrays import (
     true_first,
 )
 from nwsil.meshes import on_any_mesh
-from nwsil.packing import is_dense
+from nwsil.packing import fold_by_size, is_dense
 from nwsil.rewards.matching import normalised_masses, word_cosines
-from nwsil.rewards.size_groups import fold_by_size
 from nwsil.transport.solvers import Solver, stacked_ipot
 
 # With a smaller beta the mean error falls a little, but rare pairs are off by more than 0.03.

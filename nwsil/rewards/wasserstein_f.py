@@ -10,9 +10,8 @@ from jax import Array
 
 from nwsil.arrays import Sequences, as_mask, check_shapes, first_copies, take_rows, true_first
 from nwsil.meshes import on_any_mesh
-from nwsil.packing import is_dense
+from nwsil.packing import fold_by_size, is_dense
 from nwsil.rewards import matching
-from nwsil.rewards.size_groups import fold_by_size
 from nwsil.rewards.wasserstein import Meanings, unit_vectors
 from nwsil.transport.solvers import Solver, stacked_ipot
 

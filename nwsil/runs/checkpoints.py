@@ -16,9 +16,9 @@ from nwsil import devices
 from nwsil.arrays import PyTree
 from nwsil.data.io import storage
 from nwsil.data.io.files import check_version, digest_of, read_json, write_json
+from nwsil.device_axis import is_shard
 from nwsil.errors import InputError, logger
 from nwsil.runs import hosts, stored_arrays
-from nwsil.sharding import is_shard
 
 # Version 2 adds `criterion`, and a best step of 0. `current_name` has what version 3 changes.
 FORMAT_VERSION = 3

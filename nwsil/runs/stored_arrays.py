@@ -12,7 +12,7 @@ import orbax.checkpoint as ocp
 
 from nwsil import devices
 from nwsil.arrays import PyTree
-from nwsil.sharding import has_shards, is_shard
+from nwsil.device_axis import has_shards, is_shard
 
 # Fields of the state whose stored names differ from those in the code.
 _STORED_NAMES = {

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil import loops
+from nwsil import meshes
 from nwsil.arrays import PyTree, StateRows, check_rows_or_one, is_any, take_rows
 from nwsil.sampling.policy import BANNED, Decoded, Policy, Step, end_ids, on_any_device
-from nwsil.sampling.traced_step import run_decoder
+from nwsil.sampling.rollout import run_decoder
 from nwsil.special_tokens import DEFAULT_BOS, DEFAULT_EOS, End
 
 
@@ -96,7 +96,7 @@ def _beam_search(
         state = layout.take(state, (parent + beam_size * jnp.arange(count)[:, None]).ravel())
         return time + 1, state, search.open.tokens[..., time].ravel(), search
 
-    *_, search = loops.while_loop(
+    *_, search = meshes.while_loop(
         lambda carry: (carry[0] < max_length) & on_any_device(~carry[3].done.all(), axis_name),
         advance,
         (

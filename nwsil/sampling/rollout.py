@@ -1,14 +1,15 @@
 """Sampled and greedy rollouts, which stop early and drop finished rows."""
 
+from collections.abc import Callable, Hashable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nwsil import loops
+from nwsil import meshes
 from nwsil.arrays import (
     PyTree,
     Sequences,
@@ -19,6 +20,7 @@ from nwsil.arrays import (
     take_rows,
     true_first,
 )
+from nwsil.meshes import explicit_mesh, is_compiling
 from nwsil.packing import shrinking_widths
 from nwsil.sampling.policy import (
     Decoded,
@@ -29,7 +31,7 @@ from nwsil.sampling.policy import (
     on_any_device,
     truncate,
 )
-from nwsil.sampling.traced_step import TracedStep, run_decoder
+from nwsil.sampling.traced_step import TracedStep, run_traced
 from nwsil.special_tokens import DEFAULT_BOS, DEFAULT_EOS, End
 
 
@@ -116,6 +118,21 @@ def sample(
     )
 
 
+def run_decoder(
+    decoder: Callable[..., PyTree],
+    step: Step,
+    example: Callable[[], tuple[PyTree, Any]],
+    arguments: tuple,
+    **settings: Hashable,
+) -> PyTree:
+    """`decoder(step, *arguments, **settings)`. `example` gives the shapes that `step` will take."""
+    with explicit_mesh(arguments) as mesh:
+        if mesh is None and is_compiling():
+            return decoder(step, *arguments, **settings)
+        shapes = example()
+    return run_traced(decoder, step, shapes, arguments, tuple(settings.items()))
+
+
 def _sample(
     step: Step,
     state: PyTree,
@@ -180,7 +197,7 @@ def _sample(
             rows = take_rows(rows._replace(state=None), kept)._replace(
                 state=layout.take(rows.state, kept)
             )
-        time, rows, decoded = loops.while_loop(
+        time, rows, decoded = meshes.while_loop(
             partial(needs_more_than, narrower), advance, (time, rows, decoded)
         )
     return decoded if per_token else decoded._replace(log_prob=decoded.log_prob.sum(1))

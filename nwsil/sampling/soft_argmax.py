@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil import loops
+from nwsil import meshes
 from nwsil.arrays import PyTree, StateRows, check_rows_or_one, count_rows, row_keys
 from nwsil.sampling.policy import Policy, Step, end_ids
-from nwsil.sampling.traced_step import run_decoder
+from nwsil.sampling.rollout import run_decoder
 from nwsil.special_tokens import DEFAULT_BOS, DEFAULT_EOS, End
 
 
@@ -98,5 +98,5 @@ def _decode(
         return (state, mixture, goes_on), SoftDecoded(mixture, alive)
 
     first = state, jax.nn.one_hot(jnp.full(rows, start), size), jnp.ones(rows, bool)
-    _, decoded = loops.scan(advance, first, jnp.arange(max_length))
+    _, decoded = meshes.scan(advance, first, jnp.arange(max_length))
     return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), decoded)

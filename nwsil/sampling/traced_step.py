@@ -17,7 +17,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 from jax.sharding import AbstractMesh
 
 from nwsil.arrays import PyTree
-from nwsil.meshes import automatic, explicit_mesh, is_compiling, is_on_explicit_axes, on_any_mesh
+from nwsil.meshes import automatic, explicit_mesh, is_on_explicit_axes, on_any_mesh
 from nwsil.sampling.policy import Step
 
 
@@ -54,21 +54,15 @@ class TracedStep:
         return self.program.results.unflatten(leaves)
 
 
-def run_decoder(
-    decoder: Callable[..., PyTree],
-    step: Step,
-    example: Callable[[], tuple[PyTree, Any]],
-    arguments: tuple,
-    **settings: Hashable,
+def run_traced(
+    decoder: Callable[..., PyTree], step: Step, shapes: tuple, arguments: tuple, settings: tuple
 ) -> PyTree:
-    """`decoder(step, *arguments, **settings)`. `example` gives the shapes that `step` will take."""
+    """`decoder(step, *arguments, **dict(settings))`, where `step` takes `shapes`."""
     with explicit_mesh(arguments) as mesh:
-        if mesh is None and is_compiling():
-            return decoder(step, *arguments, **settings)
-        traced = None if mesh is None else _on_automatic_axes(step, example(), mesh)
-        traced = traced or _trace(step, example(), mesh)
+        traced = None if mesh is None else _on_automatic_axes(step, shapes, mesh)
+        traced = traced or _trace(step, shapes, mesh)
     with explicit_mesh((arguments, traced)):
-        return _compiled(decoder, tuple(settings.items()))(traced, *arguments)
+        return _compiled(decoder, settings)(traced, *arguments)
 
 
 def _trace(step: Step, shapes: tuple, mesh: AbstractMesh | None) -> TracedStep:

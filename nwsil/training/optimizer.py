@@ -10,8 +10,7 @@ from jax.typing import ArrayLike
 
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import Metrics, PyTree, mean
-from nwsil.device_axis import sum_over_devices
-from nwsil.sharding import global_norm, summed_gradients
+from nwsil.device_axis import global_norm, sum_over_devices, summed_gradients
 
 
 class Sums(NamedTuple):

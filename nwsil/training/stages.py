@@ -1,10 +1,11 @@
 """The three stages of an update, on one pass of one device's examples: roll out, reward, learn."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from nwsil.algorithms.base import Algorithm, Aux, Batch, Given, Lesson, Rollouts
@@ -78,3 +79,16 @@ def loss_metrics(value: Array, aux: Aux) -> Metrics:
 
 def _with_chosen_inputs(algorithm: Algorithm, given: Given) -> Given:
     return given._replace(batch=given.batch._replace(inputs=algorithm.choose_inputs(given)))
+
+
+def cut_off_samples(dangling: Sequence[int], tokens: Any, words: Any) -> dict[str, Any]:
+    """`SampleMetrics` for samples that end on a `dangling` id, are empty, or never ended.
+
+    `tokens` are `[..., length]`, and `words` counts those of each sample before its EOS.
+
+    >>> cut_off_samples([7], np.array([[5, 7, 2], [7, 5, 2], [5, 5, 5]]), np.array([2, 2, 3]))
+    {'cut_off': array([ True, False,  True])}
+    """
+    is_last = words[..., None] - 1 == np.arange(length := tokens.shape[-1])
+    dangles = is_last & (tokens[..., None] == np.array(dangling, np.int32)).any(-1)
+    return {"cut_off": dangles.any(-1) | (words == 0) | (words == length)}

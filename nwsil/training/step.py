@@ -13,10 +13,9 @@ from jax.typing import ArrayLike
 from nwsil.algorithms.base import Algorithm, Aux, Batch, Given, Rollouts, Text
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import Metrics, PyTree, mean, take_rows
-from nwsil.device_axis import batch_positions, gather_from_devices
+from nwsil.device_axis import batch_positions, gather_from_devices, gathered
 from nwsil.models.generator import Network, split_discriminator
 from nwsil.packing import is_dense
-from nwsil.sharding import gathered
 from nwsil.training import stages
 from nwsil.training.optimizer import Sums, adamw, apply_gradients, learning_rate
 from nwsil.training.stages import Outcome, SampleMetrics

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from nwsil import loops
+from nwsil import meshes
 from nwsil.arrays import check_shapes
 from nwsil.meshes import on_any_mesh
 from nwsil.transport.solvers import Cost
@@ -45,7 +45,7 @@ def optimality_gap(cost: Cost, a: ArrayLike, b: ArrayLike, plan: ArrayLike) -> A
             return jnp.maximum(g, slack.max(0, where=matched, initial=-jnp.inf)), bound
 
         rounds = min(matrix.shape) + 1
-        return loops.scan(tighten, jnp.zeros(len(columns)), jnp.arange(rounds))[1].max()
+        return meshes.scan(tighten, jnp.zeros(len(columns)), jnp.arange(rounds))[1].max()
 
     spent = jnp.where(masses > 0, masses * matrix, 0).sum()
     return jnp.maximum(spent - jax.vmap(lower_bound)(jnp.array(_SUPPORTS)).max(), 0)

@@ -10,7 +10,7 @@ from jax import Array
 from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 
-from nwsil import loops
+from nwsil import meshes
 from nwsil.arrays import check_shapes
 from nwsil.meshes import on_any_mesh
 from nwsil.packing import is_dense
@@ -97,12 +97,12 @@ def solve(
         start = jnp.zeros_like(reduced), jnp.full_like(spread, jnp.inf), spread
 
         def sharpen(_: int, found: tuple) -> tuple:
-            return loops.cond(is_blurred(found), lambda: attempt(found[2]), lambda: found)
+            return meshes.cond(is_blurred(found), lambda: attempt(found[2]), lambda: found)
 
         if is_dense():  # Its loops have a fixed length.
-            plan = loops.fori_loop(0, _DENSE_ATTEMPTS, sharpen, start)[0]
+            plan = meshes.fori_loop(0, _DENSE_ATTEMPTS, sharpen, start)[0]
         else:
-            plan = loops.while_loop(is_blurred, lambda found: attempt(found[2]), start)[0]
+            plan = meshes.while_loop(is_blurred, lambda found: attempt(found[2]), start)[0]
     else:
         plan = attempt(spread)[0]
     error = jnp.abs(plan.sum(1) - rows).sum() + jnp.abs(plan.sum(0) - columns).sum()
@@ -236,7 +236,7 @@ def _iterate(
         return rows[:, None] * proximal * columns[None]
 
     start = jnp.ones_like(a), a[:, None] * b[None], (b > 0).astype(b.dtype)
-    return plan(*loops.fori_loop(0, iterations, step, start))
+    return plan(*meshes.fori_loop(0, iterations, step, start))
 
 
 def _ott_scaling(kernel: Array, other: Array, marginal: Array, axis: int) -> Array:
@@ -321,7 +321,7 @@ def sinkhorn(
             max_iterations=sweeps,
         )
         problem = LinearProblem(geometry, a, b)
-        if is_dense() or loops.varies(reduced, a, b):  # ott's own loop serves neither.
+        if is_dense() or meshes.varies(reduced, a, b):  # ott's own loop serves neither.
             return _fixed_sweeps(solver, problem)
         return solver(problem).matrix
 
@@ -334,7 +334,7 @@ def _fixed_sweeps(solver: Any, problem: Any) -> Array:
     def one_round(number: Array, carry: tuple) -> tuple:
         state, done = carry
         first, last = number * _ROUND, (number + 1) * _ROUND - 1
-        swept = loops.fori_loop(
+        swept = meshes.fori_loop(
             0, _ROUND, lambda sweep, state: solver.lse_step(problem, state, first + sweep), state
         )
         [error] = swept.solution_error(
@@ -344,5 +344,5 @@ def _fixed_sweeps(solver: Any, problem: Any) -> Array:
         return jax.tree.map(partial(jnp.where, done), state, swept), done | converged
 
     start = solver.init_state(problem, solver.initializer(problem, lse_mode=True))
-    state, _ = loops.fori_loop(0, solver.max_iterations // _ROUND, one_round, (start, False))
+    state, _ = meshes.fori_loop(0, solver.max_iterations // _ROUND, one_round, (start, False))
     return problem.geom.transport_from_potentials(state.fu, state.gv)

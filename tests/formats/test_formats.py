@@ -121,8 +121,10 @@ def in_the_checkout(monkeypatch):
 
 @pytest.mark.parametrize("folder", ON_FILES)
 def test_a_stored_run_on_a_file_keeps_its_text_its_limits_and_its_cut(
-    folder, tmp_path, in_the_checkout
+    folder, tmp_path, in_the_checkout, monkeypatch
 ):
+    # Their logs have Wasserstein scores from when a number's vector was the mean of its digits'.
+    monkeypatch.setattr("nwsil.data.vectors.with_numerals", lambda words, read: read(list(words)))
     name, run = folder.rpartition("-")[2], shutil.copytree(HERE / folder, tmp_path / "run")
     outputs = json.loads((path := run / "last" / "val_outputs.json").read_text("utf-8"))
     if name in ("pairs", "lora"):

@@ -265,7 +265,9 @@ def test_batched_functions_take_rows_that_are_sharded_on_explicit_axes(compiles,
                 loss="uniform-seq-bleu-batch",
             )
 
-        return drawn, beams, step, jax.value_and_grad(loss)(x["weights"])
+        # JAX takes no eager gradient on a mesh that is not set, of optax's losses either.
+        measure = jax.value_and_grad(loss) if compiles or sets_mesh else loss
+        return drawn, beams, step, measure(x["weights"])
 
     rows = {name: EXAMPLES[name] for name in ("tokens", "mask")}
     rows["state"] = EXAMPLES["state"].reshape(-1, WORDS)

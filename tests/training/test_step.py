@@ -118,7 +118,10 @@ def test_a_wsil_step_enters_few_files_and_calls_only_downwards(make, most_files,
         entered.add(callee := place(frame))
         # A function that is handed down, such as a model's step, has to be called from below.
         handed_down = "<" in frame.f_code.co_qualname or frame.f_code.co_qualname == "Network.step"
-        if (caller := place(frame.f_back)) and not handed_down:
+        back = frame.f_back
+        if back.f_code.co_qualname == "on_any_mesh.<locals>.wrapped":  # It stands for its caller.
+            back = back.f_back
+        if (caller := place(back)) and not handed_down:
             above, below = (layers.index(x.parts[0].removesuffix(".py")) for x in (caller, callee))
             upwards.update([(caller, frame.f_code.co_qualname)] * (below < above))
 

@@ -15,8 +15,7 @@ from nwsil.algorithms.rewards import score
 from nwsil.algorithms.text import text_reader
 from nwsil.arrays import take_rows
 from nwsil.config import apply_variant, check_config, default_config
-from nwsil.device_axis import DEVICE_AXIS
-from nwsil.sharding import gathered, has_shards
+from nwsil.device_axis import DEVICE_AXIS, gathered, has_shards
 from nwsil.tasks.registry import Experiment
 from nwsil.training import stages
 from nwsil.training.fit import traced_programs

@@ -167,9 +167,9 @@ def test_vmapped_ipot_equals_the_single_one():
 
 def test_the_numpy_twin_gives_the_plans_of_ipot():
     problem, settings = problems(), {"beta": 0.5, "iterations": 150}
-    plans = numpy_ipot(*(np.moveaxis(x, 0, -1).copy() for x in problem), **settings)
+    plans = numpy_ipot(*problem, **settings)
     expected = solve_all(partial(ipot, **settings), *problem).plan
-    assert_allclose(np.moveaxis(plans, -1, 0), expected, atol=1e-5)
+    assert_allclose(plans, expected, atol=1e-5)
 
 
 def test_nested_vmaps_with_shared_arguments_equal_the_single_ipot():

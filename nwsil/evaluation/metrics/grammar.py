@@ -5,7 +5,6 @@ Both are found from lists of words, so they miss others, and say nothing of anot
 
 import itertools
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -60,16 +59,3 @@ def fault_statistics(
 ) -> dict[str, np.ndarray]:
     """For those of `names` that are `FAULTS`: 100 for each caption that has it, else 0."""
     return {x: 100.0 * np.array(list(map(_CHECKS[x], captions))) for x in FAULTS if x in names}
-
-
-def cut_off_samples(dangling: Sequence[int], tokens: Any, words: Any) -> dict[str, Any]:
-    """`is_cut_off` inside the step, on ids. A sample that never ended is cut off too.
-
-    `tokens` are `[..., length]`, and `words` counts those of each sample before its EOS.
-
-    >>> cut_off_samples([7], np.array([[5, 7, 2], [7, 5, 2], [5, 5, 5]]), np.array([2, 2, 3]))
-    {'cut_off': array([ True, False,  True])}
-    """
-    is_last = words[..., None] - 1 == np.arange(length := tokens.shape[-1])
-    dangles = is_last & (tokens[..., None] == np.array(dangling, np.int32)).any(-1)
-    return {"cut_off": dangles.any(-1) | (words == 0) | (words == length)}

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from nwsil.arrays import PyTree, fold_seeds, take_rows
-from nwsil.device_axis import DEVICE_AXIS
+from nwsil.device_axis import DEVICE_AXIS, gathered, has_shards
 from nwsil.models.generator import Generator, Network
 from nwsil.models.layers import activation_type, dropout
 from nwsil.models.pretrained.attention import Cache, Pass
@@ -18,7 +18,6 @@ from nwsil.models.pretrained.weights import Weights
 from nwsil.models.source import Source
 from nwsil.packing import Packing, is_dense
 from nwsil.sampling.policy import Step
-from nwsil.sharding import gathered, has_shards
 
 Shape = tuple[int, ...]
 ACTIVATIONS: dict[str, Callable] = {

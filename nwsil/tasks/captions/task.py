@@ -26,7 +26,6 @@ from nwsil.evaluation.metrics.captions import NGRAM_METRICS, caption_statistics
 from nwsil.evaluation.metrics.grammar import (
     DANGLING_WORDS,
     FAULTS,
-    cut_off_samples,
     fault_statistics,
 )
 from nwsil.evaluation.metrics.text import set_scores
@@ -39,6 +38,7 @@ from nwsil.tasks.examples import Examples
 from nwsil.tasks.lengths import with_max_length, with_sample_length
 from nwsil.training.pipeline import Prepared
 from nwsil.training.settings import RunSettings
+from nwsil.training.stages import cut_off_samples
 from nwsil.training.task import WHOLE, Fed, Share, Stream, Task
 
 _MEANING_METRICS = ("Wasserstein", "Wasserstein-IDF")

@@ -31,7 +31,6 @@ from nwsil.data.tokenizers.reversible import Tokenizer
 from nwsil.data.vectors import token_vectors, word_vectors
 from nwsil.errors import InputError, logger
 from nwsil.evaluation.metrics.captions import caption_statistics
-from nwsil.evaluation.metrics.grammar import cut_off_samples
 from nwsil.evaluation.metrics.sacre import SACRE_METRICS, bleu_tokenizer, sacre_statistics
 from nwsil.evaluation.statistics import corpus_scores
 from nwsil.objectives.token_table import NEAR_WORDS
@@ -47,6 +46,7 @@ from nwsil.tasks.pairs.stream import Swaps, pair_stream
 from nwsil.training.pipeline import Prepared
 from nwsil.training.pretrained import find_origin
 from nwsil.training.settings import RunSettings
+from nwsil.training.stages import cut_off_samples
 from nwsil.training.task import Fed, Stream, Task
 
 _IDF_REFERENCES = 200_000  # Enough for document frequencies, and the table stays small.

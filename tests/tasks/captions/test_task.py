@@ -33,10 +33,12 @@ def test_nll_is_that_of_each_images_first_reference():
 
 
 def test_a_run_that_dropped_the_signs_of_numbers_still_reads_its_captions_so(tmp_path):
-    rows = [{"id": n, "captions": ["It is -5 here."], "objects": ["sign"]} for n in range(40)]
+    sign = {"label": "sign", "box": [0.5, 0.5, 0.4, 0.3]}
+    rows = [{"id": n, "captions": ["It is -5 here."], "objects": [sign]} for n in range(40)]
     (tmp_path / "train.jsonl").write_text("\n".join(map(json.dumps, rows)))
     run, _ = check_config(tiny.config("captioning", {"p": "mle"}, data__dir=str(tmp_path)))
     (stored := tmp_path / "run").mkdir()
+    Experiment(run, {}).load_task(Past()).pipeline.save(stored)
     for version, word in ((1, "5"), (2, "-5")):
         content = {"format_version": version, "name": "coco"}
         (stored / "tokenisation.json").write_text(json.dumps(content))
