@@ -92,7 +92,8 @@ def _operations(options: Any, model: Any, prompt: float, rank: int) -> float:
     """A weight costs a token 2 going forward, 2 for the input's gradient and 2 for its own."""
     import jax
 
-    from nwsil.models.pretrained.parameters import adapter_shapes, weight_shapes
+    from nwsil.models.pretrained.lora import adapter_shapes
+    from nwsil.models.pretrained.parameters import weight_shapes
 
     layers = sum(x.size for x in jax.tree.leaves(weight_shapes(model)) if x.ndim == 3)
     adapters = sum(x.size for x in jax.tree.leaves(adapter_shapes(model, rank)))

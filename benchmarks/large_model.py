@@ -20,6 +20,7 @@ from nwsil.models.live_rows import BFLOAT16_BITS
 from nwsil.models.pretrained import parameters
 from nwsil.models.pretrained.base import PretrainedNetwork
 from nwsil.models.pretrained.families import model_of
+from nwsil.models.pretrained.lora import adapter_shapes
 from nwsil.models.source import Source
 from nwsil.training import memory
 from nwsil.training.compilation import Mode
@@ -44,7 +45,7 @@ def analysed(
     tied = config.get("tie_word_embeddings", False)
     model = model_of(config, "The model", tied=tied, rematerialise=rematerialise)
     weights = parameters.weight_shapes(model)
-    shapes = parameters.adapter_shapes(model, _RANK) if lora else weights
+    shapes = adapter_shapes(model, _RANK) if lora else weights
     base = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, BFLOAT16_BITS), weights)
     base = base if lora else None
     best = memory.replica_bytes(None, shapes) // devices.count() if sharded else 0

@@ -35,5 +35,5 @@ def pretrained_values(config: ConfigDict, variant: str) -> dict[str, Any]:
     values["model.prompt"] = "Concepts: {source} Write a sentence that includes all these words."
     # Concepts are covered because the references have them, and not for a reward of their own.
     values |= {"wsil.reward.coverage": 0.0, "wsil.reward.wasserstein": 10.0}
-    sizes = {"mle.steps": 320, "mle.batch_size": 32, "wsil.steps": 320, "wsil.validate_every": 320}
+    sizes = {"mle.steps": 320, "mle.batch_size": 32, "wsil.steps": 320}
     return values if variant == "quick" else values | sizes

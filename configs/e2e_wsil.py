@@ -25,9 +25,9 @@ def get_config(variant: str = "") -> ConfigDict:
     config.data.name = "e2e"
     config.score_lowercase = True  # As the challenge does.
     config.model.update(hidden_size=128, attention_size=48, dropout=0.1)
-    config.mle.update(steps=2600, batch_size=64, learning_rate=7e-3, validate_every=1300)
+    config.mle.update(steps=2600, batch_size=64, learning_rate=7e-3)
     # Longer RL drops still fewer facts, but has lower BLEU and CIDEr on validation data.
-    config.wsil.update(steps=200, validate_every=200, learning_rate=5e-4, temperature=0.7)
+    config.wsil.update(steps=200, learning_rate=5e-4, temperature=0.7)
     config.wsil.reward.coverage = 12.0
     config.wsil.imitation.weight = 2.5
     quick = {"mle.steps": 600, "wsil.steps": 50, "data.max_eval_sentences": 100}

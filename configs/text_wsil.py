@@ -19,9 +19,9 @@ def get_config(variant: str = "") -> ConfigDict:
     config.decode.update(method="beam", beam_size=5, length_penalty=1.0)
     config.transport.update(masses="idf", iterations=25)
     config.mle.update(steps=0, batch_size=32, learning_rate=4e-3, warmup_steps=100, clip_norm=1.0)
-    config.mle.update(final_rate_share=0.02, weight_decay=0.05)
+    config.mle.update(final_rate_share=0.02, weight_decay=0.05, validate_every=0)
     config.smooth.update({**config.mle, "objective": "smoothed"})
-    config.wsil.update(steps=0, learning_rate=7e-4, final_rate_share=0.1, validate_every=250)
+    config.wsil.update(steps=0, learning_rate=7e-4, final_rate_share=0.1, validate_every=0)
     config.wsil.baseline = "leave_one_out"
     config.wsil.reward.update(wasserstein=2.0, coverage=6.0)
     config.wsil.imitation.update(

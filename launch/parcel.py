@@ -11,6 +11,8 @@ from typing import Any
 from environment import ROOT
 from preflight import Checked
 
+from nwsil.plugins import names_in
+
 CONFIG = "launched_config.py"
 _PARTS = ("nwsil", "configs", "pyproject.toml", "README.md", "LICENSE")
 _PARTS += ("launch/worker.py", "launch/requirements-tpu.txt")
@@ -43,8 +45,13 @@ def write_archive(path: Path, run: Checked, mounted: Sequence[Path], more: Seque
         elif field in _PATHS and not (field == "data.dir" and section[key] == "demo"):
             section[key] = _sent(field, section[key], run, mounted, files)
         elif field.endswith(_PLUGINS) and ".py:" in section[key]:
-            file, _, name = section[key].rpartition(":")
-            section[key] = f"{_sent(field, file, run, mounted, files)}:{name}"
+            plugins = names_in(section[key])
+            for number, plugin in enumerate(plugins):
+                file, _, name = plugin.rpartition(":")
+                if file.endswith(".py"):
+                    place = f"{field}.{number}" if number else field
+                    plugins[number] = f"{_sent(place, file, run, mounted, files)}:{name}"
+            section[key] = ",".join(plugins)
 
     with tarfile.open(path, "w:gz", compresslevel=1, dereference=True) as archive:
         for name, source in files.items():

@@ -15,7 +15,7 @@ from nwsil.config_files import find_config, split_name
 from nwsil.data.io.storage import expand_home
 from nwsil.errors import InputError, failing_place, intact
 from nwsil.runs.manifest import read_manifest
-from nwsil.schema import flatten, unknown_field
+from nwsil.schema import flatten, settable, unknown_field
 from nwsil.tasks.registry import Experiment, check_values, phase_settings, task_kind
 
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
@@ -29,7 +29,7 @@ def default_config(task: str, **objectives: str) -> ConfigDict:
     ('mle,wsil', 5)
     """
     run = task_kind(task).settings()
-    values = dataclasses.asdict(run) | {"phases": ",".join(objectives)}
+    values = settable(run) | {"phases": ",".join(objectives)}
     for name, objective in objectives.items():
         if name in values:
             raise InputError(f"A phase cannot be named {name}: config.{name} is taken.")

@@ -3,11 +3,13 @@
 import contextlib
 import logging
 import os
+import re
 import traceback
 from collections.abc import Iterator
 from typing import TextIO
 
 logger = logging.getLogger("nwsil")
+_CODES = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 class InputError(ValueError):
@@ -26,12 +28,23 @@ class DivergedError(ArithmeticError):
     """Training produced a value that is not finite."""
 
 
+def printable(text: str) -> str:
+    """With its line breaks and indents, but no other code that a terminal would obey."""
+    return _CODES.sub("\ufffd", text)
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
 @contextlib.contextmanager
 def messages_shown(stream: TextIO) -> Iterator[None]:
     """Sends the log to `stream` alone, for a while."""
     orbax = logging.getLogger("absl")
     before = logger.handlers, logger.propagate, logger.level, orbax.level
     logger.handlers = [logging.StreamHandler(stream)]
+    logger.handlers[0].setFormatter(_Printable())
     logger.propagate = False
     logger.setLevel(logging.INFO)
     orbax.setLevel(logging.ERROR)  # Orbax warns about its own defaults.

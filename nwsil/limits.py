@@ -12,6 +12,7 @@ SCORED_WORDS = 10_000  # Of an output or a reference that is scored.
 CONTEXT = 8192  # Tokens of a source, and of an output, where the model sets no limit.
 TOKENS = 1 << 20  # The most that a setting may ask for.
 REFERENCES = 200  # Of one item.
+NESTING = 500  # Levels of a JSON value that is written out as text.
 LINE_CHARACTERS = 1 << 24  # Of a file that is streamed.
 FILE_CHARACTERS = 1 << 31  # Of a file that is read whole.
 

@@ -22,6 +22,15 @@ def is_plugin(text: object) -> bool:
     return isinstance(text, str) and bool(_NAME.fullmatch(text))
 
 
+def names_in(field: str) -> list[str]:
+    """The plugins of a field that may name several.
+
+    >>> names_in("a,b.py:f, my.module:g"), names_in("")
+    (['a,b.py:f', 'my.module:g'], [])
+    """
+    return [name.strip() for name in re.sub(r"(:\w+)\s*,", "\\1\n", field).splitlines()]
+
+
 def file_of(name: str) -> Path | None:
     source = name.rpartition(":")[0]
     return expand_home(source) if source.endswith(".py") else None

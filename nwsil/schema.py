@@ -31,6 +31,17 @@ def added(default: Any, **bounds: float) -> Any:
     return dataclasses.field(default=default, metadata={"bounds": bounds, "added": True})
 
 
+def derived(default: Any) -> Any:
+    """A field that follows from others, so that no config has it, and no run records it."""
+    return dataclasses.field(default=default, metadata={"derived": True})
+
+
+def settable(settings: Any) -> dict[str, Any]:
+    """A dataclass as plain values, for a config."""
+    hidden = {field.name for field in dataclasses.fields(settings) if "derived" in field.metadata}
+    return {x: value for x, value in dataclasses.asdict(settings).items() if x not in hidden}
+
+
 def or_plugin(default: Any) -> Any:
     """A field of choices, which may also name the user's code."""
     return dataclasses.field(default=default, metadata={"plugin": True})
@@ -42,7 +53,8 @@ def recorded(settings: Any) -> dict[str, Any]:
     return {
         field.name: recorded(value) if dataclasses.is_dataclass(value) else value
         for field, value in values
-        if "added" not in field.metadata or value != field.default
+        if "derived" not in field.metadata
+        and ("added" not in field.metadata or value != field.default)
     }
 
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
-_CODES = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
+from nwsil.errors import printable
+
 _LATEX_NAMES = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "|": "bar"}
 _LATEX_NAMES |= {"<": "less", ">": "greater"}
 _LATEX = str.maketrans(
@@ -52,8 +53,7 @@ def _laid_out(table: Table, style: str, escaped: Callable[[str], str]) -> str:
 
 
 def indented(text: str, margin: str) -> str:
-    """With its line breaks and indents, but no other code that a terminal would obey."""
-    return _CODES.sub("\ufffd", text).replace("\n", f"\n{margin}")
+    return printable(text).replace("\n", f"\n{margin}")
 
 
 def one_line(text: str) -> str:

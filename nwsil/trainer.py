@@ -12,7 +12,7 @@ from nwsil.config import check_config, default_workdir, load_config, with_overri
 from nwsil.data.io.storage import PathLike, check_reachable, expand_home
 from nwsil.data.records.in_memory import as_file
 from nwsil.errors import InputError, messages_shown
-from nwsil.plugins import load_plugin
+from nwsil.plugins import load_plugin, names_in
 from nwsil.runs import hosts, workdir
 from nwsil.runs.lock import WorkdirLock
 from nwsil.runs.results import Results
@@ -96,7 +96,7 @@ def check_start(experiment: Experiment, folder: Path | None) -> None:
     for name, phase in task.sized(*experiment)[1].items():
         check_phase(name, phase, task)
         for field in ("function", "text_function"):
-            if plugin := getattr(getattr(phase, "reward", None), field, ""):
+            for plugin in names_in(getattr(getattr(phase, "reward", None), field, "")):
                 load_plugin(plugin, f"{name}.reward.{field}")
     if folder and (folder / "run.json").exists():
         workdir.check(folder, identity_of(task, *experiment))

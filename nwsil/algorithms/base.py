@@ -12,7 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from nwsil.algorithms.settings import DiscriminatorTraining
-from nwsil.arrays import Metrics, PyTree, Sequences, take_rows
+from nwsil.arrays import Metrics, PyTree, Sequences, mean, take_rows
 from nwsil.rewards.wasserstein_f import SentenceCuts
 from nwsil.sampling.policy import Policy
 
@@ -21,6 +21,9 @@ if TYPE_CHECKING:  # `wsil_step` is part of the library, which loads no Flax.
 
 Example = Callable[[int], tuple[str, Sequence[str]]]
 """One of a batch's `ids` as people read it, with its references."""
+
+Keywords = Callable[[int], dict[str, Any]]
+"""For one of a batch's `ids`, what a user's reward on text gets besides the completion."""
 
 
 class Batch(NamedTuple):
@@ -123,18 +126,35 @@ class Words(NamedTuple):
     vectors: Array | np.ndarray
 
 
+class TextScores(NamedTuple):
+    """What users' functions gave. NaN says that one did not apply, or in `total` that none did.
+
+    Attributes:
+      total: groups of `[batch, count]` weighted sums.
+      each: for the log, every function's `[batch, samples]`.
+    """
+
+    total: Groups
+    each: dict[str, Array]
+
+    @property
+    def metrics(self) -> Metrics:
+        values = {"text_reward": self.total.samples} | (self.each if len(self.each) > 1 else {})
+        return {name: mean(jnp.nan_to_num(x), ~jnp.isnan(x)) for name, x in values.items()}
+
+
 class Text(NamedTuple):
     """What the host found in the text of some rollouts. A part that no reward needs is None.
 
     Attributes:
       words: for the built-in rewards.
-      scores: groups of `[batch, count]` results of the user's function.
+      scores: of the user's functions.
       cuts: for Wasserstein-F, of the rollouts against their references.
       stored_cuts: likewise, of the samples against the stored sentences.
     """
 
     words: Words | None = None
-    scores: Groups | None = None
+    scores: TextScores | None = None
     cuts: SentenceCuts | None = None
     stored_cuts: SentenceCuts | None = None
 

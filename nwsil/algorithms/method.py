@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nwsil.algorithms.base import Algorithm, Example
+from nwsil.algorithms.base import Algorithm, Keywords
 from nwsil.algorithms.settings import PhaseSettings, TransportSettings
 from nwsil.data.reward_words import RewardWords
 from nwsil.data.tokenizers.vocabulary import Vocabulary
@@ -16,6 +16,8 @@ from nwsil.rewards.ngrams import NgramTable
 
 class TrainingText:
     """What algorithms ask about the training references. A task answers what its methods ask."""
+
+    has_unanswered = False  # Whether some inputs have no reference, and only a checker's reward.
 
     @cached_property
     def word_vectors(self) -> np.ndarray:
@@ -48,7 +50,7 @@ class TrainingText:
 class Context(NamedTuple):
     """What an algorithm knows of its run.
 
-    `max_length` is that of a sample, with its EOS. `example` is one of a batch's `ids` as text.
+    `max_length` is that of a sample, with its EOS.
     """
 
     vocabulary: Vocabulary
@@ -56,7 +58,7 @@ class Context(NamedTuple):
     text: TrainingText
     max_length: int
     transport: TransportSettings
-    example: Example | None = None
+    keywords: Keywords | None = None
 
 
 class Method(NamedTuple):

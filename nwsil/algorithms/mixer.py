@@ -42,7 +42,7 @@ def mixer(settings: MixerSettings, context: Context) -> Algorithm:
         policy = settings.policy(given.network)
         scores = score(given.tables, rollouts.sentences, given.batch.references, given.text)
         samples = rollouts.samples
-        advantages, metrics = advantages_of(scores.task, settings.baseline, samples.present)
+        advantages, metrics = advantages_of(scores.task, settings.baseline, scores.judged.samples)
         weights = jnp.where(rollouts.forced, 1, advantages[..., None])
         # A reference may hold UNK, which is read but cannot be learnt if the policy bans it.
         weights *= policy.allowed[samples.tokens]

@@ -6,7 +6,7 @@ is off throughout, as it would sample one policy and train another.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,7 @@ from jax import Array
 from nwsil.algorithms.base import Algorithm, Aux, Given, Groups, Lesson, Rollouts, Weighted
 from nwsil.algorithms.method import Context
 from nwsil.algorithms.reward_tables import RewardSettings, load_rewards
-from nwsil.algorithms.rewards import score
+from nwsil.algorithms.rewards import Scores, score
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.algorithms.text import text_reader
 from nwsil.arrays import (
@@ -76,8 +76,8 @@ class ScstSettings(PolicySettings):
 def scst(settings: ScstSettings, context: Context) -> Algorithm:
     """`sum_k (r(Y_k) - b) grad log p(Y_k)`, with any of the baselines."""
 
-    def weigh(rewards: Groups, rollouts: Rollouts) -> tuple[Array, Metrics]:
-        return advantages_of(rewards, settings.baseline, rollouts.samples.present)
+    def weigh(scores: Scores, rollouts: Rollouts) -> tuple[Array, Metrics]:
+        return advantages_of(scores.task, settings.baseline, scores.judged.samples)
 
     return policy_gradient(settings, context, weigh, greedy=settings.baseline == "greedy")
 
@@ -85,11 +85,11 @@ def scst(settings: ScstSettings, context: Context) -> Algorithm:
 def policy_gradient(
     settings: ScstSettings,
     context: Context,
-    weigh: Callable[[Groups, Rollouts], tuple[Array, Metrics]],
+    weigh: Callable[[Scores, Rollouts], tuple[Array, Metrics]],
     *,
     greedy: bool = False,
 ) -> Algorithm:
-    """The method whose `[batch, samples]` weights are `weigh(rewards, rollouts)`."""
+    """The method whose `[batch, samples]` weights are `weigh(scores, rollouts)`."""
 
     def sample_sentences(given: Given) -> Rollouts:
         policy = settings.policy(given.network)
@@ -97,7 +97,7 @@ def policy_gradient(
 
     def reward(given: Given, rollouts: Rollouts) -> Lesson:
         scores = score(given.tables, rollouts.sentences, given.batch.references, given.text)
-        weights, metrics = weigh(scores.task, rollouts)
+        weights, metrics = weigh(scores, rollouts)
         weighted = Weighted(rollouts.samples, weights)
         return Lesson(rollouts, settings.policy(given.network), weighted, metrics | scores.metrics)
 
@@ -107,7 +107,18 @@ def policy_gradient(
         reward,
         text_reader(settings.reward, context),
         tables=load_rewards(settings.reward, context),
+        warnings=reward_warnings,
     )
+
+
+def reward_warnings(means: Mapping[str, float]) -> dict[str, str]:
+    if means.get("advantage_size", 1):
+        return {}
+    message = (
+        "No input's samples have differed in reward since the log's last line, so RL learnt "
+        "nothing. Check the reward, ease the task, or raise the phase's samples or temperature."
+    )
+    return {"equal_rewards": message}
 
 
 def check_several_samples(settings: PolicySettings) -> None:
@@ -164,10 +175,12 @@ def roll_out(
 
 
 def advantages_of(rewards: Groups, baseline: Baseline, present: Array) -> tuple[Array, Metrics]:
-    """The advantages `r(Y_k) - b`, as `[batch, samples]`. Only `present` ones are logged."""
-    weights = jax.vmap(lambda r, greedy: advantages(r, baseline=baseline, greedy_reward=greedy))(
-        rewards.samples, take_rows(rewards.greedy, jnp.s_[:, 0])
-    )
+    """The advantages `r(Y_k) - b`, as `[batch, samples]`. Only `present` samples count."""
+
+    def of_input(samples: Array, greedy: Array | None, present: Array) -> Array:
+        return advantages(samples, baseline=baseline, greedy_reward=greedy, present=present)
+
+    weights = jax.vmap(of_input)(rewards.samples, take_rows(rewards.greedy, jnp.s_[:, 0]), present)
     return weights, {
         "reward": mean(rewards.samples, present),
         "baseline": mean(rewards.samples - weights, present),

@@ -77,7 +77,7 @@ def weights(
 
     rewards = replace(tables.rewards, lexicon=_embedding_lexicon(network))
     by_nested = how.variant.nested and how.variant.direct
-    bleu, nested, residuals = score(rewards, sentences, batch.references, nested=by_nested)
+    bleu, nested, residuals, _ = score(rewards, sentences, batch.references, nested=by_nested)
     scores = nested if by_nested else bleu
     weighted, metrics = imitate(
         how,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +39,7 @@ class RewardSettings(TextFunctionSettings):
     wasserstein_f: float = added(0.0, at_least=0)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if bool(self.own) != bool(self.function):
             raise InputError("{}function names your reward, and {}own is its weight. Set both.")
         if not (self.compares or self.coverage or self.text_function):
@@ -49,6 +50,12 @@ class RewardSettings(TextFunctionSettings):
         """Whether some reward takes any sentence as a reference."""
         by_transport = self.wasserstein, self.wasserstein_f, self.nested_wasserstein
         return any([self.cider, self.bleu, *by_transport, self.own])
+
+    @property
+    def text_alone(self) -> RewardSettings:
+        """Without any reward but the user's functions on text."""
+        own = {one.name: getattr(self, one.name) for one in fields(TextFunctionSettings)}
+        return RewardSettings(cider=0.0, **own)
 
     @property
     def reads_words(self) -> bool:

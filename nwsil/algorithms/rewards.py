@@ -25,11 +25,16 @@ _Counted = tuple[Array, Any, Metrics]
 
 
 class Scores(NamedTuple):
-    """`[batch, count]` rewards in each group: the task's weighted sum, and the nested reward."""
+    """`[batch, count]` rewards in each group: the task's weighted sum, and the nested reward.
+
+    `judged` is false where a sentence is absent, or no reward applies to it. Its `task` reward is
+    then the mean of the judged samples', which favours it as little as can be.
+    """
 
     task: Groups
     nested: Groups
     metrics: Metrics
+    judged: Groups
 
 
 def score(
@@ -68,9 +73,7 @@ def score(
     if rewards.user_reward:
         tokens = _one_eos(scored.joined(), rewards.token_eos)
         total += weights.own * _each(rewards.user_reward, tokens, references)
-    if text.scores:
-        total += weights.text_weight * text.scores.joined()
-        metrics["text_reward"] = mean(text.scores.samples, sentences.samples.present)
+    is_answered = references.present.any(1, keepdims=True)
     if words.source:
         assert lexicon is not None and rewards.source_mass is not None
         covered = coverage_rewards(
@@ -78,25 +81,35 @@ def score(
             _without_eos(take_rows(words.source, jnp.s_[:, 0]), rewards),
             _without_eos(_without_stored(words.sentences, skip_stored).joined(), rewards),
         )
-        total += weights.coverage * covered
+        total += weights.coverage * covered * is_answered
         metrics["coverage"] = mean(scored.split(covered).samples, sentences.samples.present)
-    return Scores(scored.split(total), nested_scores, metrics)
+    judged = scored.joined().present
+    if text.scores:
+        by_text = text.scores.total.joined()
+        judged &= ~jnp.isnan(by_text) | (is_answered & bool(weights.compares or weights.coverage))
+        total = jnp.where(judged, total + jnp.nan_to_num(by_text), 0)
+        sums, counts = (scored.split(x).samples.sum(1, keepdims=True) for x in (total, judged))
+        total = jnp.where(judged, total, divide(sums, counts))
+        metrics |= text.scores.metrics
+    return Scores(scored.split(total), nested_scores, metrics, scored.split(judged))
 
 
 def resemblance(
-    rewards: Rewards, sentences: Groups, text: Text, *, nested: bool
+    rewards: Rewards, sentences: Groups, text: Text, counted: Array, *, nested: bool
 ) -> tuple[Array, Array]:
     """Each sample's reward against each stored sentence, and the shares that average them.
 
     Both are `[batch, samples, stored]`. If `nested`, they are Wasserstein rewards and the plan
-    between the two sets. Else they are the task's rewards, in equal shares.
+    between the two sets. Else they are the task's rewards, in equal shares. Only the
+    `[batch, stored]` sentences that are `counted` get a share.
     """
     lexicon, words = _in_word_ids(rewards, sentences, sentences.stored, text)
     sides = words.sentences.samples, words.sentences.stored
     by_f = partial(_f_rewards, rewards, lexicon, *sides, text.stored_cuts)
     if nested:
         similarity = by_f() if rewards.nests_f else _match(rewards, lexicon, *sides)[0]
-        return similarity, _nest(rewards, similarity, *sides)[0]
+        stored = sides[1]._replace(mask=sides[1].mask & counted[..., None])
+        return similarity, _nest(rewards, similarity, sides[0], stored)[0]
 
     def against(tokens: Sequences, as_words: Sequences | None, known_f: Array | None) -> Array:
         tokens, as_words = take_rows((tokens, as_words), jnp.s_[:, None])
@@ -111,8 +124,7 @@ def resemblance(
     # The host cut the sentences of all slots at once, so Wasserstein-F takes them so too.
     all_f = None if rewards.roles is None else by_f()
     similarity = jax.vmap(against, (1, 1, 2), 2)(sentences.stored, stored_words, all_f)
-    present = sentences.stored.present
-    equal = divide(present, present.sum(1, keepdims=True))
+    equal = divide(counted, counted.sum(1, keepdims=True))
     return similarity, jnp.broadcast_to(equal[:, None], similarity.shape)
 
 

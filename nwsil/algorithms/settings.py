@@ -16,6 +16,7 @@ class PhaseSettings:
 
     objective: str = "mle"
     steps: int = bounded(1000, at_least=0)  # Some tasks take 0, and choose from their data.
+    epochs: float = added(0.0, at_least=0)  # If set, it decides the steps.
     batch_size: int = bounded(80, at_least=1)
     micro_batches: int = bounded(1, at_least=1)
     learning_rate: float = bounded(1e-3, above=0)
@@ -25,8 +26,9 @@ class PhaseSettings:
     clip_norm: float = bounded(5.0, above=0)
     min_references: int = bounded(1, at_least=1)
     max_inputs: int = bounded(0, at_least=0)
-    validate_every: int = bounded(1000, at_least=1)
+    validate_every: int = bounded(1000, at_least=0)  # 0 follows the steps.
     select_by: str = ""
+    patience: int = added(0, at_least=0)
 
     @property
     def label(self) -> str:

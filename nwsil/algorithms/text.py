@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from nwsil.algorithms.base import Batch, Groups, Rollouts, Text, Words
 from nwsil.algorithms.method import Context
 from nwsil.algorithms.reward_tables import RewardSettings, nests_by_f
 from nwsil.algorithms.sentence_cuts import SentenceCutter
-from nwsil.algorithms.text_function import TextFunction
+from nwsil.algorithms.text_function import RolloutScorer
 from nwsil.arrays import Sequences
 from nwsil.data.reward_words import RewardWords
 
@@ -27,17 +26,15 @@ def text_reader(
     `resemblance` will be called too.
     """
 
-    def of_input(number: int) -> dict[str, Any]:
-        assert context.example is not None
-        source, references = context.example(number)
-        return {"prompts": source, "references": list(references)}
-
-    def columns(batch: Batch, row: int) -> dict[str, Any]:
-        return of_input(int(batch.ids[row]))
-
-    function = None
+    keywords, function = context.keywords, None
     if weights.text_function:
-        function = TextFunction(weights.text_function, context.detokenize, columns, of_input(0))
+        assert keywords is not None
+        function = RolloutScorer(
+            weights,
+            context.detokenize,
+            lambda batch, row: keywords(int(batch.ids[row])),
+            keywords(0),
+        )
     words = context.text.reward_words if nested or weights.reads_words else None
     if not (function or words):
         return None
@@ -61,7 +58,7 @@ def read_text(
     batch: Batch,
     *,
     words: RewardWords | None = None,
-    function: TextFunction | None = None,
+    function: RolloutScorer | None = None,
     with_vectors: bool = False,
     with_source: bool = False,
     skip_stored: bool = False,
@@ -75,7 +72,7 @@ def read_text(
       rollouts: this host's, as NumPy arrays.
       batch: the examples that they were written for.
       words: how to cut words, if the built-in rewards need that.
-      function: the user's reward on text, if there is one.
+      function: the user's rewards on text, if there are any.
       with_vectors: whether a reward compares words by meaning.
       with_source: whether a reward reads the words of the source.
       skip_stored: spares the user's function the sentences of the replay buffer.

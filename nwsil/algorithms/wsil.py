@@ -28,7 +28,13 @@ from nwsil.algorithms.base import (
     Weighted,
 )
 from nwsil.algorithms.method import Context
-from nwsil.algorithms.policy_gradient import ScstSettings, advantages_of, roll_out, surrogate_loss
+from nwsil.algorithms.policy_gradient import (
+    ScstSettings,
+    advantages_of,
+    reward_warnings,
+    roll_out,
+    surrogate_loss,
+)
 from nwsil.algorithms.replay_buffers import buffer_sample, empty_buffer, seeded
 from nwsil.algorithms.reward_tables import Rewards, RewardSettings, load_rewards
 from nwsil.algorithms.rewards import resemblance, score
@@ -99,12 +105,20 @@ class WsilSettings(ScstSettings):
 
 
 class Imitation(NamedTuple):
-    """How a phase imitates. With `by_greedy`, `b_s` is the greedy decode's score."""
+    """How a phase imitates. With `by_greedy`, `b_s` is the greedy decode's score.
+
+    With `by_checker`, the user's reward ranks the buffer, as no reference can.
+    """
 
     variant: Variant
     settings: ImitationSettings
     by_greedy: bool = False
     stores_greedy: bool = False
+    by_checker: bool = False
+
+    @property
+    def ranks_by_nesting(self) -> bool:
+        return self.variant.nested and not self.by_checker
 
     @property
     def exclusive(self) -> bool:
@@ -114,7 +128,7 @@ class Imitation(NamedTuple):
     @property
     def skips_stored(self) -> bool:
         """Whether stored sentences need no task reward, as the nested one alone ranks them."""
-        return self.variant.nested and not self.settings.gated
+        return self.ranks_by_nesting and not self.settings.gated
 
     def reinforces(self, schedule: ImitationSchedule) -> Array:
         """Whether the coming update has the RL term."""
@@ -157,7 +171,10 @@ def indirect_bonus(
     how: Imitation, rewards: Rewards, sentences: Groups, text: Text, quality: Groups
 ) -> Array:
     """WSIL-I's `r_ns(Y_k, B)`, as `[batch, samples]`. SIL-I takes the mean of `r(Y_k, B_j)`."""
-    similarity, shares = resemblance(rewards, sentences, text, nested=how.variant.nested)
+    counted = sentences.stored.present
+    if how.by_checker:  # Until a success comes, the buffer holds failures, which are no model.
+        counted &= (quality.stored[..., None] - quality.samples[:, None]).sum(-1) > 0
+    similarity, shares = resemblance(rewards, sentences, text, counted, nested=how.variant.nested)
     gate = quality.stored[:, None] > quality.samples[..., None] if how.settings.gated else None
     bonus = partial(indirect_imitation_bonus, centred=how.settings.centred)
     return jax.vmap(bonus)(similarity, shares, gate=gate)
@@ -240,20 +257,22 @@ def wsil_weights(
 
     `sample_rewards` are `[batch, samples]`, in place of the task's.
     """
-    nests = how.variant.nested
+    nests = how.ranks_by_nesting
     stored = sentences.stored
-    task, nested, metrics = score(
+    task, nested, metrics, judged = score(
         rewards, sentences, batch.references, text, nested=nests, skip_stored=how.skips_stored
     )
     task = task if sample_rewards is None else task._replace(samples=sample_rewards)
     scores = nested if nests else task
-    advantages, rl_metrics = advantages_of(task, baseline, sentences.samples.present)
+    advantages, rl_metrics = advantages_of(task, baseline, judged.samples)
     weighted, imitation_metrics = imitate(
         how, schedule, rewards, sentences, advantages, scores=scores, quality=task, text=text
     )
     metrics |= rl_metrics | imitation_metrics
     metrics["buffer_fill"] = mean(stored.present, batch.present[:, None])
     metrics["buffer_score"] = mean(scores.stored, stored.present)
+    if not nests:
+        scores = jax.tree.map(lambda x, counts: jnp.where(counts, x, jnp.nan), scores, judged)
     # Nested scores go stale, so the stored sentences are offered again with their new ones.
     if not how.stores_greedy:
         sentences, scores = sentences._replace(greedy=None), scores._replace(greedy=None)
@@ -264,7 +283,12 @@ def wsil(variant: Variant, settings: WsilSettings, context: Context) -> Algorith
     """Self-imitation from each input's buffer, which is read before the samples enter it."""
     imitation = settings.imitation
     by_greedy = variant.direct and imitation.baseline == "greedy"
-    how = Imitation(variant, imitation, by_greedy, imitation.store_greedy)
+    weights = settings.reward
+    by_checker = bool(weights.text_function) and (
+        context.text.has_unanswered or not weights.compares
+    )
+    how = Imitation(variant, imitation, by_greedy, imitation.store_greedy, by_checker)
+    nested = how.ranks_by_nesting or (variant.nested and not variant.direct)
     greedy = settings.baseline == "greedy" or how.by_greedy or imitation.store_greedy
 
     def init(parameters: PyTree, inputs: int) -> WsilState:
@@ -307,14 +331,15 @@ def wsil(variant: Variant, settings: WsilSettings, context: Context) -> Algorith
         text_reader(
             settings.reward,
             context,
-            nested=variant.nested,
+            nested=nested,
             skip_stored=how.skips_stored,
             resembles=not variant.direct,
         ),
         init=init,
         update=update,
-        tables=load_rewards(settings.reward, context, nested=variant.nested),
+        tables=load_rewards(settings.reward, context, nested=nested),
         replay_sample=replay_sample,
+        warnings=reward_warnings,
     )
 
 

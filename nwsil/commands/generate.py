@@ -19,6 +19,8 @@ _DECODE = {
     "temperature": float,
     "top_k": int,
     "top_p": float,
+    "max_new_tokens": int,
+    "repetition_penalty": float,
 }
 
 

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from nwsil.errors import DivergedError, InputError, StorageError, messages_shown
+from nwsil.errors import DivergedError, InputError, StorageError, messages_shown, printable
 
 
 def exit_status(work: Callable[[], None], stopped: str = "Stopped.") -> int:
@@ -15,7 +15,7 @@ def exit_status(work: Callable[[], None], stopped: str = "Stopped.") -> int:
     except BrokenPipeError:  # As after `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, DivergedError, StorageError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}"), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print(f"\n{stopped}", file=sys.stderr)
@@ -24,9 +24,9 @@ def exit_status(work: Callable[[], None], stopped: str = "Stopped.") -> int:
 
 
 def show(text: str) -> None:
-    """Prints even where the terminal's encoding lacks some of the letters."""
+    """Prints even where the terminal's encoding lacks some of the letters. It obeys no code."""
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def emit(text: str) -> None:

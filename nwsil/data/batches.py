@@ -86,7 +86,8 @@ def sample_room(lengths: np.ndarray, starts: np.ndarray) -> int:
     """
     counts = np.diff(starts)
     order = np.lexsort((lengths, np.repeat(np.arange(len(counts)), counts)))
-    return -(-5 * int(lengths[order][starts[:-1] + (counts - 1) // 2].max()) // 4)
+    middles = (starts[:-1] + (counts - 1) // 2)[counts > 0]
+    return -(-5 * int(lengths[order][middles].max(initial=0)) // 4)
 
 
 def evenly_spaced(values: Sequence[T] | np.ndarray, count: int) -> list[T]:

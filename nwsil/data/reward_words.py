@@ -60,6 +60,8 @@ class RewardWords:
         groups = [[self._remember(ids, False) for ids in references] for _, references in inputs]
         some = evenly_spaced(range(len(inputs)), _COUNTED_SOURCES)
         self._counted = [(self._remember(inputs[row][0], True), groups[row]) for row in some]
+        if not any(groups):  # Then the sources alone say which words are common.
+            groups = [[source] for source, _ in self._counted]
         self.groups = groups
         # With every negation, as a policy may write one that the references lack.
         self.vocabulary = vocabulary = Vocabulary.build([*self._cut.values(), sorted(NEGATIONS)])

@@ -59,6 +59,7 @@ def dot_product_attention(
     causal: bool = False,
     bias: Array | None = None,
     scale: float | None = None,
+    window: Array | None = None,
 ) -> Array:
     """Attention over whole sequences, by cuDNN's fused kernel where it applies, else in blocks.
 
@@ -71,6 +72,7 @@ def dot_product_attention(
         keys before them are a prompt, of `lengths` tokens.
       bias: `[heads, n, m]`, added to the scores.
       scale: multiplies the scores. By default it is `1 / sqrt(dim)`.
+      window: with `causal`, how many keys a query sees, counting back from its own.
     """
     rows, n, heads, _ = queries.shape
     m = keys.shape[1]
@@ -81,6 +83,9 @@ def dot_product_attention(
         seen = causal & (key >= m - n) & (key <= places[:, None] + m - n)
         if lengths is not None:
             seen = seen | (key < lengths[:, None, None, None])
+        if window is not None:  # The prompt's padding takes no place.
+            ends = m - n if lengths is None else lengths[:, None, None, None]
+            seen &= places[:, None] - (key - jnp.where(key < m - n, ends, m - n)) < window
         return jnp.broadcast_to(seen, (rows, 1, len(places), m))
 
     def of_block(queries: Array, places: Array) -> Array:
@@ -91,11 +96,11 @@ def dot_product_attention(
 
     # cuDNN gives a bias no gradient on most cards, and one query has no matrix of scores to save.
     if jax.default_backend() == "gpu" and queries.dtype == jnp.bfloat16 and bias is None and n > 1:
-        has_prompt = causal and lengths is not None
+        needs_mask = window is not None or (causal and lengths is not None)
         masking: dict[str, Any] = {"is_causal": causal, "key_value_seq_lengths": lengths}
         # JAX knows which cards, library versions and head sizes the kernel takes.
         with contextlib.suppress(NotImplementedError, RuntimeError):
-            if has_prompt:
+            if needs_mask:
                 masking = {"mask": _even(visible(jnp.arange(n)), 2, 3)}
             operands = (_even(x, 1) for x in (queries, keys, values))
             fused = partial(jax.nn.dot_product_attention, implementation="cudnn", scale=scale)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import Sequences, as_floats, as_mask, check_shapes, first_copies
+from nwsil.arrays import Sequences, as_floats, as_mask, check_shapes, divide, first_copies
 from nwsil.meshes import on_any_mesh
 
 Baseline = Literal["greedy", "leave_one_out", "group", "none"]
@@ -15,7 +15,13 @@ _SMALLEST_SPREAD = 1e-4
 
 
 @on_any_mesh
-def advantages(rewards: Array, *, baseline: Baseline, greedy_reward: Array | None = None) -> Array:
+def advantages(
+    rewards: Array,
+    *,
+    baseline: Baseline,
+    greedy_reward: Array | None = None,
+    present: Array | None = None,
+) -> Array:
     """Each sample's reward less its baseline: the weight of its log-likelihood.
 
     | baseline | advantage | unbiased |
@@ -29,29 +35,36 @@ def advantages(rewards: Array, *, baseline: Baseline, greedy_reward: Array | Non
       rewards: `[samples]`, of independent samples for one input.
       baseline: one of the above.
       greedy_reward: the reward of the greedy decode, for the `greedy` baseline.
+      present: `[samples]`, false where no reward applies. Such a sample gets 0, and is left out of
+        the others' baseline.
 
     >>> advantages(jnp.array([1.0, 2.0, 6.0]), baseline="leave_one_out").tolist()
     [-3.0, -1.5, 4.5]
     """
     check_shapes(rewards=(rewards, "samples"))
-    rewards = jax.lax.stop_gradient(as_floats(rewards))
+    present = jnp.ones(len(rewards), bool) if present is None else as_mask(present)
+    check_shapes(rewards=(rewards, "samples"), present=(present, "samples"))
+    rewards = jnp.where(present, jax.lax.stop_gradient(as_floats(rewards)), 0)
     if baseline == "none":
         return rewards
     if baseline == "greedy":
         if greedy_reward is None:
             raise ValueError("The greedy baseline needs `greedy_reward`.")
         check_shapes(greedy_reward=(greedy_reward, ""))
-        return rewards - jax.lax.stop_gradient(as_floats(greedy_reward))
+        return jnp.where(present, rewards - jax.lax.stop_gradient(as_floats(greedy_reward)), 0)
     if baseline not in ("leave_one_out", "group"):
         raise ValueError(
             f"Unknown baseline {baseline!r}: use greedy, leave_one_out, group or none."
         )
     if rewards.size < 2:
         raise ValueError(f"The {baseline} baseline needs at least two samples.")
-    centred = centre(rewards)
-    if baseline == "group":
-        return centred / (jnp.sqrt((centred**2).mean()) + _SMALLEST_SPREAD)
-    return centred * rewards.size / (rewards.size - 1)
+    # By differences, so that equal rewards give exactly 0 and can be skipped.
+    leads = jnp.where(present[:, None] & present, rewards[:, None] - rewards, 0).sum(1)
+    count = present.sum()
+    if baseline == "leave_one_out":
+        return leads / jnp.maximum(count - 1, 1)
+    centred = divide(leads, count)
+    return centred / (jnp.sqrt(divide((centred**2).sum(), count)) + _SMALLEST_SPREAD)
 
 
 def minimum_risk_weights(

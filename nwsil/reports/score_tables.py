@@ -48,10 +48,10 @@ def score_tables(runs: Sequence[FinishedRun]) -> Iterator[Markup]:
             cells = (_cell(name, own, estimate.get(name), rivals) for name in metrics)
             objective = run.results["phases"][phase]["objective"]
             lines.append(tag("tr", tag("td", label), tag("td", objective), cells))
-        for label, values in baselines.items():
+        for label, values in reversed(baselines.items()):
             texts = (shown(name, values[name]) if name in values else "" for name in metrics)
             numbers = (tag("td", text, class_="number") for text in texts)
-            lines.append(tag("tr", tag("td", label), tag("td"), numbers))
+            lines.insert(1, tag("tr", tag("td", label), tag("td"), numbers))
         yield tag("div", tag("table", lines), class_="scrolls")
     yield tag("p", " ".join(note for note, holds in notes.items() if holds), class_="note")
 

@@ -26,10 +26,10 @@ def summary(results: Mapping[str, Any], outputs: Mapping[str, Sequence[Mapping]]
 
     decoding = _describe(results["decode"])
     lines += ["", f"Scores on {results['data']}, seed {results['seed']}, {decoding}:"]
-    entries = results["phases"] | {
+    entries = {
         "-" * number: {"objective": name, **scores}
         for number, (name, scores) in enumerate(results.get("baselines", {}).items(), 1)
-    }
+    } | results["phases"]
     rows = [
         ([name, entry["objective"], split], entry[split])
         for name, entry in entries.items()
@@ -57,6 +57,10 @@ def kept_start_note(phase: str, entry: Mapping[str, Any]) -> str:
 
 def _notes(phase: str, entry: Mapping[str, Any]) -> list[str]:
     notes = [kept_start_note(phase, entry)]
+    if step := entry.get("stopped_at"):
+        notes.append(
+            f"{phase} stopped at step {step:,}, out of patience (config.{phase}.patience)."
+        )
     if counts := entry.get("unfinished"):
         stopped = " and ".join(f"{count:,} {split}" for split, count in counts.items())
         notes.append(

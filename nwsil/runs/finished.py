@@ -49,3 +49,13 @@ class FinishedRun(NamedTuple):
     def buffer(self, phase: str) -> dict[str, Any] | None:
         path = self.folder / phase / "buffer.json"
         return read_json(path) if path.exists() else None
+
+
+def unfinished_notice(folder: Path, phase: str, *, whole: bool) -> str:
+    """Empty if that phase has finished, and with `whole` all of the run's."""
+    path = folder / "results.json"
+    with intact(path):
+        finished = read_json(path)["phases"] if path.exists() else {}
+    wanted = read_manifest(folder)["phases"] if whole else [phase]
+    missing = [name for name in wanted if name not in finished]
+    return f"{folder} has not finished its phase {missing[0]}." if missing else ""

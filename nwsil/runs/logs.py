@@ -3,7 +3,7 @@
 import json
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,13 @@ class Log:
         self._event(step=step, summary=Summary(value=scalars))
         self._append({"step": step, "split": split, **values})
 
+    def show(self, step: int, outputs: Sequence[Mapping[str, str]]) -> None:
+        """Some of a validation's outputs. TensorBoard reads Markdown, so there they are code."""
+        lines = [f"{name}: {text}" for one in outputs for name, text in one.items()]
+        code = "".join(f"    {line}\n" for line in "\n".join(lines).splitlines())
+        self._event(step=step, summary=text_pb("val/outputs", code))
+        self._append({"step": step, "split": "outputs", "outputs": outputs})
+
     def warn(self, step: int, message: str) -> None:
         self._event(step=step, summary=text_pb("warning", message))
         self._append({"step": step, "split": "warning", "message": message})
@@ -73,6 +80,6 @@ class Log:
 def _precedes(line: bytes, step: int, validated_step: int) -> bool:
     try:
         record = json.loads(line)
-        return record["step"] <= (validated_step if record["split"] == "val" else step)
+        return record["step"] <= (validated_step if record["split"] in ("val", "outputs") else step)
     except (ValueError, KeyError, TypeError):  # Cut short when the run was killed.
         return False

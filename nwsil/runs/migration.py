@@ -133,7 +133,7 @@ def flattened(text: str) -> str:
 def pair_reading(past: Past) -> Reading:
     cut = partial(cut_missing, key=flattened) if past.has_old_cut else cut_missing
     if past.is_version_1:
-        return Reading(partial(_flat_row, past.causes), cut, _old_corpus)
+        return Reading(partial(_flat_row, past.causes), cut, _old_corpus, keeps_unanswered=False)
     return Reading(cut=cut)
 
 
@@ -217,7 +217,7 @@ def _flat_row(causes: set[str], row: Row) -> Row:
     }
     causes.update(cause for cause, is_seen in signs.items() if is_seen)
     source, *references = map(flattened, texts)
-    return Row(row.where, source, references, row.split)
+    return row._replace(source=source, references=references)
 
 
 def _old_corpus(corpus: Corpus) -> Corpus:

@@ -12,6 +12,8 @@ from nwsil.errors import InputError
 from nwsil.evaluation.statistics import Statistics, by_item
 from nwsil.runs.checkpoints import Progress
 
+UNTOUCHED = "untouched"
+
 
 class Output(NamedTuple):
     """A decoded sentence as people read it, with its share of the split's `Statistics`."""
@@ -69,7 +71,16 @@ class Results:
         except (KeyError, TypeError, InputError):
             return False
         self.content["phases"][phase] = entry
+        self.add_untouched(self._earlier.get("baselines", {}).get(UNTOUCHED, {}))
         return True
+
+    def has_untouched(self) -> bool:
+        return UNTOUCHED in self.content.get("baselines", {})
+
+    def add_untouched(self, scores: dict[str, dict[str, float]]) -> None:
+        """A pretrained model's before any training, by split. The next `add` writes them."""
+        if scores:
+            self.content.setdefault("baselines", {})[UNTOUCHED] = scores
 
     def add(
         self,

@@ -4,7 +4,6 @@ So systems that begin alike share their first phases, in one study or in several
 """
 
 import contextlib
-import dataclasses
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -61,7 +60,7 @@ class Store:
     ) -> dict[str, float]:
         """A run's validation scores, kept for each way of decoding, as it holds only its last."""
         *_, (folder, stage) = self._stages(experiment, choose_by)
-        path = folder / f"val-{digest_of(dataclasses.asdict(stage.run.decode))[:10]}.json"
+        path = folder / f"val-{digest_of(recorded(stage.run.decode))[:10]}.json"
         if path.exists() and self._is_scored(folder, stage, any_way=True):
             return read_json(path)
         with self.finished(experiment, choose_by) as found:
@@ -79,7 +78,7 @@ class Store:
         validation = replace(replace(whole, decode=choose_by).validation_decode, batch_size=1)
         usual = replace(type(whole)().validation_decode, batch_size=1)
         if validation != usual:
-            digest = digest_of([digest, dataclasses.asdict(validation)])
+            digest = digest_of([digest, recorded(validation)])
         for number, (name, phase) in enumerate(phases.items(), 1):
             tests = whole.score_test and number == len(phases)
             run = replace(whole, phases=name, init_from=start, score_test=tests)
@@ -109,7 +108,7 @@ class Store:
             return False
         found, run = FinishedRun.read(folder), stage.run
         workdir.check(folder, identity_of(self._task(folder, stage), *stage))
-        same_decode = found.results["decode"] == dataclasses.asdict(run.decode)
+        same_decode = found.results["decode"] == recorded(run.decode)
         return any_way or (same_decode and found.has("test" if run.score_test else "val"))
 
     def _train(
@@ -130,5 +129,5 @@ class Store:
 
 def _changed(settings: Any) -> dict[str, Any]:
     """Defaults are left out, so that a field which a later release adds renames no folder."""
-    values, defaults = (fixed_fields(dataclasses.asdict(x)) for x in (settings, type(settings)()))
+    values, defaults = (fixed_fields(settable(x)) for x in (settings, type(settings)()))
     return {name: value for name, value in values.items() if value != defaults[name]}

@@ -35,12 +35,19 @@ class Examples(NamedTuple):
     ) -> "Examples":
         """`noun` and `texts` are what a message calls an input and its references."""
         counts = np.diff(starts)
-        if counts.max() < phase.min_references:
+        has_checker = getattr(getattr(phase, "reward", None), "text_function", "")
+        least = 0 if has_checker and phase.min_references == 1 else phase.min_references
+        if least and not counts.any():
+            raise InputError(
+                f"No training {noun} has {texts}, which the {phase.objective} phase needs. Add "
+                "some, or give an RL phase a reward.text_function."
+            )
+        if counts.max() < least:
             raise InputError(
                 f"No training {noun} has {phase.min_references} {texts}. Lower min_references of "
                 f"the {phase.objective} phase to {counts.max()}."
             )
-        inputs = np.flatnonzero(counts >= phase.min_references)[: phase.max_inputs or None]
+        inputs = np.flatnonzero(counts >= least)[: phase.max_inputs or None]
         owner = inputs if phase.on_policy else np.repeat(inputs, counts[inputs])
         within_input = np.arange(len(owner)) - np.searchsorted(owner, owner)
         return cls(starts, inputs, owner, starts[owner] + within_input)
@@ -53,4 +60,5 @@ class Examples(NamedTuple):
         owners = self.owner[chosen, None]
         rows = self.starts[owners] + np.arange(count)
         present = rows < self.starts[owners + 1]
+        texts = texts if len(texts.lengths) else Ragged.of([[]])
         return Sequences(*texts.padded(np.where(present, rows, 0), length, present))

@@ -93,6 +93,10 @@ def check_values(values: dict[str, Any]) -> Experiment:
     rest = {name: value for name, value in values.items() if name not in sections}
     run = build(task_kind(values.get("task")).settings, rest)
     checked = {name: phase_settings(name, section, run) for name, section in sections.items()}
+    rewards = (getattr(phase, "reward", None) for phase in checked.values())
+    run = dataclasses.replace(
+        run, has_checker=any(getattr(x, "text_function", "") for x in rewards)
+    )
     names = [name.strip() for name in run.phases.split(",")]
     if len(set(names)) < len(names) or not set(names) <= sections.keys():
         raise InputError(
@@ -123,7 +127,7 @@ def phase_settings(name: str, values: dict[str, Any], run: RunSettings) -> Phase
             f"{objective} to a copy of the config: default_config(..., NAME={objective!r})."
         )
     settings = build(method.settings, values, f"{name}.")
-    if not (settings.steps or run.sizes_itself):
+    if not (settings.steps or settings.epochs or run.sizes_itself):
         raise InputError(f"config.{name}.steps must be at least 1, not 0.")
     with in_section(f"{name}."):
         method.check(settings)

@@ -142,7 +142,7 @@ class StyleTask(Task):
             references = Sequences(tokens[:, None], mask[:, None])
             return Batch(ids, inputs, references, Sequences(tokens, mask))
 
-        return Stream(len(rows), batch)
+        return Stream(len(rows), len(rows), batch)
 
     @cached_property
     def word_vectors(self) -> np.ndarray:
@@ -161,6 +161,13 @@ class StyleTask(Task):
 
     def split(self, name: str) -> Prepared:
         return self.pipeline.prepared(self._ids[name], 1 - self._data.splits[name].styles)
+
+    def held_out_inputs(self, split: str) -> Prepared:
+        """The loss is that of writing each sentence again, in its own style."""
+        return self.pipeline.prepared(self._ids[split], self._data.splits[split].styles)
+
+    def held_out_text(self, split: str, rows: np.ndarray) -> Sequences:
+        return Sequences(*self._ids[split].padded(rows, self._settings.max_length))
 
     def fed(self, split: str) -> Iterator[Fed]:
         """A sentence is its own reference, as it is for the auto-encoder."""

@@ -29,6 +29,8 @@ _UNUSED = {
     "beam": {"top_k", "top_p"},
     "sample": {"beam_size", "length_penalty"},
 }
+_OPTIONS = "method, beam_size, length_penalty, temperature, top_k, top_p, max_new_tokens or "
+_OPTIONS += "repetition_penalty"
 
 
 class _Member(NamedTuple):
@@ -85,7 +87,8 @@ class Trained:
           count: how many samples, or how many of the best beams.
           style: for style transfer, the one to write in, as `data.styles` names it.
           seed: decides the samples.
-          **decode: any of the config's `decode` fields, such as `method="beam"` or `top_p=0.9`.
+          **decode: any of the config's `decode` fields, such as `method="beam"`, `top_p=0.9`,
+            `max_new_tokens=200` or `repetition_penalty=1.2`.
         """
         found = self.candidates(inputs, count=count, style=style, seed=seed, **decode)
         return [text for texts in found for text, _ in texts]
@@ -112,11 +115,11 @@ class Trained:
         decoder = self._decoder(settings)
         repeated = Prepared(groups, lambda rows: arrays(rows // copies))
         decoded = decoder(self._members, repeated, seed)
-        if stopped := decoder.unfinished([sentences for sentences, _ in decoded]):
-            logger.warning("%d output(s) reached the most tokens that this run writes.", stopped)
+        if stopped := decoder.unfinished(decoded):
+            logger.warning("%d output(s) had not ended at their limit (max_new_tokens).", stopped)
         for place, row in enumerate(rows):
             repeats = decoded[place * copies : (place + 1) * copies]
-            texts = [one for sentences, _ in repeats for one in decoder.texts(sentences)]
+            texts = [one for sentences in repeats for one in decoder.texts(sentences)]
             found[row] = texts + [("", -np.inf)] * (count - len(texts))
         return found
 
@@ -151,8 +154,8 @@ class Trained:
         try:
             return build(DecodeSettings, values)
         except InputError as error:
-            message = str(error).replace("config.", "").replace("n_best", "count")
-            raise InputError(message.replace("with --print-config", "in the manual")) from None
+            message = str(error).replace("See the fields with --print-config", f"Use {_OPTIONS}")
+            raise InputError(message.replace("config.", "").replace("n_best", "count")) from None
 
 
 def read_inputs(trained: Trained, paths: Sequence[Path]) -> tuple[list[str], list[Any] | None]:

@@ -1,5 +1,6 @@
 """Decoding any number of inputs, shared out among all hosts and devices; and scoring a split."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
@@ -13,11 +14,14 @@ from jax import Array
 from nwsil import devices
 from nwsil.arrays import PyTree, Sequences, is_any, take_rows
 from nwsil.device_axis import gather_from_devices
+from nwsil.models.generator import Network
+from nwsil.progress import ProgressBar
+from nwsil.runs import hosts
 from nwsil.runs.results import Output
 from nwsil.sampling.beam import beam_search
 from nwsil.sampling.ensemble import ensemble
-from nwsil.sampling.policy import Decoded, Policy, Step
-from nwsil.sampling.prefixes import followed_log_probs
+from nwsil.sampling.policy import Decoded
+from nwsil.sampling.repetition import with_repetition_penalty
 from nwsil.sampling.rollout import sample
 from nwsil.training.compilation import Mode
 from nwsil.training.pipeline import LengthGroup, Pipeline, Prepared
@@ -26,9 +30,6 @@ from nwsil.training.task import HeldOutData
 
 _FIRST_ROOM = 64
 _USUAL_TOKENS = 256  # Of a source and its output, for which `decode.batch_size` holds.
-
-HeldOut = Callable[[np.ndarray], Sequences | None]
-"""For some rows, any sentences whose likelihood is wanted."""
 
 
 class Decoder:
@@ -39,6 +40,7 @@ class Decoder:
         self._compiled: Callable[[int], Callable] = cache(
             lambda max_length: devices.parallel(mode.applied(partial(self._run, max_length)))
         )
+        self._compiled_nll = devices.parallel(mode.applied(self._nll))
 
     def __call__(
         self,
@@ -46,28 +48,50 @@ class Decoder:
         prepared: Prepared,
         seed: int,
         temperature: float | None = None,
-        held_out: HeldOut = lambda rows: None,
-    ) -> list[tuple[Decoded, np.ndarray | None]]:
-        """For each row, its `[n_best]` sentences, and the NLL and length of its `held_out` one.
+    ) -> list[Decoded]:
+        """Each row's `[n_best]` sentences. `members` are one set of parameters, or an ensemble."""
+        shared = *self._shared(members, temperature), devices.replicate(np.int32(seed))
+        groups = list(map(self._with_length, prepared.groups))
+        found: dict[int, Decoded] = {}
+        total = sum(len(group.rows) for group in groups)
+        with contextlib.closing(
+            ProgressBar("Decoding", total, "output", shown=hosts.is_first())
+        ) as bar:
+            for group in groups:
+                waiting = group.rows.tolist()
+                for room in self._rooms(group):
+                    stage, waiting = group._replace(rows=np.array(waiting), max_length=room), []
+                    for rows in self._batches(stage, groups[0].max_length):
+                        local = rows[devices.local_share(len(rows))]
+                        batch = devices.split((local, prepared.inputs(local)))
+                        decoded, ended = devices.unreplicate(self._compiled(room)(*shared, *batch))
+                        # By row, so that one which pads a batch still counts once.
+                        found |= {row: take_rows(decoded, place) for place, row in enumerate(rows)}
+                        waiting += dict.fromkeys(rows[~ended].tolist())
+                        bar.advance(len(set(rows[ended | (room == group.max_length)])))
+        return [found[row] for row in range(total)]
 
-        `members` are one set of parameters, or an ensemble of several.
-        """
-        temperature = temperature or self.settings.temperature
-        shared = devices.replicate((list(members), np.float32(temperature), np.int32(seed)))
-        shared = self.pipeline.base, *shared
-        found: dict[int, tuple[Decoded, np.ndarray | None]] = {}
+    def nll(
+        self,
+        members: Sequence[PyTree],
+        prepared: Prepared,
+        texts: Callable[[np.ndarray], Sequences],
+        temperature: float | None = None,
+    ) -> float | None:
+        """In nats for each token of the rows' `texts`, or None if all of those are absent."""
+        shared = self._shared(members, temperature)
+        found: dict[int, np.ndarray] = {}
         for group in prepared.groups:
-            waiting = group.rows.tolist()
-            for room in self._rooms(group, held_out):
-                stage, waiting = group._replace(rows=np.array(waiting), max_length=room), []
-                for rows in self._batches(stage, prepared.groups[0].max_length):
+            for rows in self._batches(group, prepared.groups[0].max_length):
+                if texts(rows).mask.any():
                     local = rows[devices.local_share(len(rows))]
-                    batch = devices.split((local, prepared.inputs(local), held_out(local)))
-                    results, ended = devices.unreplicate(self._compiled(room)(*shared, *batch))
-                    # By row, so that one which pads a batch still counts once.
-                    found |= {row: take_rows(results, place) for place, row in enumerate(rows)}
-                    waiting += dict.fromkeys(rows[~ended].tolist())
-        return [found[row] for row in range(len(found))]
+                    batch = devices.split((prepared.inputs(local), texts(local)))
+                    sums = devices.unreplicate(self._compiled_nll(*shared, *batch))
+                    found |= zip(rows.tolist(), sums.astype(float), strict=True)
+        if not found:
+            return None
+        nats, tokens = sum(found.values(), np.zeros(2))
+        return float(nats / tokens)
 
     def texts(self, decoded: Decoded) -> list[tuple[str, float]]:
         """One row's sentences as text, with their log-probabilities."""
@@ -79,13 +103,21 @@ class Decoder:
         eos = self.pipeline.vocabulary.special.eos
         return sum(not np.isin(x.tokens[0][x.mask[0]], eos).any() for x in decoded) if eos else 0
 
-    def _rooms(self, group: LengthGroup, held_out: HeldOut) -> list[int]:
+    def _shared(self, members: Sequence[PyTree], temperature: float | None) -> tuple:
+        heat = np.float32(temperature or self.settings.temperature)
+        return self.pipeline.base, *devices.replicate((list(members), heat))
+
+    def _with_length(self, group: LengthGroup) -> LengthGroup:
+        wanted = min(self.settings.max_new_tokens, group.ceiling)
+        return group._replace(max_length=wanted or group.max_length)
+
+    def _rooms(self, group: LengthGroup) -> list[int]:
         """A step costs as much as its room, so long text gets more only as it needs it.
 
         Rows that run out of room start again with twice as much. The sentences are the same.
         """
         most = group.max_length
-        if not self.pipeline.vocabulary.special.eos or held_out(group.rows[:1]) is not None:
+        if not self.pipeline.vocabulary.special.eos:
             return [most]
         rooms = (_FIRST_ROOM << doublings for doublings in itertools.count())
         return [*itertools.takewhile(lambda room: 2 * room <= most, rooms), most]
@@ -113,40 +145,48 @@ class Decoder:
         seed: Array,
         rows: Array,
         inputs: PyTree,
-        text: Sequences | None,
-    ) -> tuple[tuple[Decoded, Array | None], Array]:
+    ) -> tuple[Decoded, Array]:
         """The last result is true where more room would change nothing."""
-        networks = [self.pipeline.network(parameters, base).gathered() for parameters in members]
+        settings, networks = self.settings, self._networks(base, members)
         steps, states = zip(
             *(x.decoder(x.encode(inputs), max_length) for x in networks), strict=True
         )
-
-        def decoder(allow_unknown: bool) -> tuple[Step, PyTree, Policy]:
-            policy = networks[0].policy(temperature=temperature, allow_unknown=allow_unknown)
-            if len(networks) == 1:
-                return steps[0], states[0], policy
-            return ensemble(steps, policy), states, policy
-
+        policy = networks[0].policy(temperature=temperature, allow_unknown=settings.allow_unknown)
+        step, state = (ensemble(steps, policy), states) if members[1:] else (steps[0], states[0])
+        is_beam = settings.method == "beam"
+        if settings.repetition_penalty != 1:
+            seen = jnp.zeros((len(rows), len(policy.allowed)), bool)
+            if self.pipeline.fine_tuning and not self.pipeline.fine_tuning.model.has_encoder:
+                seen = seen.at[jnp.arange(len(rows))[:, None], inputs.tokens].max(inputs.mask)
+            step, state = with_repetition_penalty(
+                step, state, seen, settings.repetition_penalty, on_log_probs=is_beam
+            )
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), rows)
         bounds: dict[str, Any] = networks[0].bounds | {"max_length": max_length}
-        step, state, policy = decoder((settings := self.settings).allow_unknown)
-        if settings.method == "beam":
+        if is_beam:
             bounds |= {"beam_size": settings.beam_size, "length_penalty": settings.length_penalty}
             found = beam_search(step, state, policy, **bounds)
         else:
             bounds |= {"top_k": settings.top_k, "top_p": settings.top_p}
             found = sample(keys, step, state, policy, greedy=settings.method == "greedy", **bounds)
             found = take_rows(found, np.s_[:, None])
-        decoded = take_rows(found, np.s_[:, : settings.n_best])
         ended = (~found.mask[..., -1] | is_any(found.tokens[..., -1], bounds["end"])).all(1)
-        if text is None:
-            return gather_from_devices(((decoded, None), ended))
-        nats = jax.lax.cond(
-            text.mask.any(),
-            lambda: -followed_log_probs(*decoder(allow_unknown=True), text, start=bounds["start"]),
-            lambda: jnp.zeros(len(rows)),
-        )
-        return gather_from_devices(((decoded, jnp.column_stack([nats, text.lengths])), ended))
+        return gather_from_devices((take_rows(found, np.s_[:, : settings.n_best]), ended))
+
+    def _nll(
+        self, base: PyTree, members: list, temperature: float, inputs: PyTree, text: Sequences
+    ) -> Array:
+        """`[rows, 2]`: each one's nats and tokens. An ensemble averages its members' chances."""
+        networks = self._networks(base, members)
+        policy = networks[0].policy(temperature=temperature, allow_unknown=True)
+        sentences = take_rows(text, np.s_[:, None])
+        each = jnp.stack([x.token_log_probs(x.encode(inputs), sentences, policy) for x in networks])
+        log_probs = jax.nn.logsumexp(each[:, :, 0], 0, b=1 / len(networks))
+        nats = -jnp.where(text.mask, log_probs, 0).sum(1)
+        return gather_from_devices(jnp.column_stack([nats, text.lengths]))
+
+    def _networks(self, base: PyTree, members: list) -> list[Network]:
+        return [self.pipeline.network(parameters, base).gathered() for parameters in members]
 
 
 class Evaluation(NamedTuple):
@@ -167,14 +207,13 @@ def evaluate(
     temperature: float | None = None,
 ) -> Evaluation:
     """For one set of parameters or an ensemble of several."""
-    held_out = partial(task.held_out_text, split)
-    found = decoder(members, task.split(split), seed, temperature, held_out)
-    ids: list[Any] = [one.tokens[0][one.mask[0]] for one, _ in found]
+    found = decoder(members, task.split(split), seed, temperature)
+    ids: list[Any] = [one.tokens[0][one.mask[0]] for one in found]
     scores, outputs = task.score(split, ids)
-    if found[0][1] is not None:
-        nats, tokens = np.array([nll for _, nll in found], float).sum(0)
-        scores["NLL"] = float(nats / tokens)
+    texts = partial(task.held_out_text, split)
+    if (nll := decoder.nll(members, task.held_out_inputs(split), texts, temperature)) is not None:
+        scores["NLL"] = nll
     if decoder.settings.n_best > 1:
-        for row, (decoded, _) in enumerate(found):
+        for row, decoded in enumerate(found):
             outputs[row] = outputs[row]._replace(n_best=decoder.texts(decoded))
-    return Evaluation(scores, outputs, ids, decoder.unfinished(one for one, _ in found))
+    return Evaluation(scores, outputs, ids, decoder.unfinished(found))

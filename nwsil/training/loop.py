@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,17 +9,20 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from nwsil import devices
+from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import PyTree
+from nwsil.data.batches import evenly_spaced
 from nwsil.data.io import storage
 from nwsil.errors import DivergedError, logger
 from nwsil.evaluation.scales import lower_is_better, shown
+from nwsil.progress import ProgressBar
 from nwsil.runs import checkpoints, hosts
 from nwsil.runs.checkpoints import Checkpoint, Progress
 from nwsil.runs.logs import Log
 from nwsil.training.compilation import release_memory
+from nwsil.training.decoding import Evaluation
 from nwsil.training.phase import Phase
 from nwsil.training.preemption import Preemption
 from nwsil.training.selection import Selection
@@ -31,6 +33,7 @@ from nwsil.training.task import HeldOutData
 FIRST_UPDATE = "the first update is done"  # The pod's launcher waits for this in the log.
 _ON_THE_BAR = ("loss", "reward", "entropy", "length", "buffer_fill")
 _PROFILED_CALL = 1  # The one before it compiles.
+_LOGGED_OUTPUTS, _PRINTED_OUTPUTS = 4, 2
 
 
 def train_phase(
@@ -48,12 +51,19 @@ def train_phase(
     else:
         start = Checkpoint(None, parameters, Progress())
     hosts.check_alike(start.progress, "checkpoints", "Use a workdir that all hosts share.")
-    if start.progress.validated_step == phase.program.settings.steps:
+    if is_over(start.progress, phase.program.settings):
         return start
     with contextlib.closing(_Loop(phase, run, task, selection, folder, start)) as loop:
         del start
         loop.train(preemption)
     return loop.saved
+
+
+def is_over(progress: Progress, settings: PhaseSettings) -> bool:
+    """After the last step's validation, or after `patience` of them without a new best."""
+    since_best = progress.validated_step - progress.best_step
+    is_stuck = 0 < settings.patience * settings.validate_every <= since_best
+    return is_stuck or progress.validated_step == settings.steps
 
 
 class _Loop:
@@ -76,8 +86,14 @@ class _Loop:
         self.warnings = progress.warnings or []
         validated = progress.validated_step if self.step else -1  # The start is judged anew.
         self.log = Log(folder, self.step, validated) if hosts.is_first() else None
-        quiet, steps = None if self.log else True, self.settings.steps
-        self.bar = tqdm(desc=phase.name, total=steps, initial=self.step, unit="step", disable=quiet)
+        self.bar = ProgressBar(
+            phase.name,
+            self.settings.steps,
+            "step",
+            done=self.step,
+            stays=True,
+            shown=bool(self.log),
+        )
 
     def close(self) -> None:
         self.bar.close()
@@ -89,6 +105,8 @@ class _Loop:
         self._judge_best()
         if self.saved.progress.validated_step < self.step and self._is_due(validate_every):
             self._validate()
+        if self._is_over():
+            return
         state = self._placed_state()
         tables = devices.replicate(phase.program.algorithm.tables)
         self._release()
@@ -111,7 +129,12 @@ class _Loop:
                 preemption.saved(stop)
                 if validate:
                     self._validate()
+                if self._is_over():
+                    return
                 self._release()
+
+    def _is_over(self) -> bool:
+        return is_over(self.saved.progress, self.settings)
 
     def _placed_state(self) -> TrainState:
         """The checkpoint's state on the devices, or a new phase's first."""
@@ -127,8 +150,7 @@ class _Loop:
 
     def _release(self) -> None:
         """The host's copy of the state may be gigabytes, and only the last one is needed again."""
-        if self.step < self.settings.steps:
-            self.saved = self.saved._replace(state=None)
+        self.saved = self.saved._replace(state=None)
         release_memory()
 
     def _is_due(self, period: int) -> bool:
@@ -165,7 +187,7 @@ class _Loop:
                 raise self._diverged(self.step + index + 1, name.replace("_", " "))
             self.sums[name] = self.sums.get(name, np.zeros(2)) + metrics[name][index]
         self.step += count
-        self.bar.update(count)
+        self.bar.advance(count)
 
     def _log_means(self) -> None:
         means = {name: float(total / count) for name, (total, count) in self.sums.items() if count}
@@ -175,10 +197,12 @@ class _Loop:
             self.log.write(self.step, "train", means | {"seconds": seconds})
             for name in sorted(warnings.keys() - set(self.warnings)):
                 self.log.warn(self.step, warnings[name])
-                self.bar.write(f"{self.phase.name} step {self.step}: {warnings[name]}", sys.stderr)
+                self.bar.write(
+                    f"{self.phase.name} step {self.step}: {warnings[name]}", is_warning=True
+                )
         self.warnings = sorted({*self.warnings, *warnings})  # Each is given once in a phase.
         self.sums = {}
-        self.bar.set_postfix({name: means[name] for name in _ON_THE_BAR if name in means})
+        self.bar.note({name: means[name] for name in _ON_THE_BAR if name in means})
 
     def _save(self, state: PyTree) -> None:
         is_finite = all(np.isfinite(x).all() for x in devices.on_host(state.parameters))
@@ -205,41 +229,44 @@ class _Loop:
             is_due = selection.judges_start
         progress = progress._replace(criterion=selection.criterion)
         if is_due:
-            scores = selection.validate(self.saved.best)
-            progress = progress._replace(best_score=scores[selection.metric])
+            found = selection.validate(self.saved.best)
+            progress = progress._replace(best_score=found.scores[selection.metric])
             if not self.step:
-                self._report(scores, None)
+                self._report(found, None)
         self.saved = self.saved._replace(progress=progress)
 
     def _validate(self) -> None:
         state, best, progress = self.saved
         keeps_last, metric = self.settings.select_by == "last", self.selection.metric
-        scores, record = self.selection.validate(state.parameters), progress.best_score
-        gain = (
-            1.0
-            if record is None
-            else (scores[metric] - record) * (-1 if lower_is_better(metric) else 1)
-        )
+        found = self.selection.validate(state.parameters)
+        # A phase that keeps its last parameters may have nothing to be scored by.
+        score, record = found.scores.get(metric, 0.0), progress.best_score
+        gain = 1.0 if record is None else (score - record) * (-1 if lower_is_better(metric) else 1)
         # A tie with the start is no sign of harm.
         if hosts.of_first(keeps_last or gain > 0 or (gain == 0 and not progress.best_step)):
             best = devices.safe_from_donation(state.parameters)
-            progress = progress._replace(best_step=self.step, best_score=scores[metric])
+            progress = progress._replace(best_step=self.step, best_score=score)
         progress = progress._replace(
             validated_step=self.step, seconds=time.monotonic() - self.began
         )
-        self._report(scores, None if keeps_last else progress.best_score)
+        self._report(found, None if keeps_last else progress.best_score)
         self._flush_log()
         hosts.on_first(lambda: checkpoints.record_validation(self.store, progress))
         self.saved = Checkpoint(state, best, progress)
 
-    def _report(self, scores: dict[str, float], record: float | None) -> None:
-        if self.log:
-            self.log.write(self.step, "val", scores)
-            metric, steps = self.selection.metric, self.settings.steps
-            watched = dict.fromkeys([metric, *self.task.watched])
-            line = ", ".join(f"{name} {shown(name, scores[name])}" for name in watched)
-            line += "" if record is None else f" (best {shown(metric, record)})"
-            self.bar.write(f"{self.phase.name} step {self.step}/{steps}: val {line}")
+    def _report(self, found: Evaluation, record: float | None) -> None:
+        if not self.log:
+            return
+        scores, metric = found.scores, self.selection.metric
+        self.log.write(self.step, "val", scores)
+        some = evenly_spaced(found.outputs, _LOGGED_OUTPUTS)
+        self.log.show(self.step, [{"input": x.input, "text": x.text} for x in some])
+        watched = dict.fromkeys(x for x in (metric, *self.task.watched, "NLL") if x in scores)
+        line = ", ".join(f"{name} {shown(name, scores[name])}" for name in watched)
+        line += "" if record is None else f" (best {shown(metric, record)})"
+        self.bar.write(f"{self.phase.name} step {self.step}/{self.settings.steps}: val {line}")
+        for output in some[:_PRINTED_OUTPUTS]:
+            self.bar.write(f"  {_clipped(output.input, 38)} -> {_clipped(output.text, 76)}")
 
     def _flush_log(self) -> None:
         """Before any write to a checkpoint, so that the log is never behind it."""
@@ -253,3 +280,8 @@ class _Loop:
             f"The {what} of phase {name} stopped being finite at step {step}. {left} "
             f"Lower config.{name}.learning_rate in a new workdir."
         )
+
+
+def _clipped(text: str, most: int) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= most else f"{line[: most - 3]}..."

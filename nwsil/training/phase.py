@@ -132,9 +132,10 @@ def make_phase(name: str, task: TrainingData, run: RunSettings, settings: PhaseS
     # By name, so that a phase runs the same after `init_from` as in one longer run.
     seed = zlib.crc32(f"{run.seed} {name}".encode()) >> 1
     stream = task.stream(settings, seed)
-    example = stream.as_given or stream.example
     room = settings.sample_room(run.max_length)
-    context = Context(pipeline.vocabulary, pipeline.text, task, room, run.transport, example)
+    context = Context(
+        pipeline.vocabulary, pipeline.text, task, room, run.transport, stream.reward_keywords
+    )
     algorithm = run.objectives[settings.objective].build(settings, context)
     jax.eval_shape(partial(algorithm.init, {}, stream.inputs))
     program = Program(

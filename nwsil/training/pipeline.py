@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from nwsil import devices
+from nwsil import devices, limits
 from nwsil.arrays import PyTree
 from nwsil.data.records.columns import Columns
 from nwsil.data.tokenizers.vocabulary import Vocabulary
@@ -25,6 +25,7 @@ class LengthGroup(NamedTuple):
     rows: np.ndarray
     max_length: int
     width: int = 0  # Of their sources, in tokens.
+    ceiling: int = limits.TOKENS  # The most that the model's context leaves for an output.
 
 
 class Prepared(NamedTuple):

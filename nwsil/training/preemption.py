@@ -49,8 +49,9 @@ class Preemption:
     def leave(self, status: int) -> NoReturn:
         """Without waiting for the compiler, or for other hosts."""
         self._clean_up()
-        sys.stdout.flush()
-        sys.stderr.flush()
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError):  # The signal may have ended a pipe's reader.
+                stream.flush()
         os._exit(status)
 
     def _handle(self, number: int, frame: Any) -> None:
@@ -59,15 +60,16 @@ class Preemption:
             raise KeyboardInterrupt
 
     def _watch(self, reader: socket.socket) -> None:
-        with reader:
+        with reader:  # It stays open, as each further signal is written to it.
             while (received := reader.recv(1)) and received[0] not in _SIGNALS:
                 pass
-        while received:
-            idle = not self.unsaved
-            time.sleep(_GRACE_SECONDS)
-            if idle and not self.unsaved:
-                print(f"\n{STOPPED}", file=sys.stderr)
-                self.leave(128 + received[0])
+            while received:
+                idle = not self.unsaved
+                time.sleep(_GRACE_SECONDS)
+                if idle and not self.unsaved:
+                    with contextlib.suppress(OSError):
+                        print(f"\n{STOPPED}", file=sys.stderr)
+                    self.leave(128 + received[0])
 
     def _clean_up(self) -> None:
         while self.at_exit:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +11,16 @@ import numpy as np
 from nwsil import devices
 from nwsil.arrays import PyTree
 from nwsil.data.pairs.corpus import Example
+from nwsil.data.pretrained.adapter import Adapter, base_of, peft_name
 from nwsil.data.pretrained.files import ModelFiles
-from nwsil.data.pretrained.origin import Origin, new_sides
+from nwsil.data.pretrained.origin import Origin, new_sides, unchanged, with_tokenizer_of
 from nwsil.data.pretrained.prompts import check_template, own_template
 from nwsil.data.pretrained.tokenizer import read_tokenizer, vocabulary_of
 from nwsil.errors import InputError
 from nwsil.models.live_rows import BFLOAT16_BITS
-from nwsil.models.pretrained import parameters
-from nwsil.models.pretrained.base import HEAD
+from nwsil.models.pretrained import lora, parameters
 from nwsil.models.pretrained.families import model_of
+from nwsil.models.pretrained.stored import StoredTensors, is_transposed
 from nwsil.schema import added
 
 
@@ -31,6 +32,7 @@ class PretrainedSettings:
     prompt: str = added("")
     lora_rank: int = added(0, at_least=0)
     lora_alpha: float = added(32.0, above=0)
+    lora_targets: str = added("")
     base_dtype: Literal["float32", "bfloat16"] = added("float32")
     rematerialise: bool = added(False)
 
@@ -41,22 +43,31 @@ class PretrainedSettings:
                 raise InputError(
                     f"{{}}{name} is for a pretrained model. Name one in {{}}pretrained."
                 )
+        if self.lora_targets and not self.lora_rank:
+            raise InputError("{}lora_targets chooses LoRA's layers. Set {}lora_rank too.")
         if self.base_dtype != "float32" and not self.lora_rank:
             raise InputError(
                 "Only frozen weights can be bfloat16. Set {}lora_rank, or {}base_dtype=float32."
             )
 
 
+_Settings = TypeVar("_Settings", bound=PretrainedSettings)
+
+
 def find_origin(settings: PretrainedSettings, examples: Sequence[Example] = ()) -> Origin:
     """Checks the architecture, and reads no weights. The training `examples` shape the prompt."""
     files = ModelFiles.find(settings.pretrained)
+    adapter = Adapter.read(files) if files.is_adapter else None
+    files = base_of(files) if adapter else files
     files.needed("config.json")
     config = files.settings("config.json")
-    model_of(config, f"The config.json of {files.name}")
-    library = read_tokenizer(files)
-    vocabulary, template = vocabulary_of(library, files, config["vocab_size"]), own_template(files)
-    sides = new_sides(files, config, library, vocabulary, settings.prompt, template, examples)
-    return Origin(files, config, *sides)
+    model = model_of(config, f"The config.json of {files.name}")
+    lora.adapter_shapes(model, 1, settings.lora_targets)
+    texts = with_tokenizer_of(adapter, files)
+    library = read_tokenizer(texts)
+    vocabulary, template = vocabulary_of(library, texts, config["vocab_size"]), own_template(texts)
+    sides = new_sides(texts, config, library, vocabulary, settings.prompt, template, examples)
+    return Origin(files, config, *sides, adapter=adapter)
 
 
 def with_weights(origin: Origin) -> Origin:
@@ -64,12 +75,23 @@ def with_weights(origin: Origin) -> Origin:
     if origin.sha256:
         return origin
     files, model = origin.files, model_of(origin.config, f"The config.json of {origin.files.name}")
-    tied = origin.config.get("tie_word_embeddings", model.has_encoder)
-    if model.has_encoder and {HEAD, model.embedding} <= set(files.tensors):
-        # transformers 5 saves every T5 as tied, and goes by the weights.
-        tied = np.array_equal(files.read(HEAD), files.read(model.embedding))
-    files.check(parameters.tensor_shapes(model.clone(tied=tied)))
-    return replace(origin, sha256=files.checksum, tied=tied)
+    tied = StoredTensors(model, files).checked().tied
+    return replace(origin, sha256=files.checksum, tied=tied, dtype=files.dtype())
+
+
+def with_adapter(settings: _Settings, adapter: Adapter | None) -> _Settings:
+    """A run that starts from an adapter trains it on, so it has that one's LoRA."""
+    if not adapter:
+        return settings
+    own: dict[str, Any] = {"lora_rank": adapter.rank, "lora_alpha": adapter.alpha}
+    own["lora_targets"] = adapter.targets
+    for name, value in own.items():
+        if getattr(settings, name) not in (value, getattr(PretrainedSettings, name)):
+            raise InputError(
+                f"config.model.{name} is {getattr(settings, name)!r}, but the adapter "
+                f"{adapter.files.name} has {value!r}. Leave the field out, or merge the adapter."
+            )
+    return replace(settings, **own)
 
 
 class FineTuning:
@@ -78,6 +100,7 @@ class FineTuning:
     def __init__(self, origin: Origin, settings: PretrainedSettings, dropout: float) -> None:
         origin = with_weights(origin)
         self.origin = origin
+        self.settings = settings = with_adapter(settings, origin.adapter)
         self._rank = settings.lora_rank
         self._dtype = jnp.dtype(settings.base_dtype)
         self._held_as = BFLOAT16_BITS if self._dtype == jnp.bfloat16 else self._dtype
@@ -95,7 +118,7 @@ class FineTuning:
     @property
     def shapes(self) -> PyTree:
         if self._rank:
-            return parameters.adapter_shapes(self.model, self._rank)
+            return lora.adapter_shapes(self.model, self._rank, self.settings.lora_targets)
         return parameters.weight_shapes(self.model)
 
     @property
@@ -107,12 +130,12 @@ class FineTuning:
     def initial_parameters(self, like: PyTree, seed: int) -> PyTree:
         """`like` is `shapes`, perhaps divided among the devices."""
         if self._rank:
-            return devices.arranged(like, parameters.fresh_adapters(self.model, self._rank, seed))
+            return devices.arranged(like, self._first_adapters(seed))
         return self.read(like)
 
     def read(self, like: PyTree) -> PyTree:
         """The pretrained weights. Where `like` has a shard, each host reads its own part."""
-        files = self.origin.unchanged_files()
+        files = self._stored()
 
         def read(name: str) -> np.ndarray:
             return files.read(name).astype(self._dtype).view(self._held_as)
@@ -121,18 +144,39 @@ class FineTuning:
 
     def tensors(self, trained: PyTree) -> Iterator[tuple[str, np.ndarray]]:
         """The whole model under Hugging Face's names, with LoRA merged."""
-        if not self._rank:
-            return parameters.merged_tensors(self.model, trained, {})
-        base = parameters.read_weights(self.model, self.origin.unchanged_files().read, self._dtype)
-        return parameters.merged_tensors(self.model, base, trained)
+        weights, adapters = trained, {}
+        if self._rank:
+            weights = parameters.read_weights(self.model, self._stored().read, self._dtype)
+            adapters = trained
+        for name, tensor in parameters.merged_tensors(self.model, weights, adapters):
+            yield name, tensor.T if is_transposed(self.model, name) else tensor
 
     def token_vectors(self) -> np.ndarray:
         """Unit rows of the input table, and zeros for special tokens.
 
         A language model's rows share a large mean, which would make all tokens look alike.
         """
-        table = self.origin.unchanged_files().read(self.model.embedding).astype(np.float32)
+        table = self._stored().read(self.model.embedding).astype(np.float32)
         is_word = ~np.isin(np.arange(len(table)), self.origin.target.vocabulary.special.ids)
         table -= table.mean(0, where=is_word[:, None], dtype=np.float64)
         table *= (is_word / np.maximum(np.linalg.norm(table, axis=1), 1e-12))[:, None]
         return table
+
+    def _stored(self) -> StoredTensors:
+        return StoredTensors(self.model, self.origin.unchanged_files())
+
+    def _first_adapters(self, seed: int) -> PyTree:
+        """Any layer that the origin's adapter passes over starts afresh."""
+        adapters = lora.fresh_adapters(self.shapes, seed)
+        if given := self.origin.adapter:
+            files = unchanged(given.files, given.sha256)
+            places = {peft_name(name): matrix for name, matrix in lora.matrices(adapters)}
+            for name in files.tensors:
+                if name not in places:
+                    raise InputError(
+                        f"{files.name} has {name}, which {self.origin.files.name} has no layer "
+                        "for. Correct base_model_name_or_path in its adapter_config.json."
+                    )
+                files.check({name: places[name].shape})
+                places[name][...] = files.read(name)
+        return adapters

@@ -17,7 +17,7 @@ from nwsil.data.vectors import vectors_digest
 from nwsil.errors import InputError, logger
 from nwsil.evaluation.scales import OWN_REWARD
 from nwsil.models.generator import initial_parameters
-from nwsil.plugins import file_of, users_code
+from nwsil.plugins import file_of, names_in, users_code
 from nwsil.runs import checkpoints, hosts, workdir
 from nwsil.runs.fingerprints import Fingerprints, file_digests
 from nwsil.runs.lock import WorkdirLock
@@ -49,7 +49,10 @@ def run_phases(
     Validation decodes as the run will, unless a study that tries several ways names one.
     """
     asked = _config(run := with_old_limits(run, task.past), settings)
+    names = list(settings)
     run, settings = task.sized(run, settings)
+    if skipped := [name for name in names if name not in settings]:
+        logger.info("The data has no references, so the run skips: %s.", ", ".join(skipped))
     if chosen := flatten(_config(run, settings)).items() - flatten(asked).items():
         logger.info("Chosen from the data: %s.", ", ".join(f"{x}={n}" for x, n in sorted(chosen)))
     for name, phase_settings in settings.items():
@@ -117,14 +120,22 @@ def run_phases(
         del last  # The optimiser's state is twice the model's size.
         if hosts.of_first(results.keep(phase.name, progress)):
             continue
-        evaluated = evaluator.of_phase(own, run.decode, others)
+        # Where references give no scores, the user's reward judges every phase.
+        judge = next(filter(has_own_reward, [own, *settings.values()]), own)
+        judge = judge if task.has_unanswered else own
+        evaluated = evaluator.of_phase(judge, run.decode, others)
         found = {split: evaluated(parameters, split) for split in run.splits}
         notes = {} if task.past.is_version_1 else _unfinished(found)
+        notes |= {"stopped_at": progress.step} if progress.step < own.steps else {}
         if passed_over is not None:
             scored = {split: evaluated(passed_over, split).scores for split in run.splits}
             reached = {"step": progress.step, "metric": selection.metric, **scored}
             notes |= {"kept_start": True, "reached": reached}
         del passed_over
+        if task.pipeline.fine_tuning and not (
+            run.init_from or hosts.of_first(results.has_untouched())
+        ):
+            results.add_untouched(_untouched(evaluator, judge, run, partial(initialise, run.seed)))
         task.analyse(partial(scores, parameters), label, place)
         stored = phase.program.algorithm.replay_sample(algorithm_state, phase.stream.example)
         outputs = {split: (one.scores, one.outputs) for split, one in found.items()}
@@ -134,11 +145,25 @@ def run_phases(
     return results
 
 
+def _untouched(
+    evaluator: Evaluator, phase: PhaseSettings, run: RunSettings, read: Callable[[], PyTree]
+) -> dict[str, dict[str, float]]:
+    """The pretrained model's scores before any training, by split."""
+    try:
+        parameters = read()
+    except InputError as error:  # A fully tuned run may resume without its base.
+        logger.warning("The untouched model has no scores. %s", error)
+        return {}
+    evaluated = evaluator.of_phase(phase, run.decode)
+    return {split: evaluated(parameters, split).scores for split in run.splits}
+
+
 def identity_of(
     task: Task, run: RunSettings, phases: Mapping[str, PhaseSettings]
 ) -> workdir.Identity:
     """`workdir.claim` fills the manifest's `origin` in."""
-    config = _config(*task.sized(with_old_limits(run, task.past), phases))
+    run, phases = task.sized(with_old_limits(run, task.past), phases)
+    config = _config(run, phases)
     defaults = asdict(type(run)()) | {name: asdict(type(x)()) for name, x in phases.items()}
     manifest = task.past.manifest_fields | {"data": task.data_name, "origin": ""}
     manifest |= {"fingerprint": task.fingerprint, "phases": list(phases), "config": config}
@@ -149,7 +174,12 @@ def identity_of(
 def _fingerprints(task: Task, config: dict[str, Any]) -> Fingerprints:
     parts = task.digests | vectors_digest(config["vectors"]["path"])
     named = (x for name, x in flatten(config).items() if name.endswith(("function", "model.kind")))
-    code = [path for name in named if (path := file_of(name)) and path.is_file()]
+    code = [
+        path
+        for field in named
+        for name in names_in(field)
+        if (path := file_of(name)) and path.is_file()
+    ]
     return Fingerprints(parts, task.file_digests, file_digests(code))
 
 
@@ -174,7 +204,10 @@ def random_parameters(task: Task, seed: int) -> PyTree:
 
 
 def check_phase(name: str, phase: PhaseSettings, task: Task) -> None:
-    metrics = [*task.metrics, *([OWN_REWARD] if has_own_reward(phase) else [])]
+    metrics = [
+        *dict.fromkeys([*task.metrics, "NLL"]),
+        *([OWN_REWARD] if has_own_reward(phase) else []),
+    ]
     if phase.select_by not in ("", "last", *metrics):
         choices = ", ".join([*metrics, "last"])
         raise InputError(

@@ -1,7 +1,7 @@
 """How a phase chooses its best parameters."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -11,12 +11,13 @@ import numpy as np
 from nwsil import devices
 from nwsil.algorithms.reward_tables import RewardSettings, compiled_reward
 from nwsil.algorithms.settings import PhaseSettings
-from nwsil.algorithms.text_function import text_rewards
+from nwsil.algorithms.text_function import TextFunctions, with_completion
 from nwsil.arrays import PyTree
 from nwsil.data.batches import Ragged
 from nwsil.data.io.digests import content_digest
 from nwsil.data.io.files import digest_of
 from nwsil.evaluation.scales import OWN_REWARD
+from nwsil.schema import recorded
 from nwsil.training.compilation import Mode
 from nwsil.training.decoding import Decoder, Evaluation, evaluate
 from nwsil.training.settings import DecodeSettings, RunSettings
@@ -29,13 +30,13 @@ class Selection(NamedTuple):
     """What `train_phase` asks of validation.
 
     Attributes:
-      validate: from parameters to their scores on the validation split.
+      validate: from parameters to their scores and outputs on the validation split.
       metric: the one that chooses.
       criterion: a digest of that metric and the decoding. Scores are comparable while it lasts.
       judges_start: whether the phase's first parameters may be its best.
     """
 
-    validate: Callable[[PyTree], dict[str, float]]
+    validate: Callable[[PyTree], Evaluation]
     metric: str
     criterion: str
     judges_start: bool
@@ -84,11 +85,11 @@ class Evaluator:
         usual = OWN_REWARD if has_own_reward(phase) and not is_old else self._task.main_metric
         metric = usual if keeps_last else phase.select_by or usual
         criterion = (
-            "" if is_old else digest_of([metric, asdict(replace(decode, batch_size=1))])[:16]
+            "" if is_old else digest_of([metric, recorded(replace(decode, batch_size=1))])[:16]
         )
         evaluated = self.of_phase(phase, decode)
         judges_start = is_trained and not (keeps_last or is_old)
-        return Selection(lambda x: evaluated(x, "val").scores, metric, criterion, judges_start)
+        return Selection(lambda x: evaluated(x, "val"), metric, criterion, judges_start)
 
 
 def _digest(parameters: PyTree) -> bytes:
@@ -108,8 +109,11 @@ def _own_reward(task: Task, phase: PhaseSettings, found: Evaluation, split: str)
         each = zip(
             task.reward_columns(split, found.outputs), found.outputs, found.tokens, strict=True
         )
-        rows = [x | {"completions": y.text, "completion_ids": ids.tolist()} for x, y, ids in each]
-        total += settings.text_weight * float(text_rewards(settings.text_function, rows).mean())
+        rewards, _ = TextFunctions(settings)(
+            [with_completion(x, y.text, ids) for x, y, ids in each]
+        )
+        applies = ~np.isnan(rewards)
+        total += float(rewards[applies].sum() / max(applies.sum(), 1))
     if isinstance(settings, RewardSettings) and settings.function:
         groups, outputs = (
             task.reference_ids(split)[: len(found.tokens)],

@@ -8,7 +8,7 @@ from nwsil.algorithms.registry import WITH_REFERENCES, Objectives
 from nwsil.algorithms.settings import PhaseSettings, TransportSettings
 from nwsil.errors import InputError
 from nwsil.packing import Layout
-from nwsil.schema import added, bounded
+from nwsil.schema import added, bounded, derived
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class DecodeSettings:
     batch_size: int = bounded(200, at_least=1)
     n_best: int = bounded(1, at_least=1)
     ensemble: str = ""
+    max_new_tokens: int = added(0, at_least=0, at_most=limits.TOKENS)  # 0 follows `max_length`.
+    repetition_penalty: float = added(1.0, above=0)
 
     def __post_init__(self) -> None:
         if self.n_best > 1 and self.method != "beam":
@@ -62,6 +64,7 @@ class RunSettings:
     vectors: VectorSettings = VectorSettings()
     transport: TransportSettings = TransportSettings()
     decode: DecodeSettings = DecodeSettings()
+    has_checker: bool = derived(False)  # Whether any phase of the config has a reward on text.
 
     def __post_init__(self) -> None:
         if self.max_length == 1:

@@ -1,5 +1,6 @@
 """What the trainer asks of a task, in four roles. Most of the trainer needs only one of them."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from nwsil.algorithms.base import Batch, Example
+from nwsil.algorithms.base import Batch, Example, Keywords
 from nwsil.algorithms.method import TrainingText
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import Sequences
@@ -21,6 +22,7 @@ from nwsil.training.stages import SampleMetrics
 Share = slice | np.ndarray
 """Some places in a global batch."""
 WHOLE = slice(None)
+_VALIDATIONS, _LONGEST_PERIOD = 3, 1000
 
 Evaluate = Callable[[str, float], dict[str, float]]
 """The scores of some fixed parameters, on a split and at a temperature."""
@@ -36,17 +38,25 @@ class Stream(NamedTuple):
 
     Attributes:
       inputs: how many distinct ones there are. A batch's `ids` are below it.
+      examples: how many a pass over the data has, in the units of `batch_size`.
       batch: of any step, from the step's number alone. Each new shape compiles the step again.
       buckets: the lengths that the step may cut a batch to, on the last axis of every array.
       example: one of a batch's `ids` as people read it, with its references.
-      as_given: the same as the user wrote it, if `example` may differ from that.
+      keywords: for users' rewards on text, if they are not just those of `example`.
     """
 
     inputs: int
+    examples: float
     batch: BatchMaker
     buckets: tuple[int, ...] = ()
     example: Example = lambda number: (str(number), ())
-    as_given: Example | None = None
+    keywords: Keywords | None = None
+
+    def reward_keywords(self, number: int) -> dict[str, Any]:
+        if self.keywords:
+            return self.keywords(number)
+        source, references = self.example(number)
+        return {"prompts": source, "references": list(references)}
 
 
 class Fed(NamedTuple):
@@ -68,7 +78,18 @@ class TrainingData(TrainingText):
         self, run: RunSettings, phases: Mapping[str, PhaseSettings]
     ) -> tuple[RunSettings, dict[str, PhaseSettings]]:
         """The settings with what the data suggests for any lengths and steps that are 0."""
-        return replace(run, max_length=self.pipeline.settings.max_length), dict(phases)
+        return replace(run, max_length=self.pipeline.settings.max_length), self.scheduled(phases)
+
+    def scheduled(self, phases: Mapping[str, PhaseSettings]) -> dict[str, PhaseSettings]:
+        """With the steps of any `epochs`, and a period for any `validate_every` that is 0."""
+        found = {}
+        for name, phase in phases.items():
+            steps = phase.steps
+            if phase.epochs:
+                steps = math.ceil(phase.epochs * self.stream(phase, 0).examples / phase.batch_size)
+            period = phase.validate_every or min(math.ceil(steps / _VALIDATIONS), _LONGEST_PERIOD)
+            found[name] = replace(phase, steps=steps, validate_every=period)
+        return found
 
     def stream(self, phase: PhaseSettings, seed: int) -> Stream:
         """Shuffled passes over the (input, reference) pairs or, for RL, over the inputs."""
@@ -101,9 +122,13 @@ class HeldOutData:
         """For each scored input, what a user's reward on text gets besides the completion."""
         return [{"prompts": x.input, "references": list(x.references)} for x in outputs]
 
-    def held_out_text(self, split: str, rows: np.ndarray) -> Sequences | None:
-        """A sentence for each row, some of them absent, if the task reports their "NLL"."""
-        return None
+    def held_out_text(self, split: str, rows: np.ndarray) -> Sequences:
+        """A sentence for each row, some of them absent. Their loss is reported as "NLL"."""
+        raise NotImplementedError
+
+    def held_out_inputs(self, split: str) -> Prepared:
+        """What the model reads before those sentences."""
+        return self.split(split)
 
     def baselines(self, split: str) -> dict[str, dict[str, float]]:
         """By name, the scores of ways to answer that need no training."""

@@ -10,6 +10,7 @@ from nwsil.algorithms.base import Groups, Rollouts
 from nwsil.algorithms.rewards import score
 from nwsil.arrays import Sequences, take_rows
 from nwsil.errors import InputError
+from nwsil.plugins import load_plugin
 from tests.training import tiny
 
 SEEN = []
@@ -47,13 +48,15 @@ def test_it_gets_each_completion_with_its_prompt_and_references(task, tmp_path):
         len(made.pipeline.text(x[0][m[0]]).split()) for x, m in zip(tokens, mask, strict=True)
     ]
     expected = 0.5 * np.outer(lengths, [1, 0, 1])
-    expected[0, 0] = 0  # None
-    np.testing.assert_allclose(found.task.samples, expected)
-    seen = read_text.keywords["function"]._function.__globals__["SEEN"][-1]
+    judged = expected > 0
+    judged[0, 0] = False  # None
+    np.testing.assert_array_equal(found.judged.samples, judged)
+    np.testing.assert_allclose(found.task.samples[judged], expected[judged])
+    seen = load_plugin(f"{tmp_path}/mine.py:words", "").__globals__["SEEN"][-1]
     examples = [made.stream.example(number) for number in np.repeat(batch.ids, 2)]
     assert seen["references"] == [list(x[1]) for x in examples]
     assert seen["prompts"] == [
-        (made.stream.as_given or made.stream.example)(x)[0] for x in np.repeat(batch.ids, 2)
+        made.stream.reward_keywords(x)["prompts"] for x in np.repeat(batch.ids, 2)
     ]
     assert seen["ids"][0] == tokens[0][mask[0]].tolist()
 
@@ -67,7 +70,8 @@ def test_prompts_are_as_the_user_wrote_them_though_references_are_cut(tmp_path):
     made, _ = tiny.phase("text_to_text", "scst", True, data__dir=str(path), max_length=12)
     assert made.stream.inputs == 32
     for number in range(made.stream.inputs):
-        source, (reference,) = made.stream.as_given(number)
+        given = made.stream.reward_keywords(number)
+        source, (reference,) = given["prompts"], given["references"]
         assert reference.startswith(*made.stream.example(number)[1])
         assert {"source": source, "references": [reference]} in rows
 
@@ -87,11 +91,11 @@ def test_a_fault_in_training_names_its_line(tmp_path):
 @pytest.mark.parametrize(
     ("code", "message"),
     [
-        ("def f(completions): return [1]", "unexpected keyword argument"),
+        ("def f(answer, **_): return [1]", "missing 1 required positional argument: 'answer'"),
         ("def f(**_): return 1.0", "gave 1.0 for 1 completion"),
         ("def f(**_): return [1, 2]", r"gave \[1, 2\]"),
         ("def f(**_): return ['1']", "a finite number"),
-        ("def f(**_): return [float('nan')]", "a finite number"),
+        ("def f(**_): return [float('inf')]", "a finite number"),
     ],
 )
 def test_a_bad_function_is_refused_before_training(code, message, tmp_path):

@@ -14,7 +14,8 @@ RELEASED = json.loads((surface.HERE / "released.json").read_text())
 def test_released_names_take_their_released_arguments():
     now = surface.names()
     # As CHANGELOG.md says, the default metrics have one more, which comes last.
-    assert now["score"][2].endswith(added_metric := ", 'Wasserstein-F')")
+    added_metric = ", 'Wasserstein-F')"
+    assert now["score"][2].endswith(added_metric)
     now["score"][2] = now["score"][2].replace(added_metric, ")")
     for name, released in RELEASED["names"].items():
         added = [one for one in now[name] if one not in released]

@@ -185,7 +185,8 @@ def signal_during(monkeypatch, step, number=signal.SIGTERM):
 
 def log(folder):
     lines = map(json.loads, (folder / "log.jsonl").read_text().splitlines())
-    return [{name: value for name, value in line.items() if name != "seconds"} for line in lines]
+    kept = (line for line in lines if line["split"] != "outputs")
+    return [{name: value for name, value in line.items() if name != "seconds"} for line in kept]
 
 
 def assert_same_phase(one, other):

@@ -28,7 +28,7 @@ from nwsil.algorithms.reward_tables import BLEU_ALONE, load_rewards
 from nwsil.algorithms.rewards import score
 from nwsil.algorithms.style.autoencoder import style_margins
 from nwsil.algorithms.text import read_text
-from nwsil.algorithms.text_function import TextFunction, TextFunctionSettings
+from nwsil.algorithms.text_function import RolloutScorer, TextFunctionSettings
 from nwsil.algorithms.wsil import Imitation, Variant, imitate
 from nwsil.arrays import Metrics, PyTree, Sequences, is_any, mean, split_keys, take_rows
 from nwsil.device_axis import batch_positions
@@ -88,7 +88,7 @@ def style_transfer(
         present = rollouts.samples.present
         policy = settings.policy(given.network)
         sources = Sequences(inputs.tokens[:, None], inputs.mask[:, None])
-        bleu, nested, metrics = score(given.tables, sentences, sources, nested=by_nested)
+        bleu, nested, metrics, _ = score(given.tables, sentences, sources, nested=by_nested)
         margins = style_margins(given.network, sentences.joined(), inputs.style)
         right_style = jax.nn.sigmoid(margins / settings.style_temperature)
         extra, extra_metrics = _further_rewards(settings, given, sentences)
@@ -137,7 +137,7 @@ def style_transfer(
         surrogate_loss,
         sample_and_recall,
         reward,
-        partial(read_text, function=_text_function(function, context)) if function else None,
+        partial(read_text, function=_text_function(settings.reward, context)) if function else None,
         choose_inputs,
         needs_reference=bool(settings.anchor_weight),
         init=init,
@@ -162,12 +162,12 @@ def _further_rewards(
         total -= settings.anchor_weight * nll
         metrics["anchor_surprise"] = mean(sentences.split(nll).samples, present)
     if given.text.scores:
-        total += settings.reward.text_weight * given.text.scores.joined()
-        metrics["text_reward"] = mean(given.text.scores.samples, present)
+        total += jnp.nan_to_num(given.text.scores.total.joined())
+        metrics |= given.text.scores.metrics
     return total, metrics
 
 
-def _text_function(name: str, context: Context) -> TextFunction:
+def _text_function(settings: TextFunctionSettings, context: Context) -> RolloutScorer:
     """Inputs may come from the pool, so they are read from their tokens."""
 
     def of_source(tokens: np.ndarray, style: int) -> dict[str, Any]:
@@ -179,7 +179,7 @@ def _text_function(name: str, context: Context) -> TextFunction:
         return of_source(tokens[mask], int(style))
 
     one_word = of_source(np.array([len(context.vocabulary) - 1]), 0)
-    return TextFunction(name, context.detokenize, columns, one_word)
+    return RolloutScorer(settings, context.detokenize, columns, one_word)
 
 
 def _replay(how: Imitation, given: Given) -> tuple[Restyling, Sequences]:

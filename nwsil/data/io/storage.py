@@ -85,6 +85,15 @@ def new_folder(target: Path, last: str = "") -> Iterator[Path]:
             shutil.rmtree(partial, ignore_errors=True)
 
 
+def move_in(file: Path, target: Path) -> None:
+    """From a local folder, which for a local `target` is on the same disk."""
+    if is_remote(target):
+        cast(Any, target).upload(file)
+    else:
+        _flush(file)
+        file.rename(target)
+
+
 def shared_staging(target: Path) -> Path:
     """A folder that several hosts can fill, for `finish_staging`. In a bucket it is the target."""
     return absolute(target if is_remote(target) else target.with_name(f".{target.name}{PARTIAL}"))

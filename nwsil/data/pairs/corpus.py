@@ -3,18 +3,22 @@
 import dataclasses
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Pair = tuple[str, str]
 
 
 class Example(NamedTuple):
+    """An input has no references only if a checker will judge its outputs."""
+
     source: str
     references: Sequence[str]
 
     @property
     def has_text(self) -> bool:
-        return bool(self.source.strip()) and any(map(str.strip, self.references))
+        return bool(self.source.strip()) and (
+            not self.references or any(map(str.strip, self.references))
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +29,13 @@ class Corpus:
     notice: str = ""  # a sentence to print beside any score
     is_parallel: bool = False  # whether it is streamed, with an input for each pair
     missing: tuple[str, ...] = ()  # the splits that parallel text has still to cut
+    # For a checker: by split and source, the other columns of that input's row.
+    columns: Mapping[str, Mapping[str, Mapping[str, Any]]] = dataclasses.field(default_factory=dict)
+
+    def keywords(self, split: str, example: Example) -> dict[str, Any]:
+        """What a user's reward on text gets besides the completion."""
+        own = self.columns.get(split, {}).get(example.source, {})
+        return {"prompts": example.source, **own, "references": list(example.references)}
 
     @classmethod
     def of_pairs(

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,32 +37,40 @@ class Reading(NamedTuple):
     row: Callable[[Row], Row] = lambda row: row
     cut: Cut = cut_missing
     finish: Callable[[Corpus], Corpus] = completed
+    keeps_unanswered: bool = True  # If there is a checker.
 
 
-def find_corpus(settings: TranslationDataSettings, reading: Reading = Reading()) -> Corpus:  # noqa: B008
+def find_corpus(
+    settings: TranslationDataSettings,
+    reading: Reading = Reading(),  # noqa: B008
+    has_checker: bool = False,
+) -> Corpus:
     """Parallel text is streamed pair by pair, as it may be huge. All else is grouped by source."""
-    found = _found(settings)
+    found = _found(settings, partial(_rows, settings=settings, has_checker=has_checker))
     if not isinstance(found, Corpus):
         name, splits = found
         rows = {split: list(map(reading.row, some)) for split, some in splits.items()}
-        found = grouped_corpus(name, rows, reading.cut)
+        found = grouped_corpus(name, rows, reading.cut, has_checker and reading.keeps_unanswered)
     return reading.finish(found)
 
 
-def _found(settings: TranslationDataSettings) -> Corpus | tuple[str, dict[str, list[Row]]]:
+def _found(
+    settings: TranslationDataSettings,
+    rows_of: Callable[[Mapping[str, Records]], dict[str, list[Row]]],
+) -> Corpus | tuple[str, dict[str, list[Row]]]:
     languages, named = (settings.source, settings.target), settings.split_names
     if settings.loader and settings.translates:
         return loader_corpus(settings.loader)
     if settings.loader:
         records = loader_records(settings.loader, named, settings.columns)
-        return loader_name(settings.loader), in_splits(_rows(records, settings), named)
+        return loader_name(settings.loader), in_splits(rows_of(records), named)
     if names_demo(settings.dir):
         return _demo(settings)
     if settings.tfds and settings.translates:
         return read_tfds_translation(settings.tfds, settings.dir, *languages)
     if settings.tfds:
         records = read_tfds_records(settings.tfds, settings.dir, named)
-        return settings.tfds, in_splits(_rows(records, settings), named)
+        return settings.tfds, in_splits(rows_of(records), named)
 
     place = expand_home(settings.dir)
     if is_remote(place) or not os.path.isfile(place):
@@ -73,14 +82,16 @@ def _found(settings: TranslationDataSettings) -> Corpus | tuple[str, dict[str, l
         if settings.translates and not named and _is_parallel(folder, settings.source):
             return read_parallel_folder(folder, *languages)
     files = find_splits(place, named, settings.columns)
-    rows = _rows({x: split_records(files[x], settings.columns) for x in files}, settings)
+    rows = rows_of({x: split_records(files[x], settings.columns) for x in files})
     rows |= {split: _restored(rows[split]) for split in files if is_aligned(files[split])}
     return name_of(place), in_splits(rows, named)
 
 
-def _rows(files: Mapping[str, Records], settings: TranslationDataSettings) -> dict[str, list[Row]]:
+def _rows(
+    files: Mapping[str, Records], settings: TranslationDataSettings, has_checker: bool
+) -> dict[str, list[Row]]:
     """A held-out file may lack its answers, as those of a competition do."""
-    rows = settings.columns.rows
+    rows = partial(settings.columns.rows, with_columns=has_checker)
     return {split: rows(files[split], needs_references=split == "train") for split in files}
 
 
@@ -90,7 +101,7 @@ def _restored(rows: list[Row]) -> list[Row]:
     target = is_tokenised(text for row in rows for text in row.references)
     return [
         Row(where, restored(text, source), [restored(x, target) for x in references])
-        for where, text, references, _ in rows
+        for where, text, references, *_ in rows
     ]
 
 

@@ -34,6 +34,7 @@ _TOKENISED_NOTICE = (
     "The references are already tokenised, so these scores are not comparable with scores on "
     "detokenised text."
 )
+_UNANSWERED_LENGTH = 256  # Tokens of an output, where no reference suggests a length.
 ROOM_FOR_NAMES = 12  # Tokens. A name that training never saw takes more than one that it did.
 
 
@@ -121,7 +122,7 @@ def load_pair_data(
     train = _tokenised(corpus, survey.digest, source, target, widest)
     room = 0 if is_pretrained else ROOM_FOR_NAMES
     lengths = [
-        named or min(max(int(side.lengths.max()) + room, 2), source.context)
+        named or min(max(_longest(side, room), 2), source.context)
         for named, side in zip(asked, (train.source, train.target), strict=True)
     ]
     notices = [corpus.notice, _loss_notice(train, widest, source.shared_context)]
@@ -144,6 +145,10 @@ def load_pair_data(
     )
 
 
+def _longest(side: Ragged, room: int) -> int:
+    return int(side.lengths.max()) + room if len(side.lengths) else _UNANSWERED_LENGTH
+
+
 def _read_held_out(corpus: Corpus, split: str, settings: TranslationDataSettings) -> list[Example]:
     examples = list(corpus.examples(split))
     if not any(example.has_text for example in examples):
@@ -151,7 +156,7 @@ def _read_held_out(corpus: Corpus, split: str, settings: TranslationDataSettings
     if settings.translates:
         for number, (source, references) in enumerate(examples, 1):
             where = f"Line {number} of the {split} split of {corpus.name}"
-            limits.check_words(max(source, *references, key=len), where)
+            limits.check_words(max([source, *references], key=len), where)
     return examples[: settings.max_eval_sentences or None]
 
 
@@ -217,7 +222,7 @@ def _tokenised(
     inputs = text_digest, source.digest(), target.digest(), kept
     train = cached("tokens", inputs, write, read_tokens)
     pairs, dropped = len(train.target.lengths), train.empty + train.too_long
-    if not pairs:
+    if not len(train.source.lengths):
         raise InputError(
             f"Every training pair of {corpus.name} is empty or too long. "
             "Raise config.data.max_source_length and config.max_length."

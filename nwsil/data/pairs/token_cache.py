@@ -76,7 +76,7 @@ def kept_inputs(
                     counts["cut_references"] += is_long
                     texts.append(text)
                     rows.append(ids[:room])
-            if rows:
+            if rows or not example.references:
                 counts["cut_sources"] += encoded.is_cut
                 kept.append(Kept(Example(example.source, texts), encoded.source, rows))
         yield kept
@@ -99,7 +99,8 @@ def write_tokens(
             groups.skip([len(one.references) for one in chunk])
             seen = np.bincount(targets.append(rows), minlength=len(counts))
             counts = np.pad(counts, (0, len(seen) - len(counts))) + seen
-            index.update(inputs=len(chunk), pairs=len(rows))
+            unanswered = sum(not one.references for one in chunk)
+            index.update(inputs=len(chunk), pairs=len(rows), unanswered=unanswered)
     more = {"further_words": list(further), "target_counts": counts.tolist()}
     write_json(folder / "index.json", dict(index) | more)
 
@@ -107,7 +108,7 @@ def write_tokens(
 def read_tokens(folder: Path) -> TokenisedPairs:
     index = read_json(folder / "index.json")
     pairs, inputs = index["pairs"], index["inputs"]
-    alone = inputs == pairs
+    alone = inputs == pairs and not index.get("unanswered")
     return TokenisedPairs(
         _map_ragged(folder, "source", inputs),
         _map_ragged(folder, "target", pairs),
@@ -131,7 +132,7 @@ def _chunks(examples: Iterable[Example]) -> Iterator[list[Example]]:
     chunk, characters = [], 0
     for example in examples:
         chunk.append(example)
-        characters += len(example.source) + len(example.references[0])
+        characters += len(example.source) + sum(map(len, example.references[:1]))
         if len(chunk) == _CHUNK_PAIRS or characters > _CHUNK_CHARACTERS:
             yield chunk
             chunk, characters = [], 0

@@ -4,6 +4,7 @@ Only JSON, text, SentencePiece and safetensors files are ever read.
 """
 
 import hashlib
+import math
 import os
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,40 +16,53 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from nwsil.data.io.files import read_json
-from nwsil.data.io.location import listing, offline_setting
+from nwsil.data.io.location import listing
 from nwsil.data.io.storage import expand_home
+from nwsil.data.pretrained import hub
 from nwsil.errors import InputError
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
-_FLOATS = ("F32", "F16", "BF16")
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+_FLOATS = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 
 
 @dataclass(frozen=True)
 class ModelFiles:
-    """`name` is a folder's absolute path, or a name on the Hub, which then has a `revision`."""
+    """`name` is a folder's absolute path, or a name on the Hub, which then has a `revision`.
+
+    Any file that `overlay` has is taken from there.
+    """
 
     name: str
     revision: str = ""
     setting: str = "config.model.pretrained"  # What names it, for messages.
+    is_adapter: bool = False
+    overlay: "ModelFiles | None" = None
 
     @classmethod
-    def find(cls, name: str, setting: str = setting) -> "ModelFiles":
+    def find(cls, name: str, setting: str = setting, revision: str = "") -> "ModelFiles":
         """From `FOLDER`, `OWNER/MODEL` or `OWNER/MODEL@REVISION`. A branch becomes its commit."""
         if (folder := expand_home(name)).is_dir():
-            return cls(os.path.abspath(folder))
+            is_adapter = (folder / ADAPTER_CONFIG).is_file()
+            return cls(os.path.abspath(folder), is_adapter=is_adapter)
         if folder.exists() or name.startswith((".", "/", "~")) or "://" in name:
             raise InputError(
                 f"{setting} names {name}, which is no local folder. "
                 "Name the one that holds config.json, or a model on the Hugging Face Hub."
             )
-        name, _, revision = name.partition("@")
-        files = cls(name, revision or "main", setting)
-        return replace(files, revision=files.needed("config.json").parent.name)
+        name, _, named = name.partition("@")
+        files = cls(name, named or revision or "main", setting)
+        for file in files._cached_first("config.json", ADAPTER_CONFIG):
+            if path := files.path(file):
+                return replace(files, revision=path.parent.name, is_adapter=file == ADAPTER_CONFIG)
+        raise InputError(f"Cannot load the model {name}: the Hub answers 404. Correct {setting}.")
 
     def path(self, file: str) -> Path | None:
         """Downloads it if need be. None if the model has no such file."""
+        if self.overlay and (path := self.overlay.path(file)):
+            return path
         if self.revision:
-            return self._download(file)
+            return hub.download(self.name, self.revision, file, self.setting)
         return path if (path := Path(self.name, file)).is_file() else None
 
     def needed(self, file: str) -> Path:
@@ -66,14 +80,15 @@ class ModelFiles:
 
     @cached_property
     def shards(self) -> list[Path]:
-        if single := self.path(WEIGHTS):
+        weights = ADAPTER_WEIGHTS if self.is_adapter else WEIGHTS
+        if self._cached_first(weights, INDEX)[0] == weights and (single := self.path(weights)):
             return [single]
         if isinstance(places := self.settings(INDEX).get("weight_map"), dict) and places:
             return [
                 self.needed(name) for name in sorted({Path(str(x)).name for x in places.values()})
             ]
         raise InputError(
-            f"{self.name} has no {WEIGHTS}. nwsil never loads pickled weights, such as "
+            f"{self.name} has no {weights}. nwsil never loads pickled weights, such as "
             "pytorch_model.bin, as they can run code. If you trust them, load the model with "
             "transformers, call its save_pretrained, and name that folder."
         )
@@ -104,10 +119,21 @@ class ModelFiles:
                     f"{self.name} stores {name} as {kind}. Choose an unquantised model."
                 )
 
+    def dtype(self) -> str:
+        """The number type of the largest tensor."""
+        _, _, kind = max(self._tensors.values(), key=lambda tensor: math.prod(tensor[1]))
+        return _FLOATS.get(kind, "float32")
+
     def read(self, tensor: str) -> np.ndarray:
         # Opened anew each time, so that the file's pages do not pile up in the process's memory.
         with safe_open(self._tensors[tensor][0], "np") as file:
             return file.get_tensor(tensor)
+
+    def _cached_first(self, *files: str) -> list[str]:
+        """Of files that stand in for each other, one in the cache needs no request."""
+        if not self.revision:
+            return list(files)
+        return sorted(files, key=lambda file: not hub.is_cached(self.name, self.revision, file))
 
     @cached_property
     def _tensors(self) -> dict[str, tuple[Path, tuple[int, ...], str]]:
@@ -124,58 +150,3 @@ class ModelFiles:
                     "git checkout, run git lfs pull."
                 ) from None
         return tensors
-
-    def _download(self, file: str) -> Path | None:
-        from huggingface_hub import (
-            _CACHED_NO_EXIST,
-            errors,
-            hf_hub_download,
-            try_to_load_from_cache,
-        )
-
-        name, offline = self.name, bool(offline_setting())
-        try:
-            if try_to_load_from_cache(name, file, revision=self.revision) is _CACHED_NO_EXIST:
-                return None
-            return Path(
-                hf_hub_download(name, file, revision=self.revision, local_files_only=offline)
-            )
-        except errors.GatedRepoError:
-            cause = "it is gated. Accept its terms on the Hub, and set HF_TOKEN"
-        except errors.RevisionNotFoundError:
-            cause = f"it has no revision {self.revision}. Correct what follows the @"
-        except (errors.RepositoryNotFoundError, errors.HFValidationError):
-            cause = (
-                "it is neither a folder nor a public model on the Hugging Face Hub. Correct "
-                f"{self.setting}, or for a private model set HF_TOKEN"
-            )
-        except errors.LocalEntryNotFoundError as error:
-            # A mirror's 404 lacks the header by which the Hub says that a file does not exist.
-            if file != "config.json" and (
-                _status(error.__cause__) == 404 or self._was_downloaded(file)
-            ):
-                return None
-            reason = "NWSIL_OFFLINE is set" if offline else _refusal(error.__cause__)
-            cause = f"its {file} is not in the cache, and {reason}. Download it, or name a folder"
-        except errors.EntryNotFoundError:
-            return None
-        except Exception as error:  # Each HTTP library has errors of its own.
-            cause = f"{_refusal(error)}. Check the name and your access, or name a folder"
-        raise InputError(f"Cannot load the model {name}: {cause}.")
-
-    def _was_downloaded(self, other: str) -> bool:
-        """If the weights are in the cache, then a file that is not there does not exist."""
-        from huggingface_hub import try_to_load_from_cache
-
-        names = {WEIGHTS, INDEX} - {other}
-        found = (try_to_load_from_cache(self.name, x, revision=self.revision) for x in names)
-        return not other.startswith("model-") and any(isinstance(path, str) for path in found)
-
-
-def _status(error: BaseException | None) -> int | None:
-    return getattr(getattr(error, "response", None), "status_code", None)
-
-
-def _refusal(error: BaseException | None) -> str:
-    status = _status(error)
-    return f"the Hub answers {status}" if status else "the Hub cannot be reached"

@@ -13,6 +13,7 @@ from nwsil import limits
 from nwsil.data.io.files import check_version, digest_of, read_json, write_json
 from nwsil.data.io.storage import write_atomically
 from nwsil.data.pairs.corpus import Example
+from nwsil.data.pretrained.adapter import Adapter
 from nwsil.data.pretrained.files import ModelFiles
 from nwsil.data.pretrained.prompts import Prompt, make_prompt
 from nwsil.data.pretrained.sides import (
@@ -64,7 +65,8 @@ def stored_sides(library: tokenizers.Tokenizer, vocabulary: Vocabulary, fields: 
 class Origin:
     """`config` is the model's `config.json`, and `tied` whether its two tables are one.
 
-    `sha256` is that of the weights. It is empty, and `tied` unknown, until they have been read.
+    `sha256` is that of the weights. It is empty, and `tied` and `dtype` unknown, until they have
+    been read. `files` are the base's, if the run started from an `adapter`.
     """
 
     files: ModelFiles
@@ -73,6 +75,8 @@ class Origin:
     target: AnswerTokenizer
     sha256: str = ""
     tied: bool = True
+    dtype: str = "float32"
+    adapter: Adapter | None = None
 
     @classmethod
     def load(cls, folder: Path, sides: Callable[..., Sides] = stored_sides) -> "Origin":
@@ -87,12 +91,17 @@ class Origin:
             library = tokenizers.Tokenizer.from_buffer(stored)
             both = sides(library, Vocabulary.load(folder / "vocabulary.json"), fields)
             files = ModelFiles(fields["name"], fields["revision"])
-            return cls(files, fields["config"], *both, fields["sha256"], fields["tied"])
+            config = fields["config"]
+            dtype = fields.get("dtype") or config.get("dtype") or config.get("torch_dtype")
+            adapter = Adapter.load(fields["adapter"]) if "adapter" in fields else None
+            weights = fields["sha256"], fields["tied"], dtype or "float32"
+            return cls(files, config, *both, *weights, adapter)
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / _TOKENIZER, stored := self.target.library.to_str().encode())
         fields = self.source.stored() | {"name": self.files.name, "revision": self.files.revision}
-        fields |= {"sha256": self.sha256, "tied": self.tied}
+        fields |= {"sha256": self.sha256, "tied": self.tied, "dtype": self.dtype}
+        fields |= {"adapter": self.adapter.stored()} if self.adapter else {}
         fields |= {"tokenizer_sha256": hashlib.sha256(stored).hexdigest(), "config": self.config}
         write_json(folder / FILE, fields)
 
@@ -105,13 +114,27 @@ class Origin:
 
     @cached_property
     def digest(self) -> str:
-        return digest_of([self.sha256, self.config, self.source.digest()])
+        adapter = [self.adapter.sha256] if self.adapter else []
+        return digest_of([self.sha256, self.config, self.source.digest(), *adapter])
+
+    @property
+    def tokenizer_files(self) -> ModelFiles:
+        return with_tokenizer_of(self.adapter, self.files)
 
     def unchanged_files(self) -> ModelFiles:
         """The weights, if they are those that the run began with."""
-        name, cure = self.files.name, f"Restore them, or put their new place in the run's {FILE}."
-        if not (self.files.revision or Path(name).is_dir()):
-            raise InputError(f"This run needs the weights in {name}, which is gone. {cure}")
-        if self.files.checksum != self.sha256:
-            raise InputError(f"The weights of {name} have changed since this run began. {cure}")
-        return self.files
+        return unchanged(self.files, self.sha256)
+
+
+def with_tokenizer_of(adapter: Adapter | None, base: ModelFiles) -> ModelFiles:
+    """An adapter may bring its own tokenizer and chat template."""
+    return replace(base, overlay=adapter.files) if adapter else base
+
+
+def unchanged(files: ModelFiles, sha256: str) -> ModelFiles:
+    name, cure = files.name, f"Restore them, or put their new place in the run's {FILE}."
+    if not (files.revision or Path(name).is_dir()):
+        raise InputError(f"This run needs the weights in {name}, which is gone. {cure}")
+    if files.checksum != sha256:
+        raise InputError(f"The weights of {name} have changed since this run began. {cure}")
+    return files

@@ -148,7 +148,9 @@ def _plain(text: str, own: Prompt, tokenizer: tokenizers.Tokenizer, has_encoder:
 
 def _straddles(prompt: Prompt, tokenizer: tokenizers.Tokenizer, example: Example) -> bool:
     """Whether its answers are indented, by a token that begins with the prompt's line break."""
-    if not all(text.startswith((" ", "\t")) for text in example.references):
+    if not example.references or not all(
+        text.startswith((" ", "\t")) for text in example.references
+    ):
         return False
     before = prompt.before(messages := plain_messages(example.source))
     joined = "a\n" + prompt.answer(messages, before, example.references[0])

@@ -173,6 +173,7 @@ class PromptTokenizer(AnswerTokenizer):
             inside = [x.ids[: sum(end <= len(before) for _, end in x.offsets) or 1] for x in own]
             shared = itertools.takewhile(lambda ids: len(set(ids)) == 1, zip(*inside, strict=False))
             source = [ids[0] for ids in shared]
+            source = source if texts else self.encoder.encode([before])[0].ids
             references = [self.vocabulary.ended(x.ids[len(source) :]) for x in own]
             found.append(Encoded(source, False, references))
         return found

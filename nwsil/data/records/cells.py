@@ -7,6 +7,7 @@ import reprlib
 import warnings
 from typing import Any
 
+from nwsil import limits
 from nwsil.data.records.names import folded, role_of, stem
 from nwsil.errors import InputError
 
@@ -18,17 +19,23 @@ _SURE_MARK, _MARK = re.compile(r"\|\|\|+|<sep>"), re.compile(r"\|+|<sep>|;|(?<=[
 _ODD_PLURALS = {"raw": True, "highlights": False, "hypothesis": False}  # Flickr30k's, CNN's.
 
 
-def text_of(value: Any, where: str) -> str:
+def text_of(value: Any, where: str, depth: int = 0) -> str:
     """As written, but for its line endings. A value that is data is written out.
 
     >>> text_of({"name": "Ola", "pets": ["dog", "cat"], "age": 0, "job": None}, "")
     'name: Ola | pets: dog, cat | age: 0'
     """
-    if isinstance(value, dict):
-        parts = ((name, text_of(one, where).strip()) for name, one in value.items())
-        return " | ".join(f"{name}: {text}" for name, text in parts if text)
-    if isinstance(value, list | tuple):
-        return ", ".join(text_of(one, where) for one in value)
+    if isinstance(value, dict | list | tuple):
+        if depth > limits.NESTING:
+            raise InputError(f"{where} is nested over {limits.NESTING} levels deep. Flatten it.")
+        parts = []
+        for name, one in value.items() if isinstance(value, dict) else enumerate(value):
+            text = text_of(one, where, depth + 1)  # In a comprehension, a level takes two frames.
+            if not isinstance(value, dict):
+                parts.append(text)
+            elif text.strip():
+                parts.append(f"{name}: {text.strip()}")
+        return (" | " if isinstance(value, dict) else ", ").join(parts)
     try:
         absent = value is None or value != value  # pandas writes NaN for an empty cell.
         text = "" if absent else value.decode() if isinstance(value, bytes) else str(value)

@@ -1,30 +1,36 @@
 """What a user's records mean: each one's source, references and split."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nwsil.data.io.storage import PathLike
 from nwsil.data.records.cells import text_of, texts_of
-from nwsil.data.records.chats import Chat, Message, history_in, messages_in
+from nwsil.data.records.chats import Chat, Message, history_in, messages_in, plain_messages
 from nwsil.data.records.names import choose, folded, is_named, lacking, listed, role_of, stem
 from nwsil.data.records.reading import DELIMITED, Record, Records, read_records, suffix_of
 from nwsil.data.records.splits import split_column
 from nwsil.errors import InputError, logger
 
 _SOURCE, _TARGET, _SEPARATOR = (f"config.data.{x}" for x in ("source", "target", "separator"))
+NO_TARGET = "none"
 # Columns that are part of a source only beside another.
 _COMPANIONS = {"input": "instruction", "history": "instruction", "prefix": "inputtext"}
 
 
 class Row(NamedTuple):
-    """A `Chat` ends before its last answer. `split` is the record's own word, or empty."""
+    """A `Chat` ends before its last answer. `split` is the record's own word, or empty.
+
+    `columns` are the record's fields besides the source, as TRL would give them to a reward. A
+    source that was written as messages is among them, as `prompts`.
+    """
 
     where: str
     source: str
     references: list[str]
     split: str = ""
+    columns: Mapping[str, Any] = {}
 
 
 class _Layout(NamedTuple):
@@ -52,8 +58,8 @@ class Columns:
     """The config's `data.source`, `data.target` and `data.separator`. Empty ones are found.
 
     >>> record = Record("row 1", {"ID": 7, "MR": "a", "Ref 1": "b", "Ref 2": ["c", "d"]})
-    >>> Columns().rows(Records("mine", [record]))
-    [Row(where='row 1', source='a', references=['b', 'c', 'd'], split='')]
+    >>> Columns().rows(Records("mine", [record]))[0][:3]
+    ('row 1', 'a', ['b', 'c', 'd'])
     """
 
     source: str = ""
@@ -63,7 +69,9 @@ class Columns:
     def is_column(self, name: str) -> bool:
         return is_named(name, f"{self.source},{self.target}") or bool(role_of(name))
 
-    def rows(self, records: Records, *, needs_references: bool = True) -> list[Row]:
+    def rows(
+        self, records: Records, *, needs_references: bool = True, with_columns: bool = False
+    ) -> list[Row]:
         """A row for each record that is not blank. JSON's records may differ in their fields."""
         has_answers = any(role_of(name) in ("gold", "answer") for name in records.names)
         layouts, filled = {}, [record for record in records.rows if record.fields]
@@ -80,11 +88,23 @@ class Columns:
         rows = [self._row(record, layouts[tuple(record.fields)], split) for record in filled]
         sources = [name for layout in layouts.values() for name in layout.read]
         targets = [name for layout in layouts.values() for name in layout.targets]
-        if rows and needs_references and not (targets or any(map(_has_turns, rows))):
+        if with_columns:
+            rows = [
+                _with_columns(row, record.fields, layouts[tuple(record.fields)], records.names)
+                for row, record in zip(rows, filled, strict=True)
+            ]
+        if (
+            rows
+            and needs_references
+            and self.target != NO_TARGET
+            and not (targets or any(map(_has_turns, rows)))
+        ):
             with placed(rows[0].where):
                 choose(records.names, [], "references", _TARGET, self.target)
-                raise lacking(records.names, "references", _TARGET)
-        say_taken(records, {"source": sources, "references": targets, "split": split})
+                if not with_columns:
+                    error = lacking(records.names, "references", _TARGET)
+                    raise InputError(f"{error} For RL without them, set reward.text_function.")
+        say_taken(records, {"source": sources, "references": targets, "split": split}, with_columns)
         _warn_of_telling_column(filled, rows, set(records.names) - {*sources, *targets, *split})
         return [row for row in rows if row.source.strip() or row.references]
 
@@ -143,6 +163,16 @@ class Columns:
         )
 
 
+def _with_columns(
+    row: Row, fields: Mapping[str, Any], layout: _Layout, names: Iterable[str]
+) -> Row:
+    columns = {str(name): fields.get(name) for name in names if name not in layout.source}
+    columns = {name: value for name, value in columns.items() if name != "prompts"}
+    if len(layout.source) == 1 and messages_in(fields[layout.source[0]], row.where):
+        columns["prompts"] = plain_messages(row.source)
+    return row._replace(columns=columns)
+
+
 def _has_turns(row: Row) -> bool:
     return isinstance(row.source, Chat) and bool(row.references or [*row.source.earlier_turns()])
 
@@ -178,7 +208,9 @@ def placed(where: str) -> Iterator[None]:
         raise InputError(f"{where}: {error}") from None
 
 
-def say_taken(records: Records, taken: Mapping[str, Sequence[str]]) -> None:
+def say_taken(
+    records: Records, taken: Mapping[str, Sequence[str]], for_rewards: bool = False
+) -> None:
     """Logs the columns that were taken, by what they hold, and those that were left."""
     left = [name for name in records.names if all(name not in some for some in taken.values())]
     if (
@@ -189,7 +221,8 @@ def say_taken(records: Records, taken: Mapping[str, Sequence[str]]) -> None:
             for what, names in taken.items()
             if names
         )
-        logger.info("%s: took %s. Left out: %s.", records.source, "; ".join(parts), listed(left))
+        fate = "For rewards alone" if for_rewards else "Left out"
+        logger.info("%s: took %s. %s: %s.", records.source, "; ".join(parts), fate, listed(left))
 
 
 def _warn_of_telling_column(records: list[Record], rows: list[Row], left: set[str]) -> None:

@@ -18,6 +18,7 @@ from nwsil.limits import CONTEXT
 from nwsil.models.pretrained import parameters
 from nwsil.models.pretrained.base import PretrainedNetwork
 from nwsil.models.pretrained.families import model_of
+from nwsil.models.pretrained.stored import StoredTensors
 from nwsil.models.source import Source
 from nwsil.sampling.policy import Policy
 
@@ -36,15 +37,17 @@ class LanguageModel:
         config = files.settings("config.json")
         model = model_of(config, f"The config.json of {name}")
         if model.has_encoder:
-            raise InputError(f"{name} needs a source. Give --language-model a Llama or a Qwen.")
-        self._model = model.clone(tied=config.get("tie_word_embeddings", False))
-        files.check(parameters.tensor_shapes(self._model))
-        self._weights = jax.device_put(parameters.read_weights(self._model, files.read, np.float32))
+            raise InputError(
+                f"{name} needs a source. Give --language-model a decoder, such as gpt2."
+            )
+        self._model = StoredTensors(model, files).checked()
+        read = StoredTensors(self._model, files).read
+        self._weights = jax.device_put(parameters.read_weights(self._model, read, np.float32))
         self._tokenizer = read_tokenizer(files)
         start = added_text(self._tokenizer) + "\n"
         self._start = np.array([self._tokenizer.encode(start, add_special_tokens=False).ids])
         self._tokenizer.encode_special_tokens = True  # A text that spells one stays text.
-        positions = config.get("max_position_embeddings") or CONTEXT
+        positions = config.get("max_position_embeddings") or config.get("n_positions") or CONTEXT
         self._context = min(positions, CONTEXT) - self._start.shape[1]
         self._compiled = jax.jit(self._log_probs)
         self._known: dict[str, np.ndarray] = {}  # Systems and seeds share many outputs.

@@ -1,1 +1,1 @@
-"""Models that load Hugging Face weights: T5 and Llama, with their relatives."""
+"""Models that load Hugging Face weights: T5, and the decoder-only families."""

@@ -104,15 +104,21 @@ class Pass(NamedTuple):
         return Memory(keys, values)
 
     def attend(
-        self, queries: Array, own: Memory | None, prompt: Memory | None, bias: Array | None = None
+        self,
+        queries: Array,
+        own: Memory | None,
+        prompt: Memory | None,
+        bias: Array | None = None,
+        window: Array | None = None,
     ) -> Array:
         """One softmax over the row's `own` tokens so far and its input's `prompt`.
 
         `queries` are `[rows, heads, n, dim]`, already scaled; several heads may share one head of
         keys. `bias` is `[heads, length, length]`, for a pass that has only one of the two memories.
+        With a `window`, a token sees only so many, counting back from itself into the prompt.
         """
         if self.cache:
-            return self._attend_in_step(queries, own, prompt, bias)
+            return self._attend_in_step(queries, own, prompt, bias, window)
         parts = [own[:2]] if own else []
         lengths = None
         if prompt:
@@ -121,28 +127,40 @@ class Pass(NamedTuple):
             lengths = mask.sum(1, dtype=jnp.int32)
         keys, values = (jnp.concatenate(both, 2) for both in zip(*parts, strict=True))
         q, k, v = (x.swapaxes(1, 2) for x in (queries, keys, values))
-        read = dot_product_attention(q, k, v, lengths, causal=bool(own), bias=bias, scale=1.0)
+        read = dot_product_attention(
+            q, k, v, lengths, causal=bool(own), bias=bias, scale=1.0, window=window
+        )
         return self.by_token(read.swapaxes(1, 2))
 
     def _attend_in_step(
-        self, queries: Array, own: Memory | None, prompt: Memory | None, bias: Array | None
+        self,
+        queries: Array,
+        own: Memory | None,
+        prompt: Memory | None,
+        bias: Array | None,
+        window: Array | None,
     ) -> Array:
         """Groups the queries by input, so that no step copies a prompt's keys and values."""
         rows, heads, n, dim = queries.shape
         key_heads = next(x.keys.shape[1] for x in (own, prompt) if x)
         grouped = queries.reshape(rows, key_heads, -1, dim)
-        scores = []
+        scores, time = [], self.time[:1]
+
+        def in_window(places: Array) -> Array | bool:
+            """Own tokens have places from 0, and a prompt's lie below that."""
+            return window is None or time - places < window
+
         if own:
-            time = self.time[:1]
             products = jnp.einsum("rhqd,rhkd->rhqk", grouped, own.keys).reshape(rows, heads, n, -1)
-            seen = jnp.arange(self.length) <= time
+            seen = (jnp.arange(self.length) <= time) & in_window(jnp.arange(self.length))
             scores.append(
                 products + jnp.where(seen, 0.0 if bias is None else bias[:, time], BANNED)
             )
         if prompt:
             assert prompt.mask is not None
             products = jnp.einsum("ihqd,ihkd->ihqk", self._by_input(grouped, prompt), prompt.keys)
-            products += jnp.where(prompt.mask, 0.0, BANNED)[:, None, None]
+            places = jnp.arange(prompt.mask.shape[1]) - prompt.mask.sum(1, keepdims=True)
+            products += jnp.where(prompt.mask & in_window(places), 0.0, BANNED)[:, None, None]
             scores.append(self._by_row(products, grouped).reshape(rows, heads, n, -1))
         weights = jax.nn.softmax(jnp.concatenate(scores, -1).astype(jnp.float32))
         weights = weights.astype(queries.dtype).reshape(*grouped.shape[:3], -1)

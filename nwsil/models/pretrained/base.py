@@ -25,6 +25,7 @@ ACTIVATIONS: dict[str, Callable] = {
     "silu": jax.nn.silu,
     "gelu": partial(jax.nn.gelu, approximate=False),
     "gelu_new": jax.nn.gelu,
+    "gelu_pytorch_tanh": jax.nn.gelu,
 }
 HEAD = "lm_head.weight"
 # Of one head of a layer. Past this, keeping all layers' for the gradient takes gigabytes.
@@ -54,8 +55,6 @@ class Pretrained(Generator, kw_only=True):
     input's sentences. Teacher forcing scans the layers, so that its gradient compiles quickly.
     """
 
-    embedding: ClassVar[str]  # The name of the input table.
-    decoder: ClassVar[str]  # The name of its stack.
     has_encoder: ClassVar[bool]
 
     width: int
@@ -66,14 +65,21 @@ class Pretrained(Generator, kw_only=True):
     head_size: int
     activation: str
     epsilon: float
+    norm_offset: float = 0.0  # Added to the weights of every norm.
+    stores_transposed: bool = False  # Whether files hold its layers' matrices by input.
     tied: bool = True
     lora_scale: float = 1.0
     dropout: float = 0.0
     rematerialise: bool = False
 
-    @classmethod
-    def fields_of(cls, config: dict[str, Any]) -> dict[str, Any]:
-        """The family's fields, from `config.json`."""
+    @property
+    def embedding(self) -> str:
+        """The name of the input table."""
+        raise NotImplementedError
+
+    @property
+    def decoder(self) -> str:
+        """The name of the decoder's stack."""
         raise NotImplementedError
 
     def layout(self) -> dict[str, Shape | Stack]:
@@ -98,7 +104,7 @@ class Pretrained(Generator, kw_only=True):
 
     def _weights(self) -> Weights:
         trained, frozen = (dict(self.variables.get(name, {})) for name in ("params", "base"))
-        return Weights(trained, frozen, self.epsilon, self.lora_scale)
+        return Weights(trained, frozen, self.epsilon, self.lora_scale, self.norm_offset)
 
     def _tables(self) -> dict[str, Shape | Stack]:
         names = [self.embedding] + [HEAD] * (not self.tied)
@@ -140,17 +146,23 @@ class Pretrained(Generator, kw_only=True):
         inputs: Sequence[Array],
         now: Pass,
         activation: Callable = lambda x: x,
+        norm: str = "",
     ) -> Array:
-        """Ends a residual branch, with the linear layer `name`."""
+        """Ends a residual branch, with the linear layer `name` and then any `norm`."""
         y = layer.weights.activated_linear(name, activation, inputs, now.live)
+        y = layer.weights.norm(norm, y) if norm else y
         seeds = None if now.seeds is None else fold_seeds(now.seeds, layer.number)
         return x + dropout(y, self.dropout, seeds, zlib.crc32(name.encode()) >> 1)
 
-    def _add_mlp(self, x: Array, layer: Layer, names: Sequence[str], now: Pass) -> Array:
+    def _add_mlp(
+        self, x: Array, layer: Layer, names: Sequence[str], now: Pass, output_norm: str = ""
+    ) -> Array:
         """`names` are those of its norm, its one or, if gated, two inputs, and its output."""
         (norm, *inputs, output), function = names, ACTIVATIONS[self.activation]
         hidden = layer.weights.normed_linears(norm, inputs, x, now.live)
-        return self._add(x, layer, output, hidden, now, lambda x, up=1: function(x) * up)
+        return self._add(
+            x, layer, output, hidden, now, lambda x, up=1: function(x) * up, output_norm
+        )
 
 
 def _with_whole_layer(block: Callable, x: Array, layer: Layer) -> tuple[Array, PyTree]:

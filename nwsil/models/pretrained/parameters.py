@@ -72,31 +72,6 @@ def read_weights(model: Pretrained, read: Callable[[str], np.ndarray], dtype: An
     return devices.filled(weight_shapes(model), weight_readers(model, read, dtype))
 
 
-def adapter_shapes(model: Pretrained, rank: int) -> PyTree:
-    """LoRA's two matrices for every linear layer but the output layer."""
-    adapters: dict[str, dict] = {}
-    for name, part in model.layout().items():
-        for key, shape in part.shapes.items() if isinstance(part, Stack) else ():
-            if len(shape) == 2:
-                layers, linear = part[0], key.removesuffix(".weight")
-                adapters.setdefault(name, {})[f"{linear}.lora_a"] = _floats(
-                    (layers, rank, shape[1])
-                )
-                adapters[name][f"{linear}.lora_b"] = _floats((layers, shape[0], rank))
-    return adapters
-
-
-def fresh_adapters(model: Pretrained, rank: int, seed: int) -> PyTree:
-    """B is zero, so they change nothing."""
-    rng = np.random.default_rng(seed)
-
-    def matrix(path: tuple, leaf: jax.ShapeDtypeStruct) -> np.ndarray:
-        bound = leaf.shape[-1] ** -0.5 * path[-1].key.endswith("lora_a")
-        return rng.uniform(-bound, bound, leaf.shape).astype(np.float32)
-
-    return jax.tree.map_with_path(matrix, adapter_shapes(model, rank))
-
-
 def merged_tensors(
     model: Pretrained, weights: PyTree, adapters: PyTree
 ) -> Iterator[tuple[str, np.ndarray]]:

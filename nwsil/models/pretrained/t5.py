@@ -28,8 +28,6 @@ class Encoded(NamedTuple):
 class T5(Pretrained, kw_only=True):
     """`layers` are the decoder's."""
 
-    embedding = "shared.weight"
-    decoder = "decoder.block"
     has_encoder = True
 
     encoder_layers: int
@@ -38,26 +36,13 @@ class T5(Pretrained, kw_only=True):
     max_distance: int
     scales_outputs: bool
 
-    @classmethod
-    def fields_of(cls, config: dict[str, Any]) -> dict[str, Any]:
-        multilingual = config["model_type"] == "mt5"
-        mlp = config.get("feed_forward_proj", "gated-gelu" if multilingual else "relu")
-        original = config.get("tie_word_embeddings", True) and not multilingual
-        return {
-            "width": config["d_model"],
-            "hidden_size": config["d_ff"],
-            "encoder_layers": config["num_layers"],
-            "layers": config.get("num_decoder_layers") or config["num_layers"],
-            "heads": config["num_heads"],
-            "key_heads": config["num_heads"],
-            "head_size": config["d_kv"],
-            "gated": mlp.startswith("gated-"),
-            "activation": "gelu_new" if mlp == "gated-gelu" else mlp.removeprefix("gated-"),
-            "epsilon": config.get("layer_norm_epsilon", 1e-6),
-            "buckets": config.get("relative_attention_num_buckets", 32),
-            "max_distance": config.get("relative_attention_max_distance", 128),
-            "scales_outputs": config.get("scale_decoder_outputs", original),
-        }
+    @property
+    def embedding(self) -> str:
+        return "shared.weight"
+
+    @property
+    def decoder(self) -> str:
+        return "decoder.block"
 
     def layout(self) -> dict[str, Shape | Stack]:
         inner, layout = self.heads * self.head_size, self._tables()
@@ -150,3 +135,26 @@ class T5(Pretrained, kw_only=True):
         bucket += buckets * (behind < 0) * (side == "encoder")
         table = jnp.asarray(self._weights()[f"{side}.{_POSITIONS}"], jnp.float32)
         return table.T[:, bucket]
+
+
+def t5_fields(config: dict[str, Any]) -> dict[str, Any]:
+    """The fields of `T5`, from `config.json`."""
+    multilingual = config["model_type"] == "mt5"
+    mlp = config.get("feed_forward_proj", "gated-gelu" if multilingual else "relu")
+    original = config.get("tie_word_embeddings", True) and not multilingual
+    return {
+        "width": config["d_model"],
+        "hidden_size": config["d_ff"],
+        "encoder_layers": config["num_layers"],
+        "layers": config.get("num_decoder_layers") or config["num_layers"],
+        "heads": config["num_heads"],
+        "key_heads": config["num_heads"],
+        "head_size": config["d_kv"],
+        "gated": mlp.startswith("gated-"),
+        "activation": "gelu_new" if mlp == "gated-gelu" else mlp.removeprefix("gated-"),
+        "epsilon": config.get("layer_norm_epsilon", 1e-6),
+        "buckets": config.get("relative_attention_num_buckets", 32),
+        "max_distance": config.get("relative_attention_max_distance", 128),
+        "scales_outputs": config.get("scale_decoder_outputs", original),
+        "tied": config.get("tie_word_embeddings", True),
+    }

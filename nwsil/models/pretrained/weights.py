@@ -25,6 +25,7 @@ class Weights:
     frozen: dict[str, PyTree]
     epsilon: float = field(metadata={"static": True})
     lora_scale: float = field(metadata={"static": True})
+    norm_offset: float = field(metadata={"static": True})
 
     def __getitem__(self, name: str) -> Array:
         return as_float32(self._stored(name))
@@ -43,10 +44,12 @@ class Weights:
         return as_float32(jnp.asarray(self._stored(name))[ids])
 
     def norm(self, name: str, x: Array) -> Array:
-        """RMSNorm."""
-        x = x.astype(jnp.float32)
+        """RMSNorm or, if it has a bias, LayerNorm."""
+        x, is_centred = x.astype(jnp.float32), f"{name}.bias" in self
+        x = x - x.mean(-1, keepdims=True) if is_centred else x
         scale = jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + self.epsilon)
-        return x * scale * self[f"{name}.weight"]
+        x = x * scale * (self[f"{name}.weight"] + self.norm_offset)
+        return x + self[f"{name}.bias"] if is_centred else x
 
     def linear(self, name: str, x: Array) -> Array:
         """`x W^T + b`, plus LoRA's `scale * x A^T B^T` (Hu et al., 2022)."""
@@ -94,5 +97,5 @@ class Weights:
         def of_chunk(trained: PyTree, frozen: PyTree, *rows: Array) -> PyTree:
             return function(Weights(trained, frozen, *constants), *rows)
 
-        constants = self.epsilon, self.lora_scale
+        constants = self.epsilon, self.lora_scale, self.norm_offset
         return on_live_rows(of_chunk, _CHUNKS, trained, frozen, rows, count)

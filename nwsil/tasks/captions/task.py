@@ -156,7 +156,7 @@ class CaptionTask(Task):
             row = int(examples.inputs[number])
             return self._name("train", row), self._data.splits["train"].captions[row]
 
-        return Stream(len(examples.inputs), batch, example=example)
+        return Stream(len(examples.inputs), len(examples.owner), batch, example=example)
 
     def word_counts(self) -> np.ndarray:
         return self.pipeline.vocabulary.in_vocabulary_counts(np.bincount(self._captions.values))

@@ -157,7 +157,7 @@ class UnconditionalTask(Task):
             inputs, target = np.zeros(len(rows), np.float32), Sequences(tokens[:, 0], mask[:, 0])
             return Batch(rows[:, 0], inputs, Sequences(tokens, mask), target)
 
-        return Stream(total, batch)
+        return Stream(total, total / count, batch)
 
     def word_counts(self) -> np.ndarray:
         return np.bincount(self.sentences["train"].values, minlength=len(self.pipeline.vocabulary))

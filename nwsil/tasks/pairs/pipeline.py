@@ -193,6 +193,7 @@ class TextToTextPipeline(Pipeline):
             return Source(mask, tokens)
 
         sized = [LengthGroup(rows, int(room[rows[0]]), int(widths[rows[0]])) for rows in groups]
+        sized = [x._replace(ceiling=context - x.width) for x in sized] if context else sized
         return Prepared(sized, inputs), notice
 
     def example(self) -> Prepared:

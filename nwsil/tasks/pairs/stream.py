@@ -64,7 +64,10 @@ def pair_stream(
             examples = examples._replace(owner=owner, reference=pair)
 
     reads_all = phase.reads_references
-    longest = np.maximum.reduceat(targets.lengths, starts[:-1]) if reads_all else targets.lengths
+    longest = targets.lengths
+    if reads_all:
+        longest = np.ones(len(counts), int)
+        np.maximum.at(longest, np.repeat(np.arange(len(counts)), counts), targets.lengths)
     sides = [sources.lengths, longest]
     if swaps:
         rooms = (int(np.median(lengths)) + ROOM_FOR_NAMES for lengths in sides)
@@ -82,7 +85,7 @@ def pair_stream(
     lengths = lengths if buckets else _rounded_up(lengths)
     order = LengthBuckets(lengths, phase.batch_size, seed, most)
     sizes = [padded_sizes(x)[rows] for x, rows in zip(sides, rows_of, strict=True)]
-    shapes = np.column_stack([*sizes, padded_sizes(counts)[owner] ** reads_all])
+    shapes = np.column_stack([*sizes, padded_sizes(np.maximum(counts, 1))[owner] ** reads_all])
     for number in range(0 if buckets else len(order.limits)):
         members = np.searchsorted(order.limits, lengths) == number
         for side, needed in enumerate(sides):
@@ -119,10 +122,11 @@ def pair_stream(
 
     return Stream(
         len(inputs),
+        len(owner),
         batch,
         order.limits if buckets else (),
         lambda slot: data.example(inputs[slot]),
-        lambda slot: data.as_given[inputs[slot]],
+        lambda slot: data.corpus.keywords("train", data.as_given[inputs[slot]]),
     )
 
 

@@ -6,12 +6,15 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from nwsil.algorithms.likelihood.smoothing import SmoothingSettings
+from nwsil.algorithms.policy_gradient import ScstSettings
 from nwsil.algorithms.settings import PhaseSettings
-from nwsil.data.batches import evenly_spaced, sample_room
+from nwsil.arrays import Sequences
+from nwsil.data.batches import Ragged, evenly_spaced, sample_room
 from nwsil.data.io.digests import content_digest
 from nwsil.data.io.files import digest_of
 from nwsil.data.io.location import SPLITS
@@ -41,10 +44,10 @@ from nwsil.runs.manifest import read_manifest
 from nwsil.runs.migration import Past
 from nwsil.runs.results import Output, outputs_of
 from nwsil.tasks.lengths import with_sample_length
-from nwsil.tasks.pairs.pipeline import TextToTextPipeline, TranslationSettings
+from nwsil.tasks.pairs.pipeline import TextToTextPipeline, TextToTextSettings, TranslationSettings
 from nwsil.tasks.pairs.stream import Swaps, pair_stream
 from nwsil.training.pipeline import Prepared
-from nwsil.training.pretrained import find_origin
+from nwsil.training.pretrained import find_origin, with_adapter
 from nwsil.training.settings import RunSettings
 from nwsil.training.stages import cut_off_samples
 from nwsil.training.task import Fed, Stream, Task
@@ -66,7 +69,7 @@ class TextToTextTask(Task):
     """The `Task` of both `text_to_text` and `translation`, which differ in their settings."""
 
     def __init__(self, settings: TranslationSettings, past: Past) -> None:
-        corpus = find_corpus(settings.data, migration.pair_reading(past))
+        corpus = find_corpus(settings.data, migration.pair_reading(past), settings.has_checker)
         self._origin = origin = _origin(settings, past, corpus)
         sides: Sequence[Tokenizer] = ()
         self._notices = []
@@ -82,17 +85,21 @@ class TextToTextTask(Task):
             is_pretrained=bool(origin),
             drops_references=past.is_version_1,
         )
-        self._settings = self._with_lengths(settings)
+        self._settings = self._resolved(settings)
         self.data_name, self._swaps = data.name, self._chosen_swaps(past)
         self.digests = {SPLIT_PARTS[x]: content_digest(data.held_out[x]) for x in data.held_out}
         self.digests[TRAIN] = data.text_digest
+        if any(corpus.columns.values()) and not past.is_version_1:
+            self.digests["the columns that rewards get"] = digest_of(repr(corpus.columns))
+        is_answered = all(x.references for split in data.held_out.values() for x in split)
+        self.has_unanswered = not (is_answered and np.diff(data.references_of).all())
         self.sample_metrics = partial(cut_off_samples, ())
         self.metrics, self.main_metric = SACRE_METRICS, "sacreBLEU"
         if not settings.data.translates:
             self.metrics = (*SACRE_METRICS, *_WORD_METRICS, _LONG_CIDER)
             self.main_metric, self.watched = "CIDEr", ("sacreBLEU", _LONG_CIDER)
         lowercase = settings.data.lowercase or settings.score_lowercase
-        texts = [text for x in data.held_out["val"] for text in x.references]
+        texts = [text for x in data.held_out["val"] for text in x.references or [x.source]]
         is_long = np.median([len(text.split()) for text in texts]) > _LONG_REFERENCE
         is_alone = len(data.held_out["val"]) == 1  # Then its CIDEr is always 0.
         if (is_long or is_alone) and self.main_metric == "CIDEr" and not past.is_version_1:
@@ -100,7 +107,11 @@ class TextToTextTask(Task):
         self._how, tokenizer = WordRules.of(texts), bleu_tokenizer(texts, settings.data.language)
         self._sacre = partial(sacre_statistics, tokenizer=tokenizer, lowercase=lowercase)
         counts = {len(x.references) for split in data.held_out.values() for x in split}
-        self.signature = self._sacre([""] * len(counts), [[""] * count for count in counts])[1]
+        if is_answered:
+            self.signature = self._sacre([""] * len(counts), [[""] * count for count in counts])[1]
+        else:
+            self.metrics, self.main_metric, self.watched = (), "NLL", ()
+            self._notices.append("Some held-out inputs have no reference, so no metric needs one.")
         limit = settings.data.max_eval_sentences
         if any(len(split) == limit for split in data.held_out.values()):
             self._notices.append(f"Only the first {limit} sentences of each split are scored.")
@@ -138,8 +149,13 @@ class TextToTextTask(Task):
             if run.pretrained and isinstance(phase, SmoothingSettings) and not phase.token.top_k:
                 steps[name] = replace(phase, token=replace(phase.token, top_k=NEAR_WORDS))
         data = self._data
-        room = min(sample_room(data.train_target.lengths, data.references_of), data.limits.target)
-        return self._with_lengths(run), with_sample_length(run, steps, room)
+        if not data.references_of[-1] and any(phase.on_policy for phase in steps.values()):
+            steps = {name: phase for name, phase in steps.items() if phase.on_policy}
+            run = replace(run, phases=",".join(steps))
+        steps = {name: self._for_checker(phase) for name, phase in steps.items()}
+        room = sample_room(data.train_target.lengths, data.references_of) or data.limits.target
+        room = min(room, data.limits.target)
+        return self._resolved(run), self.scheduled(with_sample_length(run, steps, room))
 
     def stream(self, phase: PhaseSettings, seed: int) -> Stream:
         settings = self._settings
@@ -190,9 +206,28 @@ class TextToTextTask(Task):
             for one in encoded
         ]
 
+    def reward_columns(self, split: str, outputs: Sequence[Output]) -> list[dict[str, Any]]:
+        return [self._data.corpus.keywords(split, one) for one in self._data.held_out[split]]
+
+    def held_out_text(self, split: str, rows: np.ndarray) -> Sequences:
+        """Each input's first reference."""
+        firsts = self._first_references[split]
+        width = max(min(firsts.lengths.max(), self._settings.max_length), 1)
+        tokens, mask = firsts.padded(rows, width)
+        return Sequences(self.pipeline.vocabulary.in_vocabulary(tokens), mask)
+
+    @cached_property
+    def _first_references(self) -> dict[str, Ragged]:
+        return {
+            split: Ragged.of([group[0] if group else [] for group in self.reference_ids(split)])
+            for split in self._data.held_out
+        }
+
     def score(self, split: str, tokens: list[np.ndarray]) -> tuple[dict[str, float], list[Output]]:
         sources, references = zip(*self._data.held_out[split], strict=True)
         texts = list(map(self.pipeline.text, tokens))
+        if not self.metrics:
+            return {}, outputs_of(sources, texts, references, {})
         statistics, more = self._sacre(texts, references)[0], {}
         if not self._settings.data.translates:
             statistics |= caption_statistics(
@@ -242,13 +277,16 @@ class TextToTextTask(Task):
 
     @property
     def _idf_stride(self) -> int:
-        return -(-int(self._data.references_of[-1]) // _IDF_REFERENCES)
+        return max(-(-int(self._data.references_of[-1]) // _IDF_REFERENCES), 1)
 
-    def _with_lengths(self, run: TranslationSettings) -> TranslationSettings:
+    def _resolved(self, run: TranslationSettings) -> TranslationSettings:
+        """With the lengths that the data has, and the LoRA of any adapter that it starts from."""
         data = replace(run.data, max_source_length=self._data.limits.source)
         if isinstance(data, TextToTextDataSettings) and not run.data.max_source_length:
             most = data.test_source_length or self._data.source.context
             data = replace(data, test_source_length=most)
+        if self._origin and isinstance(run, TextToTextSettings):
+            run = replace(run, model=with_adapter(run.model, self._origin.adapter))
         return replace(run, max_length=self._data.limits.target, data=data)
 
     def _chosen_swaps(self, past: Past) -> Swaps | None:
@@ -257,7 +295,9 @@ class TextToTextTask(Task):
             return None
         if past.is_version_1:
             return Swaps(share, migration.any_pair)
-        rows = evenly_spaced(range(len(data.train_source.lengths)), _JUDGED_INPUTS)
+        rows = evenly_spaced(np.flatnonzero(np.diff(data.references_of)).tolist(), _JUDGED_INPUTS)
+        if not rows:
+            return None
         if not (restates := restating(list(map(data.example, rows)))):
             logger.info("No names are swapped: the references do not just restate fields.")
             return None
@@ -268,15 +308,34 @@ class TextToTextTask(Task):
         )
         return Swaps(share, restates)
 
+    def _for_checker(self, phase: PhaseSettings) -> PhaseSettings:
+        """Without any reference, only the user's rewards on text are left."""
+        if not isinstance(phase, ScstSettings):
+            is_judged = phase.select_by == "last" or any(
+                x.references for x in self._data.held_out["val"]
+            )
+            return phase if is_judged else replace(phase, select_by="last")
+        # SIL-I compares samples with stored sentences by the other rewards.
+        if (
+            self._data.references_of[-1]
+            or phase.objective == "sil-i"
+            or not phase.reward.text_function
+        ):
+            return phase
+        return replace(phase, reward=phase.reward.text_alone)
+
     def _steps(self, phase: PhaseSettings) -> int:
         data, budget = self._data, self._settings.token_budget
-        pairs = max(_PAIRS_READ * math.sqrt(data.references_of[-1]), _FEWEST_READ)
+        pairs = max(
+            _PAIRS_READ * math.sqrt(max(data.references_of[-1], len(data.references_of) - 1)),
+            _FEWEST_READ,
+        )
         batch = _USUAL_BATCH
         if self._settings.pretrained:
             pairs, batch = pairs * _PRETRAINED_SHARE, phase.batch_size
         if budget:
-            sides = data.train_source, data.train_target
-            pairs = min(pairs, budget / sum(side.lengths.mean() for side in sides))
+            answers = data.train_target.lengths if data.references_of[-1] else data.limits.target
+            pairs = min(pairs, budget / (data.train_source.lengths.mean() + np.mean(answers)))
         steps = pairs * _RL_SHARE / batch if phase.on_policy else pairs / phase.batch_size
         return 10 * math.ceil(steps / 10)
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import sentencepiece
 from jinja2.sandbox import SandboxedEnvironment
+from safetensors.numpy import load_file, save_file
 
 from nwsil.__main__ import main
 from nwsil.data.pairs.demo_facts import demo_facts
@@ -127,9 +128,9 @@ def more_tokens(folder):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (configured(model_type="gpt2"), "has the model_type 'gpt2'"),
+        (configured(model_type="mamba"), "has the model_type 'mamba'"),
         (configured(architectures=["Qwen2ForSequenceClassification"]), "sets architectures"),
-        (configured(use_sliding_window=True), "sets use_sliding_window to True"),
+        (configured(layer_types=["linear_attention"]), "sets layer_types to 'linear_attention'"),
         (configured(rope_parameters={"rope_type": "yarn"}), "sets rope_type to 'yarn'"),
         (configured(rope_parameters=None, rope_scaling={"type": "dynamic"}), "'dynamic'"),
         (configured(auto_map={"AutoModel": "mine.Model"}), "sets auto_map"),
@@ -158,6 +159,11 @@ def test_a_bad_folder_gets_one_message(edit, message, tmp_path, capsys, caplog):
         ("model.lora_rank=4", "config.model.lora_rank is for a pretrained model"),
         ("model.pretrained=T5 model.prompt=Say:", "a text with {source} in it once"),
         ("model.pretrained=T5 model.base_dtype=bfloat16", "Only frozen weights"),
+        ("model.pretrained=T5 model.lora_targets=q", "Set config.model.lora_rank too"),
+        (
+            "model.pretrained=T5 model.lora_rank=2 model.lora_targets=q_proj",
+            "among: q, k, v, o, wi",
+        ),
         ("model.pretrained=T5 data.lowercase=true", "reads text as it is"),
         ("model.pretrained=nobody/nothing", "NWSIL_OFFLINE is set"),
     ],
@@ -234,3 +240,40 @@ def test_a_downloaded_model_needs_no_network(hub_at, tmp_path, capsys, caplog, m
         hub_at(deaf.getsockname()[1])
         assert with_weights(find_origin(PretrainedSettings("tiny/llama"))).digest == first.digest
         assert "cannot be reached" in refusal(tmp_path, capsys, caplog, "model.pretrained=tiny/t5")
+
+
+@pytest.mark.parametrize("file", ["generation_config.json", "chat_template.jinja"])
+def test_a_file_that_the_cache_lacks_is_never_taken_for_absent(file, hub_at, tmp_path, monkeypatch):
+    first = with_weights(find_origin(PretrainedSettings("tiny/llama")))
+    first.files.path(file).unlink()
+    monkeypatch.setenv("NWSIL_OFFLINE", "1")
+    with pytest.raises(InputError, match=f"its {file} is not in the cache"):
+        find_origin(PretrainedSettings("tiny/llama"))
+
+
+def test_a_mirrors_bare_404_is_remembered(hub_at, monkeypatch, tmp_path):
+    send = Hub.send_header
+    monkeypatch.setattr(Hub, "send_header", lambda *x: None if x[1] == "X-Error-Code" else send(*x))
+    monkeypatch.setenv("NWSIL_CACHE", str(tmp_path / "cache"))
+    first = with_weights(find_origin(PretrainedSettings("tiny/llama")))
+    monkeypatch.setenv("NWSIL_OFFLINE", "1")
+    assert with_weights(find_origin(PretrainedSettings("tiny/llama"))).digest == first.digest
+
+
+@pytest.mark.parametrize(
+    ("name", "stored_as"),
+    [
+        ("t5", "encoder.embed_tokens.weight"),
+        ("t5", "decoder.embed_tokens.weight"),
+        ("t5", "lm_head.weight"),
+        ("qwen2", "lm_head.weight"),
+        ("qwen2", "embed_tokens.weight"),
+    ],
+)
+def test_a_shared_embedding_may_have_any_of_its_names(name, stored_as, tmp_path):
+    tuning, network = ours.load(ours.MODELS / name)
+    folder = shutil.copytree(ours.MODELS / name, tmp_path / "model")
+    tensors = load_file(folder / "model.safetensors")
+    tensors[stored_as] = tensors.pop(tuning.model.embedding)
+    save_file(tensors, folder / "model.safetensors")
+    jax.tree.map(np.testing.assert_array_equal, ours.load(folder)[1].parameters, network.parameters)

@@ -1,4 +1,4 @@
-"""Our pretrained models beside transformers' own. These tests download 800 MB."""
+"""Our pretrained models beside transformers' own. These tests download 1.4 GB."""
 
 import importlib.resources
 import json
@@ -29,7 +29,13 @@ def peer(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["google-t5/t5-small", "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M"]
+    "name",
+    [
+        "google-t5/t5-small",
+        "google/flan-t5-small",
+        "HuggingFaceTB/SmolLM2-135M",
+        "openai-community/gpt2",
+    ],
 )
 def test_real_models_give_the_logits_of_transformers(peer, name):
     tuning, network = ours.load(name)
@@ -52,6 +58,8 @@ def test_real_models_give_the_logits_of_transformers(peer, name):
         ("google/flan-t5-small", {"model.lora_rank": 4, "model.prompt": "Describe: {source}"}),
         ("HuggingFaceTB/SmolLM2-135M-Instruct", {"model.lora_rank": 4, "model.prompt": "chat"}),
         (ours.MODELS / "t5", {"decode.method": "beam"}),
+        (ours.MODELS / "t5", {"decode.repetition_penalty": 1.5, "decode.max_new_tokens": 12}),
+        (ours.MODELS / "qwen2", {"decode.repetition_penalty": 1.3, "decode.method": "beam"}),
         (ours.MODELS / "mt5", {}),
         (ours.MODELS / "llama", {"model.lora_rank": 2, "model.base_dtype": "bfloat16"}),
         (ours.MODELS / "qwen3", {"decode.method": "beam", "model.prompt": "In: {source} Out:"}),
@@ -60,7 +68,7 @@ def test_real_models_give_the_logits_of_transformers(peer, name):
 def test_an_exported_model_decodes_in_transformers_as_it_does_here(peer, name, fields, tmp_path):
     fields = {"model.pretrained": name, "phases": "mle", "mle.learning_rate": 2e-3} | fields
     assert train(tmp_path / "run", fields | {"data.max_source_length": 90}) == 0
-    assert main(["export", str(tmp_path / "run"), f"--out={tmp_path}/out"]) == 0
+    assert main(["export", str(tmp_path / "run"), f"--out={tmp_path}/out", "--dtype=float32"]) == 0
     model = peer.load(tmp_path / "out")
     tokenizer = peer.transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
     for source, text in zip(SOURCES, nwsil.load(tmp_path / "run").generate(SOURCES), strict=True):
