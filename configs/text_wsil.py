@@ -10,6 +10,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from nwsil.config import apply_variant, default_config
+from nwsil.training.pretrained import usual_learning_rate
 
 
 def get_config(variant: str = "") -> ConfigDict:
@@ -33,7 +34,7 @@ def get_config(variant: str = "") -> ConfigDict:
 
 def pretrained_values(config: ConfigDict, variant: str) -> dict[str, Any]:
     """What --config.model.pretrained changes above. Your other flags still have the last word."""
-    rate = 2e-3 if config.model.lora_rank else 2e-4
+    rate = usual_learning_rate(config.model)
     likelihood = {"batch_size": 16, "learning_rate": rate, "warmup_steps": 10, "weight_decay": 0.0}
     values = {f"{phase}.{x}": likelihood[x] for phase in ("mle", "smooth") for x in likelihood}
     values |= {"wsil.batch_size": 8, "wsil.samples": 4, "wsil.learning_rate": rate / 5}

@@ -1,8 +1,8 @@
 """Progress with the time left: a bar on a terminal, and elsewhere a line now and then."""
 
 import sys
-import time
 from collections.abc import Mapping
+from time import monotonic
 
 from tqdm import tqdm
 
@@ -29,7 +29,7 @@ class ProgressBar:
         self._name, self._total, self._unit = name, total, unit
         self._done = done
         self._writes_lines = shown and self._bar.disable
-        self._last_line = time.monotonic()
+        self._last_line = monotonic()
         # The pace is measured from the end of the first piece of work, which compiles.
         self._first: tuple[float, int] | None = None
         self._values = ""
@@ -37,7 +37,7 @@ class ProgressBar:
     def advance(self, count: int) -> None:
         self._bar.update(count)
         self._done += count
-        now = time.monotonic()
+        now = monotonic()
         self._first = then, done_then = self._first or (now, self._done)
         is_due = now - self._last_line >= _SECONDS_BETWEEN_LINES
         if self._writes_lines and is_due and done_then < self._done < self._total:

@@ -94,7 +94,7 @@ class RolloutScorer:
         self._functions = TextFunctions(settings)
         self._detokenize = detokenize
         self._columns = columns
-        text, *_ = *example["references"], "A trial."
+        text = next(iter(example["references"]), "A trial.")
         self._functions([with_completion(example, text, np.zeros(1, int))])
 
     def __call__(self, sentences: Groups, batch: Batch) -> TextScores:

@@ -1,5 +1,6 @@
 """A study's file, checked whole before anything trains."""
 
+import itertools
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -59,7 +60,9 @@ def read_study(path: Path, overrides: Mapping[str, str]) -> Study:
     valid = _is_list(seeds, int) and seeds and all(0 <= seed < 2**31 for seed in seeds)
     if not valid or len(set(seeds)) < len(seeds):
         raise InputError(f"{path}: seeds is {seeds!r}. List different ones, such as [0, 1, 2].")
-    tuning_seed = content.get("tuning_seed", seeds[0])
+    # Not one that is reported, whose luck would have had a say in the choice.
+    unreported = next(seed for seed in itertools.count(100) if seed not in seeds)
+    tuning_seed = content.get("tuning_seed", unreported)
     if type(tuning_seed) is not int or not 0 <= tuning_seed < 2**31:
         raise InputError(f"{path}: tuning_seed is {tuning_seed!r}. Give one seed, such as 100.")
     if not _is_list(metrics, str):

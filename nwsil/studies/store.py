@@ -18,6 +18,7 @@ from nwsil.runs import checkpoints, workdir
 from nwsil.runs.finished import FinishedRun
 from nwsil.runs.lock import WorkdirLock
 from nwsil.runs.manifest import fixed_fields, read_manifest
+from nwsil.schema import recorded, settable
 from nwsil.tasks.registry import Experiment
 from nwsil.trainer import train_experiment
 from nwsil.training.preemption import Preemption

@@ -23,6 +23,8 @@ from nwsil.models.pretrained.families import model_of
 from nwsil.models.pretrained.stored import StoredTensors, is_transposed
 from nwsil.schema import added
 
+_FULL_RATE, _LORA_RATE, _TUNED_WIDTH = 2e-4, 2e-3, 576  # Chosen on T5-small and SmolLM2-135M.
+
 
 @dataclass(frozen=True)
 class PretrainedSettings:
@@ -68,6 +70,21 @@ def find_origin(settings: PretrainedSettings, examples: Sequence[Example] = ()) 
     vocabulary, template = vocabulary_of(library, texts, config["vocab_size"]), own_template(texts)
     sides = new_sides(texts, config, library, vocabulary, settings.prompt, template, examples)
     return Origin(files, config, *sides, adapter=adapter)
+
+
+def usual_learning_rate(settings: Any) -> float:
+    """For likelihood, from a config's section `model`. It reads no weights.
+
+    Adam's best rate falls as 1 / width (Yang et al., 2022), so a model of 4,096 units gets 3e-5.
+    """
+    try:
+        files = ModelFiles.find(settings.pretrained)
+        config = (base_of(files) if files.is_adapter else files).settings("config.json")
+        width, is_adapter = model_of(config, "").width, files.is_adapter
+    except InputError:  # The run itself refuses such a model, and says why.
+        width, is_adapter = _TUNED_WIDTH, False
+    rate = _LORA_RATE if settings.lora_rank or is_adapter else _FULL_RATE
+    return float(f"{rate * min(_TUNED_WIDTH / width, 1):.2g}")
 
 
 def with_weights(origin: Origin) -> Origin:

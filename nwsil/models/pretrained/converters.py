@@ -11,7 +11,7 @@ from nwsil.models.pretrained.decoder import UNLIMITED, Names
 
 Fields = dict[str, Any]
 FULL, SLIDING = "full_attention", "sliding_attention"
-_HEAD_NORMS = {"query_norm": "self_attn.q_norm", "key_norm": "self_attn.k_norm"}
+_HEAD_NORMS: Fields = {"query_norm": "self_attn.q_norm", "key_norm": "self_attn.k_norm"}
 
 
 def llama(config: Fields) -> Fields:

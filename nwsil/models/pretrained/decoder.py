@@ -149,7 +149,7 @@ class DecoderOnly(Pretrained, kw_only=True):
         def block(x: Array, layer: Layer) -> tuple[Array, PyTree]:
             projected = layer.weights.normed_linears(names.attention_norm, names.qkv, x, now.live)
             queries, keys, values = (
-                projected if len(projected) == 3 else jnp.split(*projected, 3, 1)
+                projected if len(projected) == 3 else jnp.split(projected[0], 3, 1)
             )
             queries = by_head(queries, layer, names.query_norm) * self.query_scale
             keys = by_head(keys, layer, names.key_norm)

@@ -55,7 +55,7 @@ def short_names(model: Pretrained, targets: str) -> list[str]:
 
 def _chosen(model: Pretrained, targets: str) -> dict[tuple[str, str], Shape]:
     """By stack and name, the stacked shapes of the layers whose names end with a target."""
-    linears = {
+    linears: dict[tuple[str, str], Shape] = {
         (stack, key.removesuffix(".weight")): (part.layers, *shape)
         for stack, part in model.layout().items()
         if isinstance(part, Stack)
@@ -65,7 +65,7 @@ def _chosen(model: Pretrained, targets: str) -> dict[tuple[str, str], Shape]:
     names = targets.replace(",", " ").split()
     if names in ([], ["all-linear"]):
         return linears
-    chosen = {}
+    chosen: dict[tuple[str, str], Shape] = {}
     for name in names:
         found = {key: linears[key] for key in linears if f".{key[1]}".endswith(f".{name}")}
         if not found:

@@ -14,6 +14,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from safetensors.numpy import load_file, save_file
 
 from nwsil.__main__ import main
+from nwsil.config import load_config
 from nwsil.data.pairs.demo_facts import demo_facts
 from nwsil.data.pretrained.files import ModelFiles
 from nwsil.data.pretrained.origin import Origin
@@ -277,3 +278,13 @@ def test_a_shared_embedding_may_have_any_of_its_names(name, stored_as, tmp_path)
     tensors[stored_as] = tensors.pop(tuning.model.embedding)
     save_file(tensors, folder / "model.safetensors")
     jax.tree.map(np.testing.assert_array_equal, ours.load(folder)[1].parameters, network.parameters)
+
+
+@pytest.mark.parametrize(
+    ("width", "rank", "rate"), [(16, 0, 2e-4), (1152, 0, 1e-4), (4096, 8, 2.8e-4)]
+)
+def test_the_default_rate_follows_the_models_width(width, rank, rate, tmp_path):
+    configured(hidden_size=width)(shutil.copytree(ours.MODELS / "qwen2", tmp_path / "model"))
+    fields = {"model.pretrained": f"{tmp_path}/model", "model.lora_rank": str(rank)}
+    assert load_config("text_wsil", fields).mle.learning_rate == rate
+    assert load_config("text_wsil", fields | {"mle.learning_rate": "0.5"}).mle.learning_rate == 0.5
