@@ -62,7 +62,9 @@ def test_the_untouched_models_validation_loss_is_that_of_transformers(run):
 
 def test_generate_takes_a_length_and_names_its_options(run):
     trained = nwsil.load(run)
-    [whole], [start] = (trained.generate(["a"], **x) for x in ({}, {"max_new_tokens": 2}))
+    [whole], [start] = (
+        trained.generate(["a"], method="sample", **x) for x in ({}, {"max_new_tokens": 2})
+    )
     assert whole.startswith(start) and len(start) < len(whole)
     with pytest.raises(
         InputError, match=r"no field do_sample\. Use method, .* repetition_penalty\.$"
