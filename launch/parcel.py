@@ -11,8 +11,6 @@ from typing import Any
 from environment import ROOT
 from preflight import Checked
 
-from nwsil.plugins import names_in
-
 CONFIG = "launched_config.py"
 _PARTS = ("nwsil", "configs", "pyproject.toml", "README.md", "LICENSE")
 _PARTS += ("launch/worker.py", "launch/requirements-tpu.txt")
@@ -32,6 +30,8 @@ def get_config():
 
 def write_archive(path: Path, run: Checked, mounted: Sequence[Path], more: Sequence[str]) -> None:
     """Files below a `mounted` folder stay where they are. `more` keep their relative paths."""
+    from nwsil.plugins import names_in  # Late, as the launcher may start without nwsil.
+
     files = {part: ROOT / part for part in _PARTS}
     files |= {os.path.relpath(module, Path.cwd().resolve()): module for module in run.modules}
     files |= {name: Path(name) for name in more}

@@ -14,6 +14,7 @@ if version("jaxlib").startswith("0.10."):  # XLA refuses a flag that it does not
     os.environ.setdefault("XLA_FLAGS", flags)
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # On busy cores, PyTorch's threads wait for minutes.
 gc.set_threshold(200_000, 50, 100)  # Tracing makes millions of small objects.
 os.environ["NWSIL_OFFLINE"] = "1"
 # Taken out of the environment, so that only tests which ask for real data see it.

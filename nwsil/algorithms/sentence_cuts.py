@@ -34,8 +34,8 @@ class SentenceCutter:
         groups, count, n = x_bounds[..., 1:].shape
         other, m = y_bounds[..., 1:].shape[1:]
 
-        every = [text[:n] for row in x_texts for text in row]
-        every += [text[:m] for row in y_texts for text in row]
+        every = [Sentences(text[:n]) for row in x_texts for text in row]
+        every += [Sentences(text[:m]) for row in y_texts for text in row]
         group, x, y = np.nonzero(x_bounds[:, :, None, -1] * y_bounds[:, None, :, -1])
         rows = group * count + x, groups * count + group * other + y
         problem, i, j = SplitTexts(every, self._vectors, self._table).pairs(*rows)
@@ -45,7 +45,7 @@ class SentenceCutter:
         place = np.arange(len(owner)) - np.searchsorted(owner, owner)
         cells = x[problem], y[problem], i, j
         pairs[owner, place] = np.ravel_multi_index(cells, (count, other, n, m))
-        arrays: Any = x_bounds, y_bounds, pairs
+        arrays: Any = x_bounds, y_bounds, pairs, _fillers(x_texts), _fillers(y_texts)
         return SentenceCuts(*arrays)
 
     def _texts(self, group: Sequences) -> list[list[Sentences]]:
@@ -54,6 +54,10 @@ class SentenceCutter:
             [self._sentences(tuple(ids[real].tolist())) for ids, real in zip(*row, strict=True)]
             for row in rows
         ]
+
+
+def _fillers(texts: list[list[Sentences]]) -> np.ndarray:
+    return np.array([[text.filler for text in row] for row in texts], np.float32)
 
 
 def _bounds(texts: list[list[Sentences]], tokens: int) -> np.ndarray:

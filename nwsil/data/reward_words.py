@@ -135,7 +135,7 @@ class RewardWords:
 
     def sentences(self, ids: Sequence[int]) -> Sentences:
         """An output's words, as `convert` has them, in Wasserstein-F's sentences."""
-        return split_sentences(self._sides[0].decode(list(ids)), self._how) if ids else []
+        return split_sentences(self._sides[0].decode(list(ids)), self._how) if ids else Sentences()
 
     def _words(self, ids: np.ndarray, is_source: bool) -> list[str]:
         if known := self._cut.get((ids.tobytes(), is_source)):

@@ -47,7 +47,7 @@ class CutTexts:
     def split_outputs(self) -> SplitGroups:
         @cache
         def of_output(text: str) -> Sentences:
-            return [list(unmatchable(words)) for words in self._sentences(text)]
+            return self._sentences(text).changed(unmatchable)
 
         return [list(map(of_output, group)) for group in self.raw.outputs]
 

@@ -34,7 +34,7 @@ def answer_of(completion: str, prompt: Any = None) -> str:
     is_opened = any(tag.end() == len(last_line) for tag in _OPENS.finditer(last_line))
     if _OPENS.search(answer) or (is_opened and not thinking):
         return ""
-    return _ANSWER_TAG.sub(" ", answer).strip()
+    return _ANSWER_TAG.sub(" ", answer).lstrip()  # Space after it is filler, which must cost.
 
 
 def text_of(value: Any, name: str, roles: Collection[str] = ("assistant", "model")) -> str:

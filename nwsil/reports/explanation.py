@@ -138,7 +138,7 @@ def _explain_f(
     hypothesis: str, reference: str, how: WordRules, table: IdfTable, vectors: PathLike
 ) -> Explanation:
     xs, ys = split_sentences(hypothesis, how), split_sentences(reference, how)
-    sides = [[list(unmatchable(words)) for words in xs], ys]
+    sides = [xs.changed(unmatchable), ys]
     texts = SplitTexts(sides, partial(word_vectors, path=vectors), table)
     comparison = Comparison(texts, np.array([0]), np.array([1]))
     if len(xs) == len(ys) == 1:

@@ -218,6 +218,11 @@ def unit_topics(sums: Array) -> Array:
     return _ratio(topics, _power((topics**2).sum(-1, keepdims=True), 0.5))
 
 
+def filler_mass(output: Array, reference: Array) -> Array:
+    """An output's filler beyond its reference's weighs as rare words that match nothing."""
+    return _library(output, reference).maximum(output - reference, 0)
+
+
 def f_score(
     earned: Array, output_mass: Array, reference_mass: Array, topic: Array, sentences: Array
 ) -> Array:

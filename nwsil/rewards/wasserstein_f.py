@@ -103,11 +103,15 @@ class SentenceCuts(NamedTuple):
         is empty past a text's own.
       y_bounds: `[groups, other, m + 1]`.
       pairs: `[groups, room]` flat indices into `[count, other, n, m]`, or -1.
+      x_filler: `[groups, count]`: each text's characters that no word accounts for, as words.
+      y_filler: `[groups, other]`.
     """
 
     x_bounds: Array
     y_bounds: Array
     pairs: Array
+    x_filler: Array
+    y_filler: Array
 
 
 class _Earned(NamedTuple):
@@ -156,14 +160,16 @@ def pairwise_f_rewards(
     x_topic = _topic(lexicon.rows(xs.tokens), x)
     y_topic = _topic(lexicon.rows(ys.tokens), y)
     topic = jnp.einsum("gcd,god->gco", x_topic, y_topic, precision="highest")
-    masses = x.mass.sum(-1)[:, :, None], y.mass.sum(-1)[:, None]
+    filler = matching.filler_mass(cuts.x_filler[:, :, None], cuts.y_filler[:, None])
+    masses = x.mass.sum(-1)[:, :, None] + filler, y.mass.sum(-1)[:, None]
     return matching.f_score(earned, *masses, topic, _sentence_counts(cuts.y_bounds)[:, None])
 
 
 def _whole_texts(xs: Sequences, ys: Sequences, is_wanted: Array) -> SentenceCuts:
     x_bounds, y_bounds = (jnp.stack([0 * side.lengths, side.lengths], -1) for side in (xs, ys))
     wanted = ((xs.present & is_wanted)[:, :, None] & ys.present[:, None]).reshape(len(x_bounds), -1)
-    return SentenceCuts(x_bounds, y_bounds, jnp.where(wanted, jnp.arange(wanted.shape[1]), -1))
+    pairs = jnp.where(wanted, jnp.arange(wanted.shape[1]), -1)
+    return SentenceCuts(x_bounds, y_bounds, pairs, 0.0 * xs.lengths, 0.0 * ys.lengths)
 
 
 def _match_words(

@@ -79,7 +79,7 @@ def test_prompts_are_as_the_user_wrote_them_though_references_are_cut(tmp_path):
 def test_style_transfer_adds_it_and_stops_at_a_fault(tmp_path):
     made, parameters = phase("style", "later", tmp_path, p__reward__text_weight=3.0)
     _, log = tiny.advance(made, parameters)
-    assert (log["text_reward"] == 1).all() and (log["reward"] >= 3).all()
+    assert (log["text_reward"] == 3).all() and (log["reward"] >= 3).all()
 
 
 def test_a_fault_in_training_names_its_line(tmp_path):

@@ -67,7 +67,7 @@ def test_a_run_trains_on_what_text_reward_gives(task):
 def test_samples_resemble_stored_sentences_by_it(objective):
     rewards, sentences, _, text, texts = step_of("text_to_text", objective, **NESTED)
     found, _ = jax.jit(lambda *x: resemblance(*x, nested=objective == "wsil-i"))(
-        rewards, sentences, text
+        rewards, sentences, text, sentences.stored.present
     )
     reward = text_reward("text_to_text", "Wasserstein-F")
     samples, stored = texts(sentences.samples), texts(sentences.stored)

@@ -142,6 +142,7 @@ def test_the_compiled_form_on_the_hosts_cuts_gives_the_scorers_values(name):
     outputs = [[text(rng, size) for size in (0, 1, 3, 8)] for _ in range(4)]
     outputs[0][1] = " ".join(sentence(rng, 80, 90))  # Windows.
     outputs[2][2] = references[2][0]
+    outputs[3][1] += "." * 60  # Filler.
 
     def as_bytes(groups):
         ids = Ragged.of([list(one.encode()) for group in groups for one in group])
@@ -218,3 +219,18 @@ def test_the_last_of_ten_thousand_words_count():
         ["\n".join(lines[::-1]), "\n".join(lines[:450] + ending)], ["\n".join(lines)] * 2
     )
     assert whole > 0.999 and 0.8 < changed < 0.92
+
+
+@pytest.mark.parametrize(
+    "filler", [", " + "Corlow-" * 12, " " + "Corlow" * 12, "." * 40, "\n" * 40]
+)
+def test_filling_the_room_without_words_is_not_free(filler):
+    answer, reference = "It is an inn in Corlow", "Copper Corner is an inn in Corlow."
+    reward = nwsil.TextReward([[reference], ["a hotel"], ["the town"]])
+    completions = [answer, f"**{answer}.**\n", answer + filler, answer + 2 * filler]
+    plain, marked, filled, more = reward(completions=completions, references=[reference] * 4)
+    assert plain == marked and more < filled < 0.9 * plain
+    # A reference that has it too, as code has its indents, is matched in full.
+    assert reward(completions=[answer + filler], references=[answer + filler]) == pytest.approx(
+        [1], abs=1e-3
+    )

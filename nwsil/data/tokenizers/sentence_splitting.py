@@ -2,6 +2,7 @@
 
 import itertools
 import zlib
+from collections.abc import Callable, Iterable
 
 import regex
 
@@ -18,7 +19,23 @@ _END = regex.compile(
     r"|(?<=[\u3002\uff01\uff1f\u0964\u061f])"
 )
 
-Sentences = list[list[str]]
+_WORD_CHARACTERS = 20  # A longer word is taken for several, glued together.
+_FREE_CHARACTERS, _FREE_FOR_A_WORD, _FILLER_CHARACTERS = 8, 2, 4
+
+
+class Sentences(list[list[str]]):
+    """`filler` counts the text's characters that its words do not account for, as further words.
+
+    A policy that has yet to learn to stop would otherwise fill its room for free, with dots or
+    with "an inn-inn-inn-inn".
+    """
+
+    def __init__(self, sentences: Iterable[list[str]] = (), filler: float = 0.0) -> None:
+        super().__init__(sentences)
+        self.filler = filler
+
+    def changed(self, change: Callable[[list[str]], Iterable[str]]) -> "Sentences":
+        return Sentences((list(change(words)) for words in self), self.filler)
 
 
 def split_sentences(text: str, how: WordRules) -> Sentences:
@@ -29,7 +46,7 @@ def split_sentences(text: str, how: WordRules) -> Sentences:
     """
     parts = list(filter(None, map(how.words, _END.split(text))))
     shortest = max(SHORTEST, sum(map(len, parts)) // _MOST)
-    sentences: Sentences = []
+    sentences: list[list[str]] = []
     is_open = False
     for words in parts:
         if is_open:
@@ -39,10 +56,18 @@ def split_sentences(text: str, how: WordRules) -> Sentences:
         # Only abbreviations keep their full stop, unless the text is split at spaces alone.
         abbreviated = words[-1].endswith(".") and how is not WordRules.NONE
         is_open = abbreviated or len(sentences[-1]) < shortest
-    return [window for words in sentences for window in _windows(words)]
+    windows = (window for words in sentences for window in _windows(words))
+    return Sentences(windows, _filler(text, list(itertools.chain(*parts))))
 
 
-def _windows(words: list[str]) -> Sentences:
+def _filler(text: str, words: list[str]) -> float:
+    """Each word may have a space and a mark beside it."""
+    spelt = sum(size if size < _WORD_CHARACTERS else _WORD_CHARACTERS for size in map(len, words))
+    spare = len(text) - spelt - _FREE_FOR_A_WORD * len(words) - _FREE_CHARACTERS
+    return max(spare, 0) / _FILLER_CHARACTERS
+
+
+def _windows(words: list[str]) -> list[list[str]]:
     """Cuts a sentence that is too long at places that depend on its words, not on their number.
 
     Each cut is at the pair of words with the least hash, among those that leave a window of a

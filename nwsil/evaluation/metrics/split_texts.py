@@ -33,6 +33,7 @@ class SplitTexts:
       mass: `[words]`.
       negates: `[words]`.
       total_mass: `[texts]`.
+      filler: `[texts]`, as in `Sentences`.
       topics: `[texts, dim + 1]` unit vectors.
     """
 
@@ -63,6 +64,7 @@ class SplitTexts:
         terms = matching.topic_terms(self.vectors, self.mass)
         by_text = word_counts(self.sentences.offsets[self.texts.offsets])
         self.total_mass = by_text @ self.mass
+        self.filler = np.array([text.filler for text in texts], np.float32)
         self.topics = matching.unit_topics(by_text.sign() @ terms)
         self._by_sentence = word_counts(self.sentences.offsets).sign()
         self._terms = terms

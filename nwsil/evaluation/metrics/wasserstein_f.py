@@ -81,7 +81,8 @@ class Comparison:
         for problems, found in self.sentence_matchings(by_pair):
             earned[problems] = found.earned.sum((1, 2))
         texts = self._texts
-        masses = texts.total_mass[self._xs], texts.total_mass[self._ys]
+        filler = matching.filler_mass(texts.filler[self._xs], texts.filler[self._ys])
+        masses = texts.total_mass[self._xs] + filler, texts.total_mass[self._ys]
         return matching.f_score(earned, *masses, self.topics(), texts.texts.lengths[self._ys])
 
     def topics(self) -> np.ndarray:
