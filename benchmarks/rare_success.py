@@ -12,7 +12,6 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 import nwsil
@@ -46,7 +45,6 @@ def curve(folder: Path, seed: int, fields: dict[str, Any]) -> dict[int, float]:
     if not (run / "results.json").exists():
         own = {"data.dir": data, "data.target": "none", "phases": "wsil", "init_from": start}
         nwsil.train("text_wsil", shared | own | fields, workdir=run)
-        jax.clear_caches()  # Or the compiled programs of so many runs exhaust the memory maps.
     log = FinishedRun.read(run).log("wsil")
     return {line["step"]: 100 * line[OWN_REWARD] for line in log if line["split"] == "val"}
 

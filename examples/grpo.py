@@ -18,12 +18,14 @@ import nwsil
 from nwsil.data.pairs.demo_facts import demo_facts
 
 LONGEST = 48  # Tokens. Twice what a description needs, so that a model has room to loop.
+# GRPO only reinforces what it has sampled. Asked to "Describe", this model never stops in time.
+ASK = "Describe in one short sentence: "
 JUDGES = "Wasserstein-F,ROUGE-L,Sentence-Similarity,chrF,CIDEr"
 
 
 def rows_of(split: str) -> list[dict]:
     return [
-        {"prompt": [{"role": "user", "content": f"Describe: {source}"}], "references": references}
+        {"prompt": [{"role": "user", "content": ASK + source}], "references": references}
         for source, references in demo_facts().examples(split)
     ]
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
 from nwsil.config import check_config, default_workdir, load_config, with_overrides
@@ -34,8 +35,8 @@ def train(
 ) -> Trained:
     """Trains and scores a run, or resumes it, as `nwsil train` does.
 
-    It leaves the process as it found it, so it starts no compilation cache. Ctrl-C saves the run
-    before it raises `KeyboardInterrupt`.
+    It changes no setting of the process, so it starts no compilation cache. At its end it frees
+    JAX's compiled programs. Ctrl-C saves the run before it raises `KeyboardInterrupt`.
 
     Args:
       config: a shipped config's name, such as "text_wsil:quick"; a file; or a `ConfigDict`.
@@ -58,6 +59,8 @@ def train(
     with messages_shown(sys.stderr), preemption.listening(owns_process=False):
         announce_devices(experiment.run.layout, experiment.run.precision)
         train_experiment(experiment, folder, preemption)
+    # The programs of a dozen runs would exhaust the process's memory maps, and XLA then crashes.
+    jax.clear_caches()
     return load(folder, trust_code=True)  # Any model's code is the caller's own.
 
 

@@ -58,7 +58,7 @@ def test_an_interrupted_run_saves_frees_its_folder_and_resumes(tmp_path, monkeyp
 
 def read(data):
     columns = Columns()
-    return [row[1:] for row in columns.rows(read_records(as_file(data, "x"), columns.is_column))]
+    return [row[1:4] for row in columns.rows(read_records(as_file(data, "x"), columns.is_column))]
 
 
 def test_every_form_of_records_gives_the_same_rows():

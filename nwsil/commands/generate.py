@@ -25,6 +25,7 @@ _DECODE = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s RUN [INPUT ...] [options]"
     parser.add_argument("run", metavar="RUN", help="a run's folder, or one of its phases'")
     parser.add_argument(
         "inputs",

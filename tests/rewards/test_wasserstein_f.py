@@ -227,7 +227,7 @@ def test_the_last_of_ten_thousand_words_count():
 def test_filling_the_room_without_words_is_not_free(filler):
     answer, reference = "It is an inn in Corlow", "Copper Corner is an inn in Corlow."
     reward = nwsil.TextReward([[reference], ["a hotel"], ["the town"]])
-    completions = [answer, f"**{answer}.**\n", answer + filler, answer + 2 * filler]
+    completions = [answer, f'"{answer}."\n', answer + filler, answer + 2 * filler]
     plain, marked, filled, more = reward(completions=completions, references=[reference] * 4)
     assert plain == marked and more < filled < 0.9 * plain
     # A reference that has it too, as code has its indents, is matched in full.

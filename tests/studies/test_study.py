@@ -57,7 +57,12 @@ def test_the_setting_is_chosen_on_validation_and_only_it_meets_the_test_split(fi
     assert found["systems"]["Longer"]["chosen"] == {"b.learning_rate": 0.02}
     tested = {path.parent for path in folder.glob("runs/*/*/*/test_outputs.json")}
     assert tested == {folder / "runs" / x for x in sources(found, 0) + sources(found, 1)}
-    assert len(list(folder.glob("runs/*/*/a"))) == 2
+    # The first phase is shared, and the trials have a seed that is not reported.
+    assert sorted(x.parent.name for x in folder.glob("runs/*/*/a")) == [
+        "seed-0",
+        "seed-1",
+        "seed-100",
+    ]
     assert json.loads((folder / "runs" / "study.json").read_text()) == found
 
 
