@@ -18,15 +18,15 @@ def get_config(variant: str = "") -> ConfigDict:
     config.phases = "mle,wsil"  # For loss smoothing, put smooth in place of mle.
     config.model.update(embedding_size=96, hidden_size=192, attention_size=64, dropout=0.2)
     config.decode.update(method="beam", beam_size=5, length_penalty=1.0)
-    config.transport.update(masses="idf", iterations=25)
+    config.transport.update(masses="idf", iterations=25, inner="wasserstein-f")
     config.mle.update(steps=0, batch_size=32, learning_rate=4e-3, warmup_steps=100, clip_norm=1.0)
     config.mle.update(final_rate_share=0.02, weight_decay=0.05, validate_every=0)
     config.smooth.update({**config.mle, "objective": "smoothed"})
     config.wsil.update(steps=0, learning_rate=7e-4, final_rate_share=0.1, validate_every=0)
     config.wsil.baseline = "leave_one_out"
-    config.wsil.reward.update(wasserstein=2.0, coverage=6.0)
+    config.wsil.reward.update(wasserstein_f=4.0, coverage=-1.0)  # -1 follows the data.
     config.wsil.imitation.update(
-        form="summed", weight=2.0, first_rate=1.0, buffer_size=2, store_references=1
+        form="summed", weight=2.0, first_rate=1.0, buffer_size=2, store_references=1, visits=2
     )
     quick = {"token_budget": 2_000_000, "data.max_eval_sentences": 200, "model.hidden_size": 128}
     return apply_variant(config, variant, quick=quick | {"wsil.batch_size": 8})

@@ -26,6 +26,10 @@ from nwsil.transport.solvers import Solver
 SentenceReward = Callable[[Array, Array, Array, Array], Array]
 """One number for a sentence's tokens, its references, and the masks of the two."""
 
+FROM_THE_DATA = -1  # As the weight of coverage, since 0 turns it off.
+# Summaries keep 0.3 of their source's words, and descriptions of fields 0.8 or more.
+_KEPT_SHARES, _COVERAGE_WEIGHTS = (0.5, 0.9), (0.0, 6.0)
+
 
 @dataclass(frozen=True)
 class RewardSettings(TextFunctionSettings):
@@ -35,13 +39,15 @@ class RewardSettings(TextFunctionSettings):
     nested_wasserstein: float = bounded(0.0, at_least=0)
     own: float = bounded(0.0, at_least=0)  # The weight of the user's `function`.
     function: str = ""
-    coverage: float = added(0.0, at_least=0)
+    coverage: float = added(0.0, at_least=FROM_THE_DATA)
     wasserstein_f: float = added(0.0, at_least=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if bool(self.own) != bool(self.function):
             raise InputError("{}function names your reward, and {}own is its weight. Set both.")
+        if FROM_THE_DATA < self.coverage < 0:
+            raise InputError("{}coverage is negative. Give a weight, or -1 to follow the data.")
         if not (self.compares or self.coverage or self.text_function):
             raise InputError("Every reward weighs 0. Give one a weight, such as {}cider=1.")
 
@@ -68,6 +74,15 @@ class RewardSettings(TextFunctionSettings):
 
 
 BLEU_ALONE = RewardSettings(cider=0.0, bleu=1.0)
+
+
+def coverage_weight(kept_share: float) -> float:
+    """Leaving out a source's words is a fault only where the references keep most of them.
+
+    >>> [coverage_weight(share) for share in (0.3, 0.7, 0.95)]
+    [0.0, 3.0, 6.0]
+    """
+    return round(float(np.interp(kept_share, _KEPT_SHARES, _COVERAGE_WEIGHTS)), 1)
 
 
 @jax.tree_util.register_dataclass

@@ -44,6 +44,11 @@ class PhaseSettings:
         """If not, each turn of a chat is a pair of its own."""
         return self.objective == "mle"
 
+    @property
+    def revisited_inputs(self) -> int:
+        """If not 0, the phase trains on so many evenly spaced inputs, to come back to each."""
+        return 0
+
     def sample_room(self, max_length: int) -> int:
         """The most tokens of a sample, with its EOS."""
         return max_length

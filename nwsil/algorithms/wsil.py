@@ -7,7 +7,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -48,7 +48,7 @@ from nwsil.objectives.policy_gradient import (
 )
 from nwsil.replay.per_input import ReplayBuffer, add_in_rounds
 from nwsil.replay.schedule import ImitationSchedule
-from nwsil.schema import bounded
+from nwsil.schema import added, bounded
 
 
 class Variant(NamedTuple):
@@ -92,6 +92,9 @@ class BufferSettings(ImitationSettings):
     store_beams: int = bounded(0, at_least=0)
     store_references: int = bounded(0, at_least=0)
     baseline: Literal["samples", "greedy"] = "samples"
+    visits: int = added(
+        0, at_least=0
+    )  # The fewest to each input. The first finds no sample stored.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -102,6 +105,19 @@ class BufferSettings(ImitationSettings):
 @dataclass(frozen=True)
 class WsilSettings(ScstSettings):
     imitation: BufferSettings = BufferSettings()
+
+    @property
+    def revisited_inputs(self) -> int:
+        is_free = self.objective in VARIANTS and not (self.max_inputs or self.epochs)
+        if not (is_free and self.imitation.visits):
+            return 0
+        return max(self.steps // self.imitation.visits, 1) * self.batch_size
+
+    def on_inputs(self, count: int) -> WsilSettings:
+        """Without `visits` if `count` inputs get them anyway, so that a run does not record it."""
+        if 0 < self.revisited_inputs < count:
+            return self
+        return replace(self, imitation=replace(self.imitation, visits=0))
 
 
 class Imitation(NamedTuple):

@@ -19,7 +19,7 @@ from nwsil.data.tokenizers.sentence_splitting import NEGATIONS, Sentences, split
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.data.vectors import is_file, load_vectors
 
-_COUNTED_SOURCES = 20_000
+_COUNTED_SOURCES, _MEASURED_SOURCES = 20_000, 2000
 # A source's field names, such as birthPlace or birth_place, are several words in a sentence.
 _IDENTIFIER = re.compile(r"\b[a-z]{2,}(?:[A-Z][a-z]+)+\b|\b[^\W_]+(?:_[^\W_]+)+\b")
 
@@ -92,6 +92,18 @@ class RewardWords:
         total = sum(len(references) for _, references in self._counted)
         mass = [(taken[x] + 1) / (offered[x] + 1) - used[x] / total for x in self.vocabulary.words]
         return np.maximum([*mass, 1.0], 0).astype(np.float32)
+
+    @functools.cached_property
+    def kept_share(self) -> float:
+        """How much of its source's `source_mass` a reference repeats, on average; or 0."""
+        shares = []
+        for source, references in evenly_spaced(self._counted, _MEASURED_SOURCES):
+            words = sorted(set(source))
+            mass = self.source_mass[self.vocabulary.encode(words)] if references else np.zeros(0)
+            if mass.any():
+                kept = [[word in one for word in words] for one in map(set, references)]
+                shares.append(np.mean(kept, 0) @ mass / mass.sum())
+        return float(np.mean(shares)) if shares else 0.0
 
     def convert(
         self, slots: int, outputs: Sequence[Padded], sources: Sequence[Padded]

@@ -92,16 +92,22 @@ def conduct(study: Study, store: Store) -> dict[str, Any]:
         return winners
 
     best = choose({name: one.decodings or [one] for name, one in choose(study.systems).items()})
+    # A system that ends with the shared phase is one run, whatever the seed.
+    seeds = {
+        name: study.seeds[: 1 if [*one.experiment.phases][-1] == study.shared_phase else None]
+        for name, one in best.items()
+    }
     runs = _in_any_order(
         {
             (name, seed): partial(score, name, candidate, seed)
             for seed in study.seeds
             for name, candidate in best.items()
+            if seed in seeds[name]
         }
     )
     for name, record in records.items():
-        record["seeds"] = {str(seed): runs[name, seed].entry for seed in study.seeds}
-    systems = [System(name, [runs[name, seed].outputs for seed in study.seeds]) for name in best]
+        record["seeds"] = {str(seed): runs[name, seed].entry for seed in seeds[name]}
+    systems = [System(name, [runs[name, seed].outputs for seed in seeds[name]]) for name in best]
     if more := lacking(study.metrics, shared_metrics(systems)):
         systems = with_scores(systems, Scoring(more, None, run.vectors.path, tokenize=True))
     comparison = compare(in_one_order(systems), study.metrics)

@@ -14,7 +14,7 @@ from nwsil.schema import flatten
 from nwsil.tasks.registry import Experiment
 from nwsil.training.settings import DecodeSettings
 
-_KEYS = ("config", "seeds", "tuning_seed", "metrics", "all", "systems")
+_KEYS = ("config", "seeds", "tuning_seed", "shared_phase", "metrics", "all", "systems")
 
 
 class Candidate(NamedTuple):
@@ -30,11 +30,14 @@ class Candidate(NamedTuple):
 
 
 class Study(NamedTuple):
+    """`shared_phase`, and all before it, are trained with the first seed for every seed."""
+
     path: Path
     seeds: list[int]
     tuning_seed: int
     metrics: list[str]
     systems: dict[str, list[Candidate]]
+    shared_phase: str = ""
 
     def only(self, names: list[str]) -> "Study":
         for name in names:
@@ -82,7 +85,10 @@ def read_study(path: Path, overrides: Mapping[str, str]) -> Study:
             raise InputError(f"{path}, system {name}: {error}") from None
     if len({one.experiment.run.task for tried in systems.values() for one in tried}) > 1:
         raise InputError(f"The systems of {path} have different tasks. Write a study for each.")
-    return Study(path, seeds, tuning_seed, metrics, systems)
+    phases = {name: 0 for tried in systems.values() for x in tried for name in x.experiment.phases}
+    if (once := content.get("shared_phase", "")) not in ["", *phases]:
+        raise InputError(f"{path}: shared_phase is {once!r}. Choose one of: {', '.join(phases)}.")
+    return Study(path, seeds, tuning_seed, metrics, systems, once)
 
 
 def _config_name(study: Path, name: Any) -> str:

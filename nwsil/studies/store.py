@@ -31,8 +31,13 @@ _KEPT_TASKS = 2
 
 
 class Store:
-    def __init__(self, folder: Path, preemption: Preemption) -> None:
+    """All phases up to `shared_phase` are trained with `shared_seed`, whatever a run's own."""
+
+    def __init__(
+        self, folder: Path, preemption: Preemption, shared_phase: str = "", shared_seed: int = 0
+    ) -> None:
         self._folder, self._preemption = folder, preemption
+        self._shared_phase, self._shared_seed = shared_phase, shared_seed
         self._tasks: dict[RunSettings, Task] = {}
 
     def task(self, experiment: Experiment) -> Task:
@@ -80,9 +85,14 @@ class Store:
         usual = replace(type(whole)().validation_decode, batch_size=1)
         if validation != usual:
             digest = digest_of([digest, recorded(validation)])
+        shared = list(phases).index(self._shared_phase) + 1 if self._shared_phase in phases else 0
         for number, (name, phase) in enumerate(phases.items(), 1):
             tests = whole.score_test and number == len(phases)
             run = replace(whole, phases=name, init_from=start, score_test=tests)
+            if number <= shared:
+                run = replace(run, seed=self._shared_seed)
+            elif shared and number == shared + 1:  # Apart from a seed that has its own start.
+                digest = digest_of([digest, self._shared_seed])
             if not phase.on_policy:
                 run = replace(run, transport=TransportSettings())
             parts = digest, run.task, _changed(replace(run, seed=0, init_from="")), name

@@ -6,7 +6,7 @@ import numpy as np
 
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import Sequences
-from nwsil.data.batches import Ragged
+from nwsil.data.batches import Ragged, evenly_spaced
 from nwsil.errors import InputError
 
 
@@ -48,6 +48,8 @@ class Examples(NamedTuple):
                 f"the {phase.objective} phase to {counts.max()}."
             )
         inputs = np.flatnonzero(counts >= least)[: phase.max_inputs or None]
+        if phase.revisited_inputs:  # Not the first ones, as files are often sorted.
+            inputs = np.array(evenly_spaced(inputs.tolist(), phase.revisited_inputs))
         owner = inputs if phase.on_policy else np.repeat(inputs, counts[inputs])
         within_input = np.arange(len(owner)) - np.searchsorted(owner, owner)
         return cls(starts, inputs, owner, starts[owner] + within_input)

@@ -92,6 +92,7 @@ def run_phases(
         folder,
     )
     _announce_placement(task, phases)
+    _announce_visits(phases)
     evaluator = Evaluator(task, run)
     validation = validation_decode(replace(run, decode=choose_by or run.decode), task.past)
     if (count := sum(len(group.rows) for group in task.split("val").groups)) < ENOUGH_INPUTS:
@@ -226,6 +227,16 @@ def _announce_placement(task: Task, phases: list[Phase]) -> None:
                 "%.0f%% of the work. config.%s.batch_size=%d would cost no more.",
                 *(phase.name, spare, size, 100 * spare / phase.padded_size),
                 *(phase.name, phase.padded_size),
+            )
+
+
+def _announce_visits(phases: list[Phase]) -> None:
+    for phase in phases:
+        if phase.program.settings.revisited_inputs:
+            logger.info(
+                "%s: trains on %s evenly spaced inputs, so that it comes back to what it stored "
+                "for each (config.%s.imitation.visits).",
+                *(phase.name, f"{phase.stream.inputs:,}", phase.name),
             )
 
 

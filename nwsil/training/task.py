@@ -11,6 +11,7 @@ import numpy as np
 from nwsil.algorithms.base import Batch, Example, Keywords
 from nwsil.algorithms.method import TrainingText
 from nwsil.algorithms.settings import PhaseSettings
+from nwsil.algorithms.wsil import WsilSettings
 from nwsil.arrays import Sequences
 from nwsil.errors import InputError
 from nwsil.runs.migration import Past
@@ -85,6 +86,8 @@ class TrainingData(TrainingText):
         found = {}
         for name, phase in phases.items():
             steps = phase.steps
+            if isinstance(phase, WsilSettings) and phase.imitation.visits:
+                phase = phase.on_inputs(self.stream(phase.on_inputs(0), 0).inputs)
             if phase.epochs:
                 steps = math.ceil(phase.epochs * self.stream(phase, 0).examples / phase.batch_size)
             period = phase.validate_every or min(math.ceil(steps / _VALIDATIONS), _LONGEST_PERIOD)

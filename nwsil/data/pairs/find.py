@@ -26,7 +26,7 @@ from nwsil.data.pairs.settings import TranslationDataSettings
 from nwsil.data.records.columns import Row
 from nwsil.data.records.reading import RECORD_SUFFIXES, Records, suffix_of
 from nwsil.data.records.split_files import find_splits, is_aligned, split_records
-from nwsil.data.records.splits import Cut, cut_missing
+from nwsil.data.records.splits import Cut, cut_missing, without_slices
 from nwsil.data.tfds.readers import read_tfds_records, read_tfds_translation
 from nwsil.data.tokenizers.moses import is_tokenised, restored
 
@@ -58,19 +58,24 @@ def _found(
     settings: TranslationDataSettings,
     rows_of: Callable[[Mapping[str, Records]], dict[str, list[Row]]],
 ) -> Corpus | tuple[str, dict[str, list[Row]]]:
-    languages, named = (settings.source, settings.target), settings.split_names
+    languages = settings.source, settings.target
+    named, parts = without_slices(settings.split_names)
+
+    def splits_of(rows: Mapping[str, list[Row]]) -> dict[str, list[Row]]:
+        return in_splits(rows, named, parts)
+
     if settings.loader and settings.translates:
         return loader_corpus(settings.loader)
     if settings.loader:
         records = loader_records(settings.loader, named, settings.columns)
-        return loader_name(settings.loader), in_splits(rows_of(records), named)
+        return loader_name(settings.loader), splits_of(rows_of(records))
     if names_demo(settings.dir):
         return _demo(settings)
     if settings.tfds and settings.translates:
         return read_tfds_translation(settings.tfds, settings.dir, *languages)
     if settings.tfds:
         records = read_tfds_records(settings.tfds, settings.dir, named)
-        return settings.tfds, in_splits(rows_of(records), named)
+        return settings.tfds, splits_of(rows_of(records))
 
     place = expand_home(settings.dir)
     if is_remote(place) or not os.path.isfile(place):
@@ -84,7 +89,7 @@ def _found(
     files = find_splits(place, named, settings.columns)
     rows = rows_of({x: split_records(files[x], settings.columns) for x in files})
     rows |= {split: _restored(rows[split]) for split in files if is_aligned(files[split])}
-    return name_of(place), in_splits(rows, named)
+    return name_of(place), splits_of(rows)
 
 
 def _rows(

@@ -14,19 +14,34 @@ from nwsil.data.records.splits import Cut, input_key, split_of
 from nwsil.errors import InputError, logger
 
 
-def in_splits(files: Mapping[str, Sequence[Row]], named: Mapping[str, str]) -> dict[str, list[Row]]:
-    """A row's own split decides, and else its file's. `named` has the config's names for splits."""
+def in_splits(
+    files: Mapping[str, Sequence[Row]], named: Mapping[str, str], parts: Mapping[str, slice]
+) -> dict[str, list[Row]]:
+    """A row's own split decides, and else its file's.
+
+    `named` has the config's names for splits, and `parts` which of their inputs some of them keep.
+    """
     splits: dict[str, list[Row]] = {split: [] for split in SPLITS}
-    renamed = {name.lower(): split for split, name in named.items()}
     for split, rows in files.items():
         # The user may train on a file that calls all its rows test.
         overruled = split in named and len({row.split for row in rows}) == 1
         for row in rows:
             word = "" if overruled else row.split.lower()
-            splits[renamed.get(word) or (split_of(word, row.where) if word else split)].append(row)
+            claiming = [x for x, name in named.items() if name.lower() == word]
+            for own in claiming or [split_of(word, row.where) if word else split]:
+                splits[own].append(row)
     for split, name in named.items():
         if not splits[split] and split not in files:
             raise InputError(f"config.data.{split} is {name!r}, but no file or row has that name.")
+    for split, part in parts.items():
+        # By input, so that no input's references land on both sides.
+        inputs = list(dict.fromkeys(input_key(row.source) for row in splits[split]))
+        if not (kept := set(inputs[part])):
+            raise InputError(
+                f"config.data.{split} takes none of the {len(inputs):,} inputs of {named[split]}. "
+                "Correct the numbers in its brackets."
+            )
+        splits[split] = [row for row in splits[split] if input_key(row.source) in kept]
     return splits
 
 

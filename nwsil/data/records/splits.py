@@ -2,6 +2,7 @@
 
 import hashlib
 import heapq
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ Cut = Callable[[Mapping[str, Sequence[Any]], Callable[[Any], str], str], tuple[d
 
 TENTHS: Shares = {"val": (0.1, 1000), "test": (0.1, 1000)}
 _MAYBE_SPLIT = ("set", "subset", "partition", "fold", "datasplit", "splitname")
+_SLICED = re.compile(r"(.+?)\s*\[\s*(-?\d+)?\s*:\s*(-?\d+)?\s*\]")
 
 
 def split_column(records: Records) -> list[str]:
@@ -36,6 +38,17 @@ def split_of(word: str, where: str) -> str:
     if not (split := split_named(word)):
         raise InputError(f"{where}: the split is {word[:40]!r}. Write train, val or test.")
     return split
+
+
+def without_slices(named: Mapping[str, str]) -> tuple[dict[str, str], dict[str, slice]]:
+    """The names of splits, and the part that each takes, if it names one.
+
+    >>> without_slices({"train": "dev", "val": "test[:150]"})
+    ({'train': 'dev', 'val': 'test'}, {'val': slice(None, 150, None)})
+    """
+    found = {split: match for split in named if (match := _SLICED.fullmatch(named[split]))}
+    parts = {x: slice(*(n and int(n) for n in match.groups()[1:])) for x, match in found.items()}
+    return {**named} | {split: match[1] for split, match in found.items()}, parts
 
 
 def input_key(text: str) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 
 from nwsil.algorithms.likelihood.smoothing import SmoothingSettings
 from nwsil.algorithms.policy_gradient import ScstSettings
+from nwsil.algorithms.reward_tables import FROM_THE_DATA, coverage_weight
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import Sequences
 from nwsil.data.batches import Ragged, evenly_spaced, sample_room
@@ -152,7 +153,9 @@ class TextToTextTask(Task):
         if not data.references_of[-1] and any(phase.on_policy for phase in steps.values()):
             steps = {name: phase for name, phase in steps.items() if phase.on_policy}
             run = replace(run, phases=",".join(steps))
-        steps = {name: self._for_checker(phase) for name, phase in steps.items()}
+        steps = {
+            name: self._with_coverage(self._for_checker(phase)) for name, phase in steps.items()
+        }
         room = sample_room(data.train_target.lengths, data.references_of) or data.limits.target
         room = min(room, data.limits.target)
         return self._resolved(run), self.scheduled(with_sample_length(run, steps, room))
@@ -323,6 +326,22 @@ class TextToTextTask(Task):
         ):
             return phase
         return replace(phase, reward=phase.reward.text_alone)
+
+    def _with_coverage(self, phase: PhaseSettings) -> PhaseSettings:
+        if not (isinstance(phase, ScstSettings) and phase.reward.coverage == FROM_THE_DATA):
+            return phase
+        return replace(phase, reward=replace(phase.reward, coverage=self._coverage_weight))
+
+    @cached_property
+    def _coverage_weight(self) -> float:
+        if not self.reward_words:
+            return 0.0
+        weight = coverage_weight(share := self.reward_words.kept_share)
+        logger.info(
+            "A reference keeps %.0f%% of its source's words, so coverage of the source weighs %g.",
+            *(100 * share, weight),
+        )
+        return weight
 
     def _steps(self, phase: PhaseSettings) -> int:
         data, budget = self._data, self._settings.token_budget
