@@ -121,15 +121,17 @@ def main() -> None:
         peer.pretrain(warm_up, pretraining)
         print(f"The peer's samples average {peer.sample_length():.1f} words.")
         for images in sizes:
-            calls[images, "peer"] = peer.stepper(phases_of(phases, images)["scst"], 1, steps)
+            calls[images, "peer"] = peer.stepper(phases_of(phases, images)["scst"], 1, 1)
             calls[images, "peer"]()
-    times = harness.milliseconds(calls, rounds)
+    # The peer's call is one step, which takes seconds at the largest size.
+    turns = harness.milliseconds(calls, rounds)
+    times = {key: turns[key] / (1 if key[1] == "peer" else steps) for key in turns}
 
     print(f"Our samples average {steppers[sizes[0], 'scst'].mean('length'):.1f} words.")
     for (images, name), values in sorted(times.items()):
-        line = f"{images:3} images, {name:6} {harness.spread(values / steps)} ms"
+        line = f"{images:3} images, {name:6} {harness.spread(values)} ms"
         if name != "peer":
-            least = floor.operations(steppers[images, name], run) / rate * 1000 * steps
+            least = floor.operations(steppers[images, name], run) / rate * 1000
             line += f", {least / np.median(values):.1%} of the device's rate"
         if options.peer and name not in ("mle", "peer"):
             line += f", {np.median(times[images, 'peer'] / values):.1f} times as fast as the peer"

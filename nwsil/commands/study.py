@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> None:
     # Only the result goes to standard output, so that it can be piped.
     progress = contextlib.redirect_stdout(sys.stderr)
     with (preemption := Preemption()).listening(owns_process=False), progress:
-        found = conduct(study, Store(folder, preemption, study.shared_phase, study.seeds[0]))
+        found = conduct(study, Store(folder, preemption, study.shared_phase, study.tuning_seed))
     for system in found["comparison"]["systems"]:  # So that the file can be published.
         system["sources"] = ["/".join(Path(source).parts[-3:]) for source in system["sources"]]
     write_json(expand_home(options.out or folder / f"{options.study.stem}.json"), found)

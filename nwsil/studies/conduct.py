@@ -38,7 +38,8 @@ def conduct(study: Study, store: Store) -> dict[str, Any]:
     run, phases = experiments[0]
     task = store.task(Experiment(replace(run, seed=study.seeds[0]), phases))
     split = "test" if all(one.run.score_test for one in experiments) else "val"
-    known = [*task.metrics, *(task.test_metrics if split == "test" else ()), SECONDS]
+    own = [*task.metrics, *(task.test_metrics if split == "test" else ())]
+    known = list(dict.fromkeys([*own, "NLL", SECONDS]))
     chosen_metrics(study.metrics, known + lacking(study.metrics, known))
     for experiment in experiments:
         for name, phase in experiment.phases.items():
@@ -93,14 +94,12 @@ def conduct(study: Study, store: Store) -> dict[str, Any]:
 
     best = choose({name: one.decodings or [one] for name, one in choose(study.systems).items()})
     # A system that ends with the shared phase is one run, whatever the seed.
-    seeds = {
-        name: study.seeds[: 1 if [*one.experiment.phases][-1] == study.shared_phase else None]
-        for name, one in best.items()
-    }
+    ends = {name: [*one.experiment.phases][-1] for name, one in best.items()}
+    seeds = {x: [study.tuning_seed] if ends[x] == study.shared_phase else study.seeds for x in best}
     runs = _in_any_order(
         {
             (name, seed): partial(score, name, candidate, seed)
-            for seed in study.seeds
+            for seed in [study.tuning_seed, *study.seeds]
             for name, candidate in best.items()
             if seed in seeds[name]
         }

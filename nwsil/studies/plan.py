@@ -30,7 +30,7 @@ class Candidate(NamedTuple):
 
 
 class Study(NamedTuple):
-    """`shared_phase`, and all before it, are trained with the first seed for every seed."""
+    """`shared_phase`, and all before it, are trained once, with `tuning_seed`."""
 
     path: Path
     seeds: list[int]
