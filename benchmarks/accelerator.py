@@ -1,10 +1,13 @@
 """Checks the dense layout against the packed one, then times steps at the paper's size.
 
-python -m benchmarks.accelerator [--peer SELF_CRITICAL_CHECKOUT CIDER_CHECKOUT] [FIELD=VALUE ...]
+python -m benchmarks.accelerator [--peer SELF_CRITICAL CIDER] [--trl] [FIELD=VALUE ...]
 
 It runs on whatever device JAX finds, on generated captions. A batch is that many images on one
 device: with five captions each for MLE, and five samples and a greedy decode each for RL. The
 share of the device's rate counts only the matrix products of tokens that are not padding.
+
+--peer names checkouts of self-critical.pytorch and of cider. --trl adds benchmarks.fine_tuning, on
+random weights of SmolLM2-135M's shapes. Nothing is downloaded.
 """
 
 import argparse
@@ -20,7 +23,7 @@ import jax
 import numpy as np
 import optax
 
-from benchmarks import floor, generated, harness
+from benchmarks import fine_tuning, floor, generated, harness
 from nwsil.algorithms.base import Given
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import PyTree
@@ -81,6 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("fields", nargs="*", metavar="FIELD=VALUE")
     parser.add_argument("--peer", nargs=2, metavar="CHECKOUT")
+    parser.add_argument("--trl", action="store_true", help="a pretrained step too, beside TRL's")
     options, began = parser.parse_args(), time.perf_counter()
     if jax.device_count() > 1:
         sys.exit("This times one device. Hide the others, as with CUDA_VISIBLE_DEVICES=0.")
@@ -136,6 +140,8 @@ def main() -> None:
         if options.peer and name not in ("mle", "peer"):
             line += f", {np.median(times[images, 'peer'] / values):.1f} times as fast as the peer"
         print(line)
+    if options.trl:
+        fine_tuning.main(["--model=random"])
     print(f"All this took {time.perf_counter() - began:.0f} s.")
     if not all(agree):
         sys.exit("The layouts differ by more than rounding.")

@@ -4,7 +4,7 @@ pip install trl peft; python -m benchmarks.fine_tuning
 
 Each trainer has a process of its own, and they take turns. Both work in float32 with AdamW, a
 group baseline and no KL term, and write completions of the full length. TRL's reward is a
-sentence's length, which costs nothing; ours are CIDEr and Wasserstein. The floor is the time of
+sentence's length, which costs nothing; ours are CIDEr and Wasserstein-F. The floor is the time of
 our step's matrix products at the machine's best rate.
 """
 
@@ -15,7 +15,7 @@ import multiprocessing
 import resource
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -33,7 +33,7 @@ def _experiment(options: Any, rank: int) -> Any:
     fields |= {"data.dir": options.data, "max_length": options.length, "wsil.steps": 10_000}
     fields |= {"wsil.objective": options.objective, "wsil.baseline": "group"}
     fields |= {"wsil.batch_size": options.prompts, "wsil.samples": options.completions}
-    fields |= {"wsil.reward.coverage": 0, "wsil.learning_rate": 1e-12}
+    fields |= {"wsil.learning_rate": 1e-12}
     return check_config(load_config("text_wsil", {x: str(fields[x]) for x in fields}))
 
 
@@ -104,19 +104,28 @@ def _operations(options: Any, model: Any, prompt: float, rank: int) -> float:
     return rollout + learning + cost * head * written
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M", help="or random")
     parser.add_argument("--ranks", type=int, nargs="+", default=[0, 16], help="0 is no LoRA")
     parser.add_argument("--objective", default="scst", help="ours; wsil-d learns its buffer too")
     for name, default in {"prompts": 4, "completions": 4, "length": 24, "rounds": 5}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
+    with tempfile.TemporaryDirectory() as folder:
+        options.data = str(Path(folder, "prompts.jsonl"))
+        if options.model == "random":
+            from benchmarks import random_model
 
+            options.model = folder
+            random_model.write(Path(folder))
+        _compare(options)
+
+
+def _compare(options: Any) -> None:
     from benchmarks import harness
     from nwsil.training.compilation import Mode
 
-    options.data = str(Path(tempfile.mkdtemp(), "prompts.jsonl"))
     prompts, model, length = _write_data(options)
     fresh, rate = (
         multiprocessing.get_context("spawn"),
@@ -124,7 +133,7 @@ def main() -> None:
     )
     print(f"Prompts have {length:.1f} tokens. The best product runs at {rate / 1e9:.0f} GFLOP/s.")
     for rank in options.ranks:
-        steps, peaks, workers = {}, {}, []
+        steps, peaks, workers, pipes = {}, {}, [], []
         for name, train in {"TRL": _theirs, "nwsil": _ours}.items():
             pipe, other = fresh.Pipe()
             workers.append(
@@ -134,22 +143,24 @@ def main() -> None:
             )
             workers[-1].start()
             other.close()
-            pipe.recv()
+            pipes.append(pipe)
             steps[name] = lambda n=name, p=pipe, peaks=peaks: peaks.update(
                 {n: (p.send(None), p.recv())[1]}
             )
+        for pipe in pipes:
+            pipe.recv()
         turns = harness.milliseconds(steps, 1 + options.rounds)
         times = {name: values[1:] / _TURNS[name] for name, values in turns.items()}
         print(f"LoRA of rank {rank}" if rank else "Full fine-tuning")
         for name, values in times.items():
             warm_up = (turns[name][0] - turns[name][1]) / 1000
             print(
-                f"  {name:6}{harness.spread(values / 1000, 2)} s a step, "
-                f"{warm_up:.0f} s to warm up, peak {peaks[name] / 1e9:.2f} GB"
+                f"  {name:6}{harness.spread(values / 1000, 3)} s a step, "
+                f"{warm_up:.0f} s to warm up, peak {peaks[name] / 1e9:.2f} GB on the host"
             )
         floor = _operations(options, model, length, rank) / rate
         ratio = harness.spread(times["TRL"] / times["nwsil"], 2)
-        print(f"  {ratio} times as fast; the floor is {floor:.2f} s", flush=True)
+        print(f"  {ratio} times as fast; the floor is {floor:.3f} s", flush=True)
         for worker in workers:
             worker.kill()
 

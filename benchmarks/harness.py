@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import os
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,7 @@ from nwsil.training.task import Task
 WARM_CALLS = 2
 FROZEN_RATE = 1e-12  # The whole update runs, but every variant keeps the same policy.
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # A peer shares the GPU.
 start_quickly()  # As the trainer does.
 
 

@@ -9,6 +9,7 @@ def train(options: Any, prompts: list[str], rank: int, between: Callable[[], Non
     """Calls `between` before the first step, and after each."""
     import datasets
     import peft
+    import torch
     import transformers
     import trl
 
@@ -18,6 +19,8 @@ def train(options: Any, prompts: list[str], rank: int, between: Callable[[], Non
             between()
 
         def on_step_end(self, *_: Any, **__: Any) -> None:
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
             between()
 
     def reward(completions: list[str], **_: Any) -> list[float]:
@@ -35,7 +38,7 @@ def train(options: Any, prompts: list[str], rank: int, between: Callable[[], Non
         gradient_checkpointing=False,
         bf16=False,
         beta=0.0,
-        use_cpu=True,
+        use_cpu=not torch.cuda.is_available(),
         report_to="none",
         save_strategy="no",
         logging_strategy="no",

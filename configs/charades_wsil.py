@@ -35,7 +35,7 @@ def get_config(variant: str = "") -> ConfigDict:
     )
     config.wsil.reward.wasserstein = 1.0
     config.wsil.imitation.update(form="summed", weight=0.2, first_rate=1.0, baseline="greedy")
-    config.wsil.imitation.update(buffer_size=2, store_references=1)
+    config.wsil.imitation.update(buffer_size=2, store_references=1, visits=2)
     return apply_variant(
         config,
         variant,

@@ -29,7 +29,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.wsil.update(baseline="leave_one_out", samples=5, temperature=0.5)
     config.wsil.reward.wasserstein = 1.0
     config.wsil.imitation.update(form="summed", weight=0.1, first_rate=1.0, baseline="greedy")
-    config.wsil.imitation.update(buffer_size=2, store_references=1)
+    config.wsil.imitation.update(buffer_size=2, store_references=1, visits=2)
     quick = {"smooth.steps": 500, "smooth.batch_size": 48, "smooth.warmup_steps": 10}
     quick |= {"wsil.steps": 300, "wsil.learning_rate": 2e-3, "model.dropout": 0.0}
     quick |= {"wsil.samples": 10, "wsil.imitation.weight": 0.2, "data.max_eval_images": 500}

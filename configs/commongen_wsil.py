@@ -25,6 +25,9 @@ def get_config(variant: str = "") -> ConfigDict:
     config = load_config(_TEXT, {})
     config.data.update(name="commongen", test="dev", swap_names=0.0)
     config.score_lowercase = True
+    config.transport.inner = "wasserstein"  # As its results in docs/results.md have it.
+    config.wsil.reward.update(wasserstein=2.0, wasserstein_f=0.0, coverage=6.0)
+    config.wsil.imitation.visits = 0
     quick = {"mle.steps": 800, "wsil.steps": 50, "data.max_eval_sentences": 100}
     return apply_variant(config, variant, pretrained={}, quick=quick | {"model.hidden_size": 128})
 
@@ -33,7 +36,6 @@ def pretrained_values(config: ConfigDict, variant: str) -> dict[str, Any]:
     values = runpy.run_path(_TEXT)["pretrained_values"](config, variant)
     # In the words of an instruction that Flan was tuned on.
     values["model.prompt"] = "Concepts: {source} Write a sentence that includes all these words."
-    # Concepts are covered because the references have them, and not for a reward of their own.
-    values |= {"wsil.reward.coverage": 0.0, "wsil.reward.wasserstein": 10.0}
+    values |= {"wsil.reward.wasserstein": 10.0, "wsil.imitation.weight": 1.0}
     sizes = {"mle.steps": 320, "mle.batch_size": 32, "wsil.steps": 320}
     return values if variant == "quick" else values | sizes

@@ -28,8 +28,9 @@ def get_config(variant: str = "") -> ConfigDict:
     config.mle.update(steps=2600, batch_size=64, learning_rate=7e-3)
     # Longer RL drops still fewer facts, but has lower BLEU and CIDEr on validation data.
     config.wsil.update(steps=200, learning_rate=5e-4, temperature=0.7)
-    config.wsil.reward.coverage = 12.0
-    config.wsil.imitation.weight = 2.5
+    config.transport.inner = "wasserstein"  # This recipe was tuned for E2E alone.
+    config.wsil.reward.update(wasserstein=2.0, wasserstein_f=0.0, coverage=12.0)
+    config.wsil.imitation.update(weight=2.5, visits=0)
     quick = {"mle.steps": 600, "wsil.steps": 50, "data.max_eval_sentences": 100}
     return apply_variant(config, variant, pretrained={}, quick=quick)
 
@@ -40,8 +41,7 @@ def pretrained_values(config: ConfigDict, variant: str) -> dict[str, Any]:
     values["model.prompt"] = (
         "Attributes: {source}. Produce a detailed sentence about this restaurant."
     )
-    # From scratch, a reward for coverage cost BLEU, and more imitation won some of it back.
-    values |= {"wsil.reward.coverage": 0.0, "wsil.imitation.weight": 2.5}
+    values["wsil.imitation.weight"] = 2.5
     values["wsil.learning_rate"] /= 2
     sizes = {"mle.steps": 220, "mle.batch_size": 16, "wsil.steps": 40}
     return values if variant == "quick" else values | sizes

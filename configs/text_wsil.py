@@ -38,7 +38,8 @@ def pretrained_values(config: ConfigDict, variant: str) -> dict[str, Any]:
     likelihood = {"batch_size": 16, "learning_rate": rate, "warmup_steps": 10, "weight_decay": 0.0}
     values = {f"{phase}.{x}": likelihood[x] for phase in ("mle", "smooth") for x in likelihood}
     values |= {"wsil.batch_size": 8, "wsil.samples": 4, "wsil.learning_rate": rate / 5}
-    values |= {"wsil.warmup_steps": 5, "wsil.temperature": 0.7, "wsil.imitation.weight": 1.0}
+    values |= {"wsil.warmup_steps": 5, "wsil.temperature": 0.7, "wsil.imitation.weight": 0.25}
+    values["wsil.reward.coverage"] = 0.0  # Such a model copies well, and loses CIDEr by more of it.
     values |= {"model.dropout": 0.0, "decode.beam_size": 4, "decode.batch_size": 32}
     quick = {"token_budget": 50_000, "data.max_eval_sentences": 100, "wsil.batch_size": 4}
     return values | quick if variant == "quick" else values

@@ -48,7 +48,6 @@ FIELDS: dict[str, Any] = {
     "max_length": 8,
     "model": {"embedding_size": 96, "hidden_size": 288, "dropout": 0},
     "decode.method": "greedy",
-    "transport.inner": "wasserstein-f",  # WSIL-I must see the order of the words.
     "mle": {"steps": 400, "select_by": "last", "validate_every": 400},
     "wsil": {
         "batch_size": 16,
@@ -57,7 +56,7 @@ FIELDS: dict[str, Any] = {
         "final_rate_share": 1,
         "select_by": "last",
         "validate_every": 100,
-        "reward": {"cider": 0, "wasserstein": 0, "coverage": 0},
+        "reward": {"cider": 0, "wasserstein_f": 0, "coverage": 0},
         "imitation": {"buffer_size": 1, "store_references": 0},
     },
     "wsil.reward.text_function": f"{__file__}:is_sorted",

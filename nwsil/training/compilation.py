@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import importlib.util
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -24,6 +25,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # As in glibc's malloc.h.
 # Left to itself a TPU rounds float32 operands to bfloat16, and a recent GPU to TensorFloat-32.
 _PRODUCTS = {"float32": "highest", "bfloat16": BFLOAT16_PRODUCTS}
 _FIRST_WITH_BFLOAT16 = 8.0  # NVIDIA's compute capability: Ampere.
+# Else XLA builds and times dozens of Triton kernels for each product, where cuBLAS has one ready.
+_GPU_FLAGS = {"--xla_gpu_enable_triton_gemm": "false", "--xla_gpu_autotune_level": "0"}
 
 
 class Mode(NamedTuple):
@@ -65,6 +68,7 @@ def start_quickly(*, several_processes: bool = False) -> None:
     """Settings for the whole process, to be made before it reads its data."""
     gc.set_threshold(200_000, 50, 100)  # Reading and tracing make millions of small objects.
     _keep_scratch_memory()
+    _skip_autotuning()
     # Only the first process writes the cache. With one on each host, it alone would skip a
     # compilation that it has done before, and the others would wait for its share of a GPU's
     # autotuning for ever.
@@ -91,6 +95,14 @@ def _keep_scratch_memory() -> None:
         libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
         libc.mallopt(_M_TRIM_THRESHOLD, 2 * _KEPT_BYTES)
         jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def _skip_autotuning() -> None:
+    """If JAX has a plugin for GPUs, and the user has set neither flag."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    if importlib.util.find_spec("jax_plugins") and not any(name in flags for name in _GPU_FLAGS):
+        ours = (f"{name}={value}" for name, value in _GPU_FLAGS.items())
+        os.environ["XLA_FLAGS"] = " ".join([flags, *ours]).strip()
 
 
 def _has_bfloat16() -> bool:

@@ -168,6 +168,7 @@ def test_it_loads_nothing_that_could_compile():
 
 
 def test_a_real_grpo_trainer_takes_it(monkeypatch, capsys):
+    monkeypatch.delenv("NWSIL_OFFLINE")  # Its judge is a model too.
     monkeypatch.setattr("sys.argv", ["grpo.py", "--steps=2", "--scored=2"])
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "grpo.py"), run_name="__main__")
     printed = capsys.readouterr().out

@@ -53,7 +53,13 @@ def take_steps(sharding):
     found = {}
     for objective, phase, parameters in phases(sharding):
         assert len(set(phase.stream.batch(0).target.lengths)) > 1
-        state, metrics = phase.advance(*tiny.placed(phase, parameters), phase.batches(0, 2))
+        state, tables = tiny.placed(phase, parameters)
+        state, first = phase.advance(state, tables, phase.batches(0, 1))
+        for path, leaf in jax.tree.leaves_with_path({"state": tiny.whole(state)}):
+            if ".nu" in (name := jax.tree_util.keystr(path)):
+                found[f"after one step of {objective}{name}"] = leaf
+        state, second = phase.advance(state, tables, phase.batches(1, 1))
+        metrics = {name: np.concatenate([first[name], second[name]]) for name in first}
         found[f"bytes of {objective}"] = devices.bytes_on_first((state, phase.pipeline.base))
         state = tiny.whole(state)
         means = {name: pairs[:, 0] / np.maximum(pairs[:, 1], 1) for name, pairs in metrics.items()}

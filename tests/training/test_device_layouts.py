@@ -42,8 +42,9 @@ def test_four_devices_and_two_hosts_of_two_train_as_one_device_does(layouts, lay
             found = layouts[layout][name]
             if ".parameters" in name:
                 owner = "discriminator_optimizer" if "['critic']" in name else "optimizer"
-                squares = layouts["one"][name.replace("parameters", f"{owner}[1][0].nu")]
-                known = ~tiny.is_rounding(squares)
+                moment = name.replace("parameters", f"{owner}[1][0].nu")
+                steps = (layouts["one"][x] for x in (f"after one step of {moment}", moment))
+                known = ~np.any(list(map(tiny.is_rounding, steps)), 0)
                 np.testing.assert_allclose(found[known], expected[known], atol=1e-4, err_msg=name)
             else:
                 scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
