@@ -6,7 +6,7 @@ host's devices, along which it holds replicas, rows of a batch, or a `Shard`'s p
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -34,6 +34,14 @@ def parallel(function: Callable, *, donate_first: bool = False) -> Any:
     """Compiles `function` for arguments that went through `replicate` or `split`."""
     donated = (0,) if donate_first else ()
     return jax.pmap(function, DEVICE_AXIS, devices=_in_order(), donate_argnums=donated)
+
+
+def on_this_host(function: Callable, shared: PyTree) -> Callable[[np.ndarray], jax.Array]:
+    """`function(shared, rows)`, with the rows dealt out to this host's devices. No other waits."""
+    mesh = Mesh(np.array(jax.local_devices()), (DEVICE_AXIS,))
+    whole, dealt = PartitionSpec(), PartitionSpec(DEVICE_AXIS)
+    mapped = jax.shard_map(function, mesh=mesh, in_specs=(whole, dealt), out_specs=dealt)
+    return partial(jax.jit(mapped), jax.device_put(shared, NamedSharding(mesh, whole)))
 
 
 def traced(function: Callable, *arguments: PyTree, donate_first: bool = False) -> Any:

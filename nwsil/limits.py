@@ -9,6 +9,7 @@ from nwsil.errors import InputError
 WORDS = 1000  # In one sentence.
 CHARACTERS = 20 * WORDS
 SCORED_WORDS = 10_000  # Of an output or a reference that is scored.
+PIXELS = 120_000_000  # Of one image, which then takes half a gigabyte to decode.
 CONTEXT = 8192  # Tokens of a source, and of an output, where the model sets no limit.
 TOKENS = 1 << 20  # The most that a setting may ask for.
 REFERENCES = 200  # Of one item.

@@ -27,7 +27,7 @@ RUNS = {
     "version-1-adversarial": ["runs/coco_text_wsil"],
 }
 # These need a pretrained model, photographs or a long run, and have tests of their own.
-_PARSED_ONLY = r"^nwsil (export|features|plot) |photo\.jpg|Sentence-Similarity"
+_PARSED_ONLY = r"^nwsil (export|features|plot) |(photo|new)\.jpg|Sentence-Similarity"
 
 
 def code(page, language):

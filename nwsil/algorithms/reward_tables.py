@@ -120,7 +120,7 @@ class Rewards:
 def load_rewards(weights: RewardSettings, context: Context, *, nested: bool = False) -> Rewards:
     """With the tables that `weights` need, and those of the nested reward if asked."""
     text, transport, words = context.text, context.transport, context.text.reward_words
-    if weights.coverage and not words:
+    if weights.coverage and not (words and words.has_sources):
         raise InputError(
             "reward.coverage compares words with those of a source, so it needs a text-to-text "
             "run with config.reward_units=words. Set it to 0 elsewhere."

@@ -24,7 +24,7 @@ class PhaseSettings:
     final_rate_share: float = bounded(1.0, at_least=0, at_most=1)
     weight_decay: float = bounded(0.0, at_least=0)
     clip_norm: float = bounded(5.0, above=0)
-    min_references: int = bounded(1, at_least=1)
+    min_references: int = bounded(1, at_least=0)  # 0 follows a captioner's data, and is else 1.
     max_inputs: int = bounded(0, at_least=0)
     validate_every: int = bounded(1000, at_least=0)  # 0 follows the steps.
     select_by: str = ""

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     out = "a JSON lines file for tags, or a folder for features. The same one resumes"
     add("--out", required=True, type=expand_home, help=out)
     add("--kind", choices=["tags", "pooled", "grid"], default="tags")
-    add("--model", help="(default: facebook/detr-resnet-50 for tags, else microsoft/resnet-50)")
+    add("--model", help="(default: facebook/detr-resnet-50 for tags, else SigLIP's base model)")
     add("--grid", type=shared.positive, default=6, metavar="N", help="cells a side (6)")
     add("--threshold", type=float, metavar="P", help="an object's least chance (0.8)")
     add("--captions", metavar="FILE", help="put beside the tags, to train on them")
@@ -33,8 +33,13 @@ def run(options: argparse.Namespace) -> None:
         if options.captions or options.threshold is not None:
             raise InputError("--captions and --threshold go with --kind=tags. Leave them out.")
         grid = options.grid if options.kind == "grid" else 1
-        extractor = Extractor(options.model or extraction.BACKBONE, grid)
-        feature_writing.write_features(images, options.out, extractor)
+        from nwsil.tasks.captions import encoders
+
+        earlier = Extractor.beside(options.out)  # A folder goes on with the model that began it.
+        extractor = Extractor(
+            options.model or (earlier.model if earlier else encoders.SIGLIP), grid
+        )
+        feature_writing.write_features(images, options.out, extractor, encoders.feature_maker)
     else:
         threshold = extraction.THRESHOLD if options.threshold is None else options.threshold
         if not 0 <= threshold < 1:

@@ -62,7 +62,7 @@ class RewardWords:
         self._counted = [(self._remember(inputs[row][0], True), groups[row]) for row in some]
         if not any(groups):  # Then the sources alone say which words are common.
             groups = [[source] for source, _ in self._counted]
-        self.groups = groups
+        self.groups, self.has_sources = groups, any(source for source, _ in self._counted)
         # With every negation, as a policy may write one that the references lack.
         self.vocabulary = vocabulary = Vocabulary.build([*self._cut.values(), sorted(NEGATIONS)])
         sentences = (words for group in groups for words in group)

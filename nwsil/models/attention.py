@@ -67,7 +67,7 @@ def dot_product_attention(
       queries: `[rows, n, heads, dim]`.
       keys: `[rows, m, key heads, dim]`. Several heads of queries may share one.
       values: like the keys.
-      lengths: `[rows]`, how many of the leading keys are real; or None if there are none such.
+      lengths: `[rows]`, how many of the leading keys are real; or None if none is padding.
       causal: whether the last `n` keys are the queries' own, each seen from its own place on. Any
         keys before them are a prompt, of `lengths` tokens.
       bias: `[heads, n, m]`, added to the scores.
@@ -90,9 +90,8 @@ def dot_product_attention(
 
     def of_block(queries: Array, places: Array) -> Array:
         own_bias = None if bias is None else bias[:, places][None]
-        return jax.nn.dot_product_attention(
-            queries, keys, values, own_bias, visible(places), scale=scale
-        )
+        mask = visible(places) if causal or lengths is not None else None
+        return jax.nn.dot_product_attention(queries, keys, values, own_bias, mask, scale=scale)
 
     # cuDNN gives a bias no gradient on most cards, and one query has no matrix of scores to save.
     if jax.default_backend() == "gpu" and queries.dtype == jnp.bfloat16 and bias is None and n > 1:

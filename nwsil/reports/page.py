@@ -9,6 +9,7 @@ from nwsil.data.batches import evenly_spaced
 from nwsil.evaluation.plots import Line, Panel, chart
 from nwsil.reports.comparison import HEADLINES
 from nwsil.reports.markup import Markup, tag
+from nwsil.reports.pictures import gaze, photograph
 from nwsil.reports.score_tables import labelled_phases, score_tables
 from nwsil.reports.summary import kept_start_note
 from nwsil.runs.finished import FinishedRun
@@ -83,10 +84,13 @@ def _outputs(runs: Sequence[FinishedRun], split: str, count: int) -> Iterator[Ma
         for run, phase, label in labelled_phases(runs)
     ]
     shared = [name for name in found[0][1] if all(name in by_id for _, by_id in found)]
-    for name in evenly_spaced(shared, count):
+    pictures: dict[str, tuple[dict[str, Any], str]] = {}
+    for run, phase, label in labelled_phases(runs):  # The last phase that has an image shows it.
+        pictures |= {name: (one, label) for name, one in run.pictures(phase, split).items()}
+    for name in evenly_spaced([name for name in shared if name in pictures] or shared, count):
         rows = [(label, by_id[name]["text"], _item_score(by_id[name])) for label, by_id in found]
         first = found[0][1][name]
-        yield _card(first["input"], rows, first.get("references", []))
+        yield _card(first["input"], rows, first.get("references", []), *pictures.get(name, ()))
 
 
 def _item_score(record: dict[str, Any]) -> str:
@@ -109,13 +113,21 @@ def _buffers(runs: Sequence[FinishedRun], count: int) -> Iterator[Markup]:
             yield _card(group["input"], rows, group["references"])
 
 
-def _card(title: str, rows: Sequence[tuple[str, str, str]], references: Sequence[str]) -> Markup:
+def _card(
+    title: str,
+    rows: Sequence[tuple[str, str, str]],
+    references: Sequence[str],
+    picture: dict[str, Any] | None = None,
+    looker: str = "",
+) -> Markup:
     lines = (
         tag("tr", tag("th", label), tag("td", text), tag("td", note, class_="note number"))
         for label, text, note in rows
     )
     beside = [tag("ul", (tag("li", text) for text in references))] if references else []
-    return tag("section", tag("h3", title), tag("div", tag("table", lines), beside), class_="card")
+    before, after = ([photograph(picture, title)], gaze(picture, looker)) if picture else ([], [])
+    columns = tag("div", before, tag("table", lines), beside)
+    return tag("section", tag("h3", title), columns, after, class_="card")
 
 
 def _settings(run: FinishedRun) -> Markup:

@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nwsil.data.io.files import check_version, read_json, read_json_lines
+from nwsil.data.io.files import check_version, read_json, read_json_lines, read_versioned
 from nwsil.data.io.location import name_of
 from nwsil.errors import InputError, intact
 from nwsil.runs.manifest import FORMAT_VERSION, find_run, read_manifest
+
+PICTURES_VERSION = 1
 
 
 class FinishedRun(NamedTuple):
@@ -42,6 +44,11 @@ class FinishedRun(NamedTuple):
 
     def outputs(self, phase: str, split: str) -> list[dict[str, Any]]:
         return read_json(self.folder / phase / f"{split}_outputs.json")
+
+    def pictures(self, phase: str, split: str) -> dict[str, Any]:
+        """By id, some of the photographs, with where the model looked in them."""
+        path = self.folder / phase / f"{split}_pictures.json"
+        return read_versioned(path, PICTURES_VERSION)["pictures"] if path.exists() else {}
 
     def log(self, phase: str) -> list[dict[str, Any]]:
         return list(read_json_lines(self.folder / phase / "log.jsonl"))

@@ -2,15 +2,18 @@
 
 import contextlib
 import itertools
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nwsil.data.io.files import read_json, write_json
+from nwsil.data.io.storage import write_atomically
 from nwsil.errors import InputError
 from nwsil.evaluation.statistics import Statistics, by_item
 from nwsil.runs.checkpoints import Progress
+from nwsil.runs.finished import PICTURES_VERSION
 
 UNTOUCHED = "untouched"
 
@@ -106,6 +109,10 @@ class Results:
         if replay_sample:
             write_json(self._folder / phase / "buffer.json", replay_sample)
         write_json(self._folder / "results.json", self.content)
+
+    def add_pictures(self, phase: str, split: str, pictures: Mapping[str, Any]) -> None:
+        content = {"format_version": PICTURES_VERSION, "pictures": pictures}
+        write_atomically(self._folder / phase / f"{split}_pictures.json", json.dumps(content))
 
     def _outputs_path(self, phase: str, split: str) -> Path:
         return self._folder / phase / f"{split}_outputs.json"

@@ -54,10 +54,13 @@ class ModelSettings:
     def attends(self) -> bool:
         return self._model().attends
 
-    def build(self, *, vocabulary_size: int, source_tokens: int) -> Generator:
+    def build(
+        self, *, vocabulary_size: int, source_tokens: int, has_summary: bool = False
+    ) -> Generator:
         model = self._model()
         values = dataclasses.asdict(self)
         values.update(vocabulary_size=vocabulary_size, source_tokens=source_tokens)
+        values.update(has_summary=has_summary)
         fields = {field.name for field in dataclasses.fields(model)}
         with plugins.users_code(self.kind, "config.model.kind"):
             return model(**{name: value for name, value in values.items() if name in fields})

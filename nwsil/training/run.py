@@ -140,10 +140,19 @@ def run_phases(
         task.analyse(partial(scores, parameters), label, place)
         stored = phase.program.algorithm.replay_sample(algorithm_state, phase.stream.example)
         outputs = {split: (one.scores, one.outputs) for split, one in found.items()}
+        hosts.on_first(partial(_add_pictures, task, results, phase.name, parameters, found))
         hosts.on_first(partial(results.add, phase.name, label, progress, outputs, stored, notes))
     if hosts.is_first():
         task.finish(folder)
     return results
+
+
+def _add_pictures(
+    task: Task, results: Results, phase: str, parameters: PyTree, found: Mapping[str, Evaluation]
+) -> None:
+    for split, one in found.items():
+        if pictures := task.pictures(parameters, split, one.tokens):
+            results.add_pictures(phase, split, pictures)
 
 
 def _untouched(

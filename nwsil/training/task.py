@@ -12,7 +12,7 @@ from nwsil.algorithms.base import Batch, Example, Keywords
 from nwsil.algorithms.method import TrainingText
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.algorithms.wsil import WsilSettings
-from nwsil.arrays import Sequences
+from nwsil.arrays import PyTree, Sequences
 from nwsil.errors import InputError
 from nwsil.runs.migration import Past
 from nwsil.runs.results import Output
@@ -85,7 +85,7 @@ class TrainingData(TrainingText):
         """With the steps of any `epochs`, and a period for any `validate_every` that is 0."""
         found = {}
         for name, phase in phases.items():
-            steps = phase.steps
+            steps, phase = phase.steps, replace(phase, min_references=phase.min_references or 1)
             if isinstance(phase, WsilSettings) and phase.imitation.visits:
                 phase = phase.on_inputs(self.stream(phase.on_inputs(0), 0).inputs)
             if phase.epochs:
@@ -167,6 +167,12 @@ class Reporting:
 
     def analyse(self, evaluate: Evaluate, label: str, folder: Path) -> None:
         """Any further study of a phase's best parameters, or `init_from`'s. All hosts call it."""
+
+    def pictures(
+        self, parameters: PyTree, split: str, tokens: Sequence[np.ndarray]
+    ) -> dict[str, Any]:
+        """By id, what the report shows beside some of these outputs, if inputs are photographs."""
+        return {}
 
     def finish(self, folder: Path) -> None:
         """Anything to write once the run's results are whole. The first host alone calls it."""

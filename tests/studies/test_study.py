@@ -1,6 +1,7 @@
 import contextlib
 import io
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -180,3 +181,24 @@ def test_a_shipped_study_is_valid_and_its_numbers_are_kept(path):
         assert kept[name]["chosen"] in [
             x.tuned for one in candidates for x in one.decodings or [one]
         ]
+
+
+def test_seeds_can_share_one_start(finished, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(jax, "clear_caches", lambda: None)
+    shutil.copytree(finished[0] / "runs", tmp_path / "runs")
+    text = STUDY.replace("metrics", 'shared_phase = "a"\nmetrics').replace('"CHAIR-s"', '"NLL"')
+    text = re.sub("tune = .*", "b.learning_rate = 0.02", text)
+    assert main(write(tmp_path, text)) == 0
+    found = json.loads(capsys.readouterr().out)
+    [start] = (tmp_path / "runs" / x for x in sources(found, 1))
+    assert start.parent.name == "seed-100"
+    later = [tmp_path / "runs" / x for x in sources(found, 0)]
+    configs = [json.loads((x.parent / "run.json").read_text())["config"] for x in later]
+    assert [(x["seed"], x["init_from"]) for x in configs] == [
+        (n, str(start.parent)) for n in (0, 1)
+    ]
+    assert not {*sources(found, 0)} & {*sources(finished[1], 0)}
+
+    write(tmp_path, text.replace('phase = "a"', 'phase = "c"'))
+    with pytest.raises(InputError, match=r"shared_phase is 'c'\. Choose one of: a, b"):
+        read_study(tmp_path / "study.toml", {})

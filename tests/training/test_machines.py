@@ -169,3 +169,18 @@ def test_a_cache_entry_that_was_cut_short_is_replaced(cache_folder, tmp_path):
         assert entry.stat().st_size > 0.9 * len(whole)
     finally:
         compilation_cache.reset_cache()
+
+
+@pytest.mark.parametrize(
+    ("has_plugin", "given", "expected"),
+    [
+        (False, "--a=1", "--a=1"),
+        (True, "--a=1", "--a=1 --xla_gpu_enable_triton_gemm=false --xla_gpu_autotune_level=0"),
+        (True, "--xla_gpu_autotune_level=4", "--xla_gpu_autotune_level=4"),
+    ],
+)
+def test_a_gpu_is_spared_autotuning_unless_the_user_chose(monkeypatch, has_plugin, given, expected):
+    monkeypatch.setenv("XLA_FLAGS", given)
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: has_plugin)
+    compilation._skip_autotuning()
+    assert os.environ["XLA_FLAGS"] == expected

@@ -143,3 +143,24 @@ def test_a_wsil_step_enters_few_files_and_calls_only_downwards(make, most_files,
     assert Path("algorithms/wsil.py") in entered and len(entered) <= most_files, sorted(entered)
     assert not {path.parts[0] for path in entered} & {"tasks", "runs", "data"}
     assert not upwards
+
+
+@pytest.mark.parametrize("task", ["captioning", "translation"])
+def test_a_short_imitation_phase_comes_back_to_inputs_from_all_over_the_data(task):
+    phase, _ = tiny.phase(task, "wsil-d", shapes_only=True, p__imitation__visits=3)
+    visits = np.bincount(np.ravel([phase.stream.batch(step).ids for step in range(12)]))
+    assert visits.tolist() == [3] * 16
+    whole = tiny.phase(task, "wsil-d", shapes_only=True)[0].stream
+    assert phase.stream.example(0) == whole.example(0)
+    assert phase.stream.example(15) == whole.example(whole.inputs - 1)
+
+
+@pytest.mark.parametrize(
+    ("objective", "fields"),
+    [("scst", {}), ("wsil-d", {"p__steps": 5000}), ("wsil-d", {"p__epochs": 0.5})],
+)
+def test_visits_leave_out_no_input_where_they_would_not_help(objective, fields):
+    usual = tiny.phase("captioning", objective, shapes_only=True, **fields)[0]
+    phase = tiny.phase("captioning", objective, True, p__imitation__visits=3, **fields)[0]
+    assert phase.stream.inputs == usual.stream.inputs == 2000
+    assert phase.program.settings == usual.program.settings

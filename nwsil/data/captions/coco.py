@@ -41,6 +41,10 @@ def official_year(folder: Path) -> str | None:
 
 
 def read_official(folder: Path, year: str) -> dict[str, CaptionSplit]:
+    return checked_splits(official_images(folder, year), str(folder))
+
+
+def official_images(folder: Path, year: str) -> dict[str, list[CaptionedImage]]:
     """COCO publishes no test captions, so val and test are both cut from its validation file.
 
     In order of the SHA-256 of their ids, the first half of its images are val and the second half
@@ -58,7 +62,7 @@ def read_official(folder: Path, year: str) -> dict[str, CaptionSplit]:
     end = middle + _HELD_OUT_LIMIT
     parts = train + held_out[end:], held_out[:middle], held_out[middle:end]
     images = dict(zip(SPLITS, parts, strict=True))
-    return checked_splits(_with_objects(images, folder, [year]), str(folder))
+    return _with_objects(images, folder, [year])
 
 
 def with_instances(

@@ -27,10 +27,11 @@ _BYTES, _SHA256 = 252_907_541, "113a836d90195ee1f884e704da6304dfaaecff1f023f49b6
 _MEMBERS = [f"{k}_{part}2017.json" for k in ("captions", "instances") for part in ("train", "val")]
 _CONNECT_SECONDS = 5.0
 _STALL_SECONDS = 30.0
+_CURE = "Try again, or set config.data.dir to a copy of COCO, or to demo."
 
 
-class DownloadError(Exception):
-    """The annotations could not be fetched. The message says why, as a clause."""
+class UnreachableError(Exception):
+    """COCO's server cannot be reached, or may not be. The message says why, as a clause."""
 
 
 def download_coco(target: Path) -> None:
@@ -39,7 +40,7 @@ def download_coco(target: Path) -> None:
     Converting once spares every later run the parsing of half a gigabyte of outlines.
     """
     if offline := offline_setting():
-        raise DownloadError(f"NWSIL_OFFLINE={offline} forbids the download")
+        raise UnreachableError(f"NWSIL_OFFLINE={offline} forbids the download")
     url = os.environ.get("NWSIL_COCO_URL") or COCO_URL
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -52,9 +53,9 @@ def download_coco(target: Path) -> None:
             write_caption_lines(scratch / "ready", read_official(scratch, "2017"))
             publish(scratch / "ready", target)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, InputError) as error:
-        raise DownloadError(f"the file from {url} is unusable: {error}") from None
+        raise InputError(f"The file from {url} is unusable: {error}. {_CURE}") from None
     except (OSError, ValueError, http.client.HTTPException) as error:
-        raise DownloadError(f"the download of {url} failed: {error}") from None
+        raise InputError(f"The download of {url} failed: {error}. {_CURE}") from None
 
 
 def _fetch(url: str, path: Path) -> None:
@@ -88,7 +89,12 @@ def _connect(url: str) -> Any:
     try:
         return response.result(_CONNECT_SECONDS)
     except TimeoutError:
-        raise OSError(f"no answer within {_CONNECT_SECONDS:g} seconds") from None
+        reason = f"no answer within {_CONNECT_SECONDS:g} seconds"
+    except OSError as error:  # A proxy answers for a server that it cannot reach.
+        if getattr(error, "code", None) == http.HTTPStatus.NOT_FOUND:
+            raise
+        reason = str(error)
+    raise UnreachableError(f"the download of {url} failed: {reason}")
 
 
 def _unpack(path: Path, folder: Path) -> None:

@@ -34,6 +34,7 @@ class CaptionedImage(NamedTuple):
     captions: list[str]
     objects: list[LabelledBox] | None
     source: str  # the file, and line if any, for messages
+    file: str = ""  # the image's own, if the captions name it apart from its id
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -1,4 +1,4 @@
-"""Objects and features of photographs, by pretrained models from Hugging Face."""
+"""Through PyTorch: DETR's objects, and the features of models that nwsil has no encoder for."""
 
 import importlib.util
 import math
@@ -14,7 +14,6 @@ from nwsil.data.images.photographs import read_image
 from nwsil.errors import InputError
 
 DETECTOR = "facebook/detr-resnet-50"
-BACKBONE = "microsoft/resnet-50"
 THRESHOLD = 0.8
 
 
@@ -38,7 +37,7 @@ def feature_maker(extractor: Extractor) -> Callable[[Path], np.ndarray]:
     """What gives an image's `[grid * grid, dim]`: the last layer's places, averaged into cells."""
     processor, model = _pretrained(extractor.model, "AutoModel")
     if hasattr(model.config, "num_queries"):
-        raise InputError(f"{extractor.model} is a detector. Use it for tags, or try {BACKBONE}.")
+        raise InputError(f"{extractor.model} is a detector. Use it for tags, or leave --model out.")
     model = getattr(model, "vision_model", model)
 
     def features(path: Path) -> np.ndarray:

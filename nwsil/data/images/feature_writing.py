@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,19 +19,28 @@ from nwsil.errors import InputError
 _SAVE_EVERY = 200
 
 
-def write_features(images: Mapping[str, Path], folder: Path, extractor: Extractor) -> None:
+def write_features(
+    images: Mapping[str, Path],
+    folder: Path,
+    extractor: Extractor,
+    maker: Callable[[Extractor], Callable[[Sequence[Path]], Iterable[np.ndarray]]],
+) -> None:
     """`ID.npy` for each image. One that is there, and newer than its image, is kept."""
     made_by = Extractor.beside(folder)
     if made_by != extractor and (folder.is_file() or any(folder.glob("[!.]*.np[yz]"))):
         other = f"features of {made_by.model}, grid {made_by.grid}" if made_by else "other content"
         raise InputError(f"{folder} has {other}. Choose another --out.")
-    features = extraction.feature_maker(extractor)
-    write_json(folder / EXTRACTOR_FILE, extractor._asdict())
-    for name, image in tqdm(images.items(), unit="image", disable=None):
-        path = folder / f"{name}.npy"
-        if not path.exists() or path.stat().st_mtime < image.stat().st_mtime:
-            np.save(content := io.BytesIO(), features(image))
-            write_atomically(path, content.getvalue())
+    features = maker(extractor)
+    write_json(folder / EXTRACTOR_FILE, extractor.recorded)
+    places = ((folder / f"{name}.npy", image) for name, image in images.items())
+    due = {x: image for x, image in places if not x.exists() or _changed(x) < _changed(image)}
+    for path, regions in zip(due, features(list(due.values())), strict=True):
+        np.save(content := io.BytesIO(), regions)
+        write_atomically(path, content.getvalue())
+
+
+def _changed(path: Path) -> float:
+    return path.stat().st_mtime
 
 
 def write_tags(

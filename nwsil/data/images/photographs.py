@@ -1,11 +1,13 @@
 """Users' photographs."""
 
 import collections
+import threading
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nwsil import limits
 from nwsil.data.images.feature_files import bare_id
 from nwsil.data.io.location import listing
 from nwsil.errors import InputError, logger
@@ -17,6 +19,7 @@ SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 _OTHER_PICTURES = (".heic", ".heif", ".avif", ".dng", ".cr2", ".nef", ".svg")
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")  # Others may start other programs.
 _DRAFT_SIZE = (1400, 1400)  # Above what any model looks at.
+_OPENING = threading.Lock()
 
 
 def is_image(path: Path) -> bool:
@@ -56,17 +59,43 @@ def find_images(paths: Iterable[Path]) -> dict[str, Path]:
     return {name: files[0] for name, files in found.items()}
 
 
-def read_image(path: Path) -> "Image":
-    """In RGB, upright as a viewer would show it, and on white where it is transparent."""
+def read_image(path: Path, *, whole: bool = False) -> "Image":
+    """In RGB, upright as a viewer would show it, and on white where it is transparent.
+
+    Unless it is wanted `whole`, a large JPEG is decoded at a fraction of its size.
+    """
     from PIL import Image, ImageOps
 
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as file:
-            file.draft("RGB", _DRAFT_SIZE)
+        with _open(path) as file:
+            check_pixels(*file.size, path)
+            if not whole:
+                file.draft("RGB", _DRAFT_SIZE)
             image = ImageOps.exif_transpose(file)
         if image.mode.startswith("I"):  # Sixteen bits, which `convert` would clip to white.
             image = image.convert("I").point(lambda level: level / 257).convert("L")
+        if not image.has_transparency_data:
+            return image.convert("RGB")
         image = image.convert("RGBA")
+    except InputError:
+        raise
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the image {path} ({error}). Replace or remove it.") from None
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+
+
+def check_pixels(width: int, height: int, path: Path) -> None:
+    if width * height > limits.PIXELS:
+        raise InputError(
+            f"The image {path} would take {width:,} by {height:,} pixels, and the most is "
+            f"{limits.PIXELS:,}. Shrink or crop it."
+        )
+
+
+def _open(path: Path) -> "Image":
+    """Reads its header alone, without Pillow's own warning about a large image."""
+    from PIL import Image
+
+    # Threads read images, and `catch_warnings` changes the whole process.
+    with _OPENING, warnings.catch_warnings(action="ignore"):
+        return Image.open(path, formats=_FORMATS)

@@ -9,8 +9,9 @@ from nwsil.errors import InputError
 
 _FILE = r"\.(?:jpe?g|png|gif|bmp|webp|tiff?|wav|mp3|flac|ogg|mp4|avi|mov|mkv|webm|npy)"
 # A file's name, any number of the caption after `#` or in a cell of its own, and the caption.
+# One name in Flickr8k ends in `.jpg.1`.
 _NAMED = re.compile(
-    rf'\s*"?((?:[^\s,;|"]+?|[^\t,;|"]+?(?=\.\w+(?:#\d+)?"?[\t,;|])){_FILE})(?:#\d+)?"?'
+    rf'\s*"?((?:[^\s,;|"]+?|[^\t,;|"]+?(?=\.\w+(?:#\d+)?"?[\t,;|])){_FILE}(?:\.\d)?)(?:#\d+)?"?'
     r"(?:\s*[\t|]\s*\d+(?=\s*[\t|]))?(?: *[\t,;|:]| |$)\s*(.*)",
     re.IGNORECASE,
 )

@@ -5,7 +5,7 @@ Stacked vectors are stored flat, so that weight decay passes them over as it doe
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -15,7 +15,11 @@ from nwsil.arrays import PyTree
 from nwsil.models.pretrained.base import Pretrained, Shape, Stack
 
 
-def tensor_shapes(model: Pretrained) -> dict[str, Shape]:
+class HasLayout(Protocol):
+    def layout(self) -> dict[str, Shape | Stack]: ...
+
+
+def tensor_shapes(model: HasLayout) -> dict[str, Shape]:
     """By their names in a safetensors file."""
     shapes: dict[str, Shape] = {}
     for name, part in model.layout().items():
@@ -27,7 +31,7 @@ def tensor_shapes(model: Pretrained) -> dict[str, Shape]:
     return shapes
 
 
-def weight_shapes(model: Pretrained) -> PyTree:
+def weight_shapes(model: HasLayout) -> PyTree:
     def stacked(layers: int, shape: Shape) -> jax.ShapeDtypeStruct:
         return _floats((layers, *shape) if len(shape) > 1 else (layers * shape[0],))
 
@@ -39,7 +43,7 @@ def weight_shapes(model: Pretrained) -> PyTree:
     }
 
 
-def weight_readers(model: Pretrained, read: Callable[[str], np.ndarray], dtype: Any) -> PyTree:
+def weight_readers(model: HasLayout, read: Callable[[str], np.ndarray], dtype: Any) -> PyTree:
     """For each parameter, a function from slices of its axes to those values.
 
     `read` gives a tensor by its name. No more than one is held beside the result.
@@ -67,7 +71,7 @@ def weight_readers(model: Pretrained, read: Callable[[str], np.ndarray], dtype: 
     }
 
 
-def read_weights(model: Pretrained, read: Callable[[str], np.ndarray], dtype: Any) -> PyTree:
+def read_weights(model: HasLayout, read: Callable[[str], np.ndarray], dtype: Any) -> PyTree:
     """All of the weights, whole and on the host."""
     return devices.filled(weight_shapes(model), weight_readers(model, read, dtype))
 

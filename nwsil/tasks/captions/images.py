@@ -1,11 +1,13 @@
-"""Image captioning from fixed features."""
+"""Image captioning: from photographs, from objects, or from the user's own features."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
+
+import numpy as np
 
 from nwsil.data.captions.json_lines import parse_objects
 from nwsil.data.captions.load import load_caption_data
@@ -23,6 +25,7 @@ from nwsil.data.tfds.readers import read_tfds_captions
 from nwsil.errors import InputError
 from nwsil.runs.migration import Past, caption_cut
 from nwsil.schema import added, bounded, or_plugin
+from nwsil.tasks.captions import encoders, photographs
 from nwsil.tasks.captions.pipeline import CaptionPipeline
 from nwsil.tasks.captions.task import CaptionTask
 from nwsil.tasks.models import ModelSettings
@@ -41,6 +44,26 @@ class DataSettings:
     max_regions: int = bounded(36, at_least=1)
     min_count: int = bounded(5, at_least=1)
     max_eval_images: int = bounded(0, at_least=0)
+    name: str = added("coco")  # the set's folder under $NWSIL_DATA, when `dir` is empty
+    images: str = added("")
+    encoder: str = added(photographs.AUTO)
+    units: Literal["words", "pieces"] = added("words")
+
+    def __post_init__(self) -> None:
+        if self.wants_pixels and (other := self.other_source):
+            raise InputError(
+                f"{{}}{other} takes the place of the images' files. Leave it out, or set "
+                "{}encoder=none and leave {}images out."
+            )
+
+    @property
+    def other_source(self) -> str:
+        """The name of any field that takes the place of the images' files."""
+        return next((name for name in ("features", "tfds", "loader") if getattr(self, name)), "")
+
+    @property
+    def wants_pixels(self) -> bool:
+        return bool(self.images) or self.encoder not in (photographs.AUTO, photographs.NONE)
 
 
 @dataclass(frozen=True)
@@ -51,13 +74,15 @@ class CaptionModelSettings(ModelSettings):
 
 @dataclass(frozen=True)
 class CaptioningSettings(RunSettings):
+    sizes_itself = True
+
     task: str = "captioning"
     data: DataSettings = DataSettings()
     model: CaptionModelSettings = CaptionModelSettings()
 
 
 class ImageCaptionTask(CaptionTask):
-    """Describes images, from one vector for each or from their regions."""
+    """Describes images without their pixels: from one vector for each, or from their regions."""
 
     def __init__(self, settings: CaptioningSettings, past: Past) -> None:
         source, stored, cut = settings.data, past.folder, caption_cut(past)
@@ -66,7 +91,7 @@ class ImageCaptionTask(CaptionTask):
         elif source.tfds:
             data = read_tfds_captions(source.tfds, source.dir)
         else:
-            data = load_caption_data(source.dir, cut)
+            data = load_caption_data(source.dir, cut, source.name)
         labels = InputFormat.load(stored).labels if stored else ()
         if set(map(str.casefold, labels)) == set(map(str.casefold, data.labels)):
             data = replace(data, labels=labels)  # The first release told "Person" from "person".
@@ -93,14 +118,22 @@ class ImageCaptionPipeline(CaptionPipeline):
 
     def prepare(self, inputs: Sequence[Any]) -> Prepared:
         limit = self.settings.data.max_regions
-        for path in (x for x in inputs if isinstance(x, str | os.PathLike)):
-            if not expand_home(path).is_file():
-                raise InputError(f"There is no image {path}. Check the path.")
-        seen = (
-            self._look(expand_home(x)) if isinstance(x, str | os.PathLike) else x for x in inputs
-        )
+        paths = [expand_home(x) for x in inputs if isinstance(x, str | os.PathLike)]
+        if lacking := [path for path in paths if not path.is_file()]:
+            raise InputError(f"There is no image {lacking[0]}. Check the path.")
+        if self.form.has_summary and any(
+            np.shape(x) != self._blank().shape
+            for x in inputs
+            if not isinstance(x, str | os.PathLike)
+        ):
+            raise InputError("This run reads photographs. Give it the paths of their files.")
+        found = self._look(paths) if paths else iter(())
+        seen = (next(found) if isinstance(x, str | os.PathLike) else x for x in inputs)
         if self.form.width:
             arrays = self._arrays(seen, len(inputs))
+            if self.form.has_summary:
+                arrays = (x if self.model.attends else x[:1] for x in arrays)
+                limit = len(self._blank())
             if self.model.attends:
                 return self.prepared(regions.mapped(array[:limit] for array in arrays))
             return self.prepared(pooled(arrays, len(inputs)))
@@ -109,6 +142,14 @@ class ImageCaptionPipeline(CaptionPipeline):
         if self.model.attends:
             return self.prepared(regions.of_boxes(objects, self.form.labels, limit))
         return self.prepared(tags(objects, self.form.labels))
+
+    def example(self) -> Prepared:
+        return self.prepare([self._blank()]) if self.form.has_summary else super().example()
+
+    def _blank(self) -> np.ndarray:
+        """The features of a photograph, in their shape."""
+        assert self.form.extractor
+        return np.zeros((1 + self.form.extractor.grid**2, self.form.width))
 
     def _read(self, path: Path) -> Iterable[tuple[str, Any]]:
         if path.is_dir() or is_image(path):
@@ -124,15 +165,15 @@ class ImageCaptionPipeline(CaptionPipeline):
             ) from None
 
     @cached_property
-    def _look(self) -> Callable[[Path], Any]:
+    def _look(self) -> Callable[[Sequence[Path]], Iterator[Any]]:
         if not self.form.width:
-            return extraction.detector()
+            return partial(map, extraction.detector())
         if not self.form.extractor:
             raise InputError(
                 "This run was trained on features that nwsil did not make, so it cannot make them "
                 "for an image. Give it features from the same model."
             )
-        return extraction.feature_maker(self.form.extractor)
+        return encoders.feature_maker(self.form.extractor)
 
 
 def _objects(value: Any, where: str) -> list[LabelledBox]:

@@ -13,6 +13,7 @@ from nwsil.data.images.input_format import InputFormat
 from nwsil.data.io.files import STANDARD_INPUT, read_versioned, write_json
 from nwsil.data.outputs.alignment import examples
 from nwsil.data.tokenizers.languages import WordRules
+from nwsil.data.tokenizers.reversible import Tokenizer, load_tokenizer
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import InputError, intact, logger
 from nwsil.models.source import Source
@@ -25,6 +26,7 @@ class CaptionPipeline(Pipeline):
     """`settings` are those of captioning or of video."""
 
     noun: str
+    tokenizer: Tokenizer | None = None  # If it writes subwords, and not COCO's lower-case words.
     tokenisation = WordRules.COCO
     keeps_signs = True  # Of numbers. Version 1 of tokenisation.json dropped them.
 
@@ -32,7 +34,9 @@ class CaptionPipeline(Pipeline):
         super().__init__(settings, vocabulary)
         self.form = form
         self.model = settings.model.build(
-            vocabulary_size=len(vocabulary), source_tokens=len(form.labels) + 1
+            vocabulary_size=len(vocabulary),
+            source_tokens=len(form.labels) + 1,
+            has_summary=form.has_summary,
         )
 
     @classmethod
@@ -42,13 +46,19 @@ class CaptionPipeline(Pipeline):
         )
         pipeline.tokenisation = stored_tokenisation(folder)
         pipeline.keeps_signs = keeps_signs(folder)
+        if has_subwords(settings):
+            pipeline.tokenizer = stored_subwords(folder)
         return pipeline
 
     def text(self, tokens: np.ndarray) -> str:
+        if self.tokenizer:
+            return self.tokenizer.decode(tokens)
         return self.tokenisation.joined(self.vocabulary.decode(tokens))
 
     def save(self, folder: Path) -> None:
         self.form.save(folder)
+        if self.tokenizer:
+            self.tokenizer.save(folder, "target")
         version = 2 if self.keeps_signs else 1
         write_json(folder / _TOKENISATION, {"format_version": version, "name": self.tokenisation})
         self.settings.model.save(folder)
@@ -117,6 +127,19 @@ class CaptionPipeline(Pipeline):
                 "The run has never seen, and so ignores, %s.",
                 examples(new, "label"),
             )
+
+
+def has_subwords(settings: Any) -> bool:
+    return getattr(settings.data, "units", "words") != "words"
+
+
+def stored_subwords(folder: Path) -> Tokenizer:
+    if not (tokenizer := load_tokenizer(folder, "target")):
+        raise InputError(
+            f"{folder} has no tokenizer of subwords. Restore its target_vocabulary.json or, if it "
+            "was trained on words, set config.data.units=words."
+        )
+    return tokenizer
 
 
 def stored_tokenisation(folder: Path) -> WordRules:

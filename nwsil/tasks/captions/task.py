@@ -1,8 +1,11 @@
 """What image and video captioning share: all but the reading of their data."""
 
 import hashlib
+import itertools
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -17,11 +20,15 @@ from nwsil.data.batches import Ragged, padded_sizes, sample_room, shuffled_batch
 from nwsil.data.captions.records import CaptionData
 from nwsil.data.images.regions import Regions
 from nwsil.data.io.digests import content_digest
+from nwsil.data.reward_words import RewardWords, Side
 from nwsil.data.sentences.corpus import encode_sentences
+from nwsil.data.sentences.tokenizers import encoded
 from nwsil.data.tokenizers.languages import WordRules
+from nwsil.data.tokenizers.reversible import BOUNDARY, Tokenizer
+from nwsil.data.tokenizers.training import train_sentence_tokenizer
 from nwsil.data.tokenizers.treebank import UNKNOWN
 from nwsil.data.tokenizers.vocabulary import Vocabulary
-from nwsil.data.vectors import load_vectors
+from nwsil.data.vectors import load_vectors, token_vectors
 from nwsil.evaluation.metrics.captions import NGRAM_METRICS, caption_statistics
 from nwsil.evaluation.metrics.grammar import (
     DANGLING_WORDS,
@@ -33,7 +40,13 @@ from nwsil.evaluation.statistics import corpus_scores
 from nwsil.rewards.ngrams import NgramTable, ragged_ngram_table
 from nwsil.runs.fingerprints import SPLIT_PARTS
 from nwsil.runs.results import Output, outputs_of
-from nwsil.tasks.captions.pipeline import CaptionPipeline, keeps_signs, stored_tokenisation
+from nwsil.tasks.captions.pipeline import (
+    CaptionPipeline,
+    has_subwords,
+    keeps_signs,
+    stored_subwords,
+    stored_tokenisation,
+)
 from nwsil.tasks.examples import Examples
 from nwsil.tasks.lengths import with_max_length, with_sample_length
 from nwsil.training.pipeline import Prepared
@@ -42,6 +55,10 @@ from nwsil.training.stages import cut_off_samples
 from nwsil.training.task import WHOLE, Fed, Share, Stream, Task
 
 _MEANING_METRICS = ("Wasserstein", "Wasserstein-IDF")
+# Where the steps follow the data, a phase reads so many, times the root of their number. On 6,000
+# images with five captions each, that is eight passes of likelihood, and three of RL.
+_CAPTIONS_READ, _IMAGES_READ = 1400, 240
+_ENOUGH_WITH_SEVERAL = 0.25  # Of the images.
 
 
 class CaptionTask(Task):
@@ -59,10 +76,14 @@ class CaptionTask(Task):
         features: Mapping[str, np.ndarray | Regions],
         max_scored: int,
         stored: Path | None,
+        input_digests: Mapping[str, str] | None = None,
     ) -> None:
-        """`features` has each split's `[inputs, dim]` vectors, or its regions."""
+        """`features` has each split's `[inputs, dim]` vectors, or its regions.
+
+        `input_digests` stand for them in the run's fingerprints, if they are given.
+        """
         self._data = data
-        texts = (caption for image in data.splits["train"].captions for caption in image)
+        texts = [caption for image in data.splits["train"].captions for caption in image]
         how = stored_tokenisation(stored) if stored else WordRules.of(texts)
         cut = partial(how.words, signs=not stored or keeps_signs(stored))
         self._words = {
@@ -70,29 +91,37 @@ class CaptionTask(Task):
             for name, split in self._data.splits.items()
         }
         sentences = [words for image in self._words["train"] for words in image]
-        known = ([word for word in words if word != UNKNOWN] for words in sentences)
-        vocabulary = Vocabulary.of_training_text(known, settings.data.min_count)
-        lengths = np.array([len(words) + 1 for words in sentences])
+        tokenizer = None
+        if has_subwords(settings):
+            tokenizer = stored_subwords(stored) if stored else _new_subwords(texts)
+            vocabulary = extended = tokenizer.vocabulary
+            self._captions = encoded(tokenizer, texts)
+        else:
+            known = ([word for word in words if word != UNKNOWN] for words in sentences)
+            vocabulary = Vocabulary.of_training_text(known, settings.data.min_count)
+            extended = vocabulary.extended(sentences)
+            self._captions = encode_sentences(sentences, extended)
+        lengths = self._captions.lengths
         self._settings, too_long = with_max_length(settings, lengths)
         self.pipeline = describer(self._settings, vocabulary)
-        self.pipeline.tokenisation = how
+        self.pipeline.tokenisation, self.pipeline.tokenizer = how, tokenizer
         self.pipeline.keeps_signs = cut.keywords["signs"]
         self.signature = f"tok:{how}" * (how is WordRules.CHARACTERS)
-        extended = vocabulary.extended(sentences)
-        self._captions = encode_sentences(sentences, extended)
         self._images = Ragged.ranges([len(image) for image in self._words["train"]])
         self._image_of = np.repeat(np.arange(len(self._words["train"])), self._images.lengths)
 
         # One reading serves the rewards and the metrics: a file of vectors may be gigabytes.
         held_out = self._words["val"], self._words["test"]
-        self._all_words = extended.extended(x for images in held_out for one in images for x in one)
+        words = Vocabulary.build(sentences) if tokenizer else extended
+        self._all_words = words.extended(x for images in held_out for one in images for x in one)
         self._vectors = load_vectors(self._all_words.words, settings.vectors.path).table
-        self.word_vectors = self._vectors[: len(extended)]
+        self._token_count = len(extended)
 
         regions = (one for one in features.values() if isinstance(one, Regions))
         width = max((one.images.lengths.max() for one in regions), default=0)
         self._splits = {x: self.pipeline.prepared(features[x], max_scored, width) for x in features}
-        dangling = [token for token, word in enumerate(vocabulary.words) if word in DANGLING_WORDS]
+        spellings = enumerate(word.removeprefix(BOUNDARY) for word in vocabulary.words)
+        dangling = [token for token, word in spellings if word in DANGLING_WORDS]
         self.sample_metrics, self.data_name = partial(cut_off_samples, dangling), data.name
         notices = [data.notice, data.cut, too_long]
         if 0 < max_scored < max(map(len, held_out)):
@@ -102,6 +131,7 @@ class CaptionTask(Task):
         self.notice = " ".join(filter(None, notices))
         digest = hashlib.sha256(json.dumps(self._data.splits["train"].ids).encode())
         some = self._splits["train"].inputs(np.linspace(0, self._image_of[-1], 300, dtype=int))
+        some = np.array(input_digests["train"]) if input_digests else some
         for array in (self._captions.values, self._images.offsets, *jax.tree.leaves(some)):
             digest.update(array.tobytes())
         self.fingerprint = digest.hexdigest()
@@ -110,6 +140,9 @@ class CaptionTask(Task):
             for name, split in data.splits.items()
         }
         for name, inputs in features.items():
+            if input_digests:
+                self.digests[f"the {name} images"] = input_digests[name]
+                continue
             parts = inputs.sample() if isinstance(inputs, Regions) else [inputs]
             if settings.data.features:
                 self.digests[f"the {name} features in config.data.features"] = content_digest(
@@ -122,9 +155,22 @@ class CaptionTask(Task):
         self, run: RunSettings, phases: Mapping[str, PhaseSettings]
     ) -> tuple[RunSettings, dict[str, PhaseSettings]]:
         room = sample_room(self._captions.lengths, self._images.offsets)
+        phases = {name: self._sized_phase(phase) for name, phase in phases.items()}
         return super().sized(
             run, with_sample_length(run, phases, min(room, self._settings.max_length))
         )
+
+    def _sized_phase(self, phase: PhaseSettings) -> PhaseSettings:
+        """CIDEr is a poor reward against one caption, so RL prefers images with several."""
+        counts = self._images.lengths
+        has_several = phase.on_policy and np.mean(counts > 1) >= _ENOUGH_WITH_SEVERAL
+        phase = replace(phase, min_references=phase.min_references or 1 + int(has_several))
+        kept = counts[counts >= phase.min_references]
+        if phase.on_policy:
+            examples = _IMAGES_READ * math.sqrt(len(kept))
+        else:
+            examples = _CAPTIONS_READ * math.sqrt(kept.sum())
+        return replace(phase, steps=phase.steps or 10 * math.ceil(examples / phase.batch_size / 10))
 
     def stream(self, phase: PhaseSettings, seed: int) -> Stream:
         starts = self._images.offsets
@@ -166,20 +212,19 @@ class CaptionTask(Task):
 
     def fed(self, split: str) -> Iterator[Fed]:
         vocabulary, most = self.pipeline.vocabulary, self._settings.max_length
-        for row, captions in enumerate(self._words[split]):
-            rows = [vocabulary.ended(vocabulary.encode(words)) for words in captions]
+        for row in range(len(self._words[split])):
+            rows = self._ids(split, row, vocabulary)
             rows = [ids[:most] for ids in rows] if split == "train" else rows
             yield Fed(
                 self._name(split, row), [self.pipeline.text(np.array(x)) for x in rows], [], rows
             )
 
     def reference_ids(self, split: str) -> list[list[list[int]]]:
-        words = self._all_words
-        return [[words.ended(words.encode(x)) for x in image] for image in self._words[split]]
+        return [self._ids(split, row, self._all_words) for row in range(len(self._words[split]))]
 
     def held_out_text(self, split: str, rows: np.ndarray) -> Sequences:
         """Each input's first reference."""
-        firsts = encode_sentences([self._words[split][row][0] for row in rows], self._all_words)
+        firsts = Ragged.of([self._ids(split, row, self._all_words)[0] for row in rows])
         tokens, mask = firsts.padded(np.arange(len(rows)), self._settings.max_length)
         return Sequences(self.pipeline.vocabulary.in_vocabulary(tokens), mask)
 
@@ -192,13 +237,43 @@ class CaptionTask(Task):
             self.metrics,
             [[words] for words in captions],
             self._words[split][: len(captions)],
-            lambda words: self._vectors[self._all_words.encode(words)],
+            self._vectors_of,
         )
         scores = corpus_scores(statistics) | set_scores(["Distinct"], captions)
         statistics |= (faults := fault_statistics(FAULTS, captions))
         scores |= corpus_scores(faults)
         names = (self._name(split, row) for row in range(len(texts)))
         return scores, outputs_of(names, texts, images.captions, statistics, images.ids)
+
+    def _ids(self, split: str, row: int, words: Vocabulary) -> list[list[int]]:
+        """An input's captions with EOS, as subwords or else as those `words`."""
+        if tokenizer := self.pipeline.tokenizer:
+            rows = tokenizer.encode_all(self._data.splits[split].captions[row])
+            return list(map(tokenizer.vocabulary.ended, rows))
+        return [words.ended(words.encode(caption)) for caption in self._words[split][row]]
+
+    def _vectors_of(self, words: Sequence[str]) -> np.ndarray:
+        ids = self._all_words.encode(words)
+        if self.pipeline.tokenizer and self._all_words.special.unk in ids:  # It spelt a new word.
+            return load_vectors(words, self._settings.vectors.path).table
+        return self._vectors[ids]
+
+    @cached_property
+    def word_vectors(self) -> np.ndarray:  # type: ignore[override]
+        if tokenizer := self.pipeline.tokenizer:
+            tokens = tokenizer.vocabulary.words, tokenizer.spellings()
+            return token_vectors(*tokens, self._settings.vectors.path, are_subwords=True)
+        return self._vectors[: self._token_count]
+
+    @cached_property
+    def reward_words(self) -> RewardWords | None:  # type: ignore[override]
+        if not (tokenizer := self.pipeline.tokenizer):
+            return None
+        rows = (range(*ends) for ends in itertools.pairwise(self._images.offsets))
+        inputs = [(np.zeros(0, np.int32), list(map(self._captions.row, own))) for own in rows]
+        side = Side(tokenizer.decode, tokenizer.vocabulary.special.eos)
+        how = self.pipeline.tokenisation
+        return RewardWords(inputs, side, side, self._settings.vectors.path, how)
 
     def _name(self, split: str, row: int) -> str:
         images = self._data.splits[split]
@@ -208,3 +283,7 @@ class CaptionTask(Task):
     @cached_property
     def ngram_table(self) -> NgramTable:
         return ragged_ngram_table(self._captions.values, self._captions.lengths, self._image_of)
+
+
+def _new_subwords(captions: Sequence[str]) -> Tokenizer:
+    return train_sentence_tokenizer(captions, 0, lowercase=False, with_bytes=False)

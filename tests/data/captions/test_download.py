@@ -10,9 +10,10 @@ import zipfile
 import pytest
 
 from nwsil.data.captions import download
-from nwsil.data.captions.download import DownloadError, download_coco
+from nwsil.data.captions.download import UnreachableError, download_coco
 from nwsil.data.captions.load import load_caption_data
 from nwsil.data.io.files import cache_dir
+from nwsil.errors import InputError
 from tests.data.samples import official_files, refusal, write_json, write_lines
 
 
@@ -63,9 +64,9 @@ def server(monkeypatch):
         server.shutdown()
 
 
-def failure():
+def failure(kind=UnreachableError):
     """The reason that the download fails, which must leave nothing behind."""
-    with pytest.raises(DownloadError) as caught:
+    with pytest.raises(kind) as caught:
         download_coco(cache_dir() / "coco")
     assert not list(cache_dir().glob("*"))
     return str(caught.value)
@@ -91,14 +92,15 @@ def test_one_download_gives_what_the_official_files_give(server, tmp_path, capsy
         ((b"<html>Log in to use this network</html>",), "not a zip file"),
         ((zipped(official_files(year=2014)),), "it has no captions_train2017.json"),
         ((zipped(official_files() | {"instances_val2017.json": {}}),), '"categories" is missing'),
-        ((b"", True, 403), "403"),
+        ((b"", True, 404), "404"),
     ],
-    ids=["truncated", "truncated silently", "crc", "portal", "members", "content", "forbidden"],
+    ids=["truncated", "truncated silently", "crc", "portal", "members", "content", "gone"],
 )
 def test_a_bad_answer_leaves_nothing_and_can_be_retried(server, answer, expected):
     server.answer = lambda request: request.send(*answer)
-    reason = failure()
+    reason = failure(InputError)
     assert server.url in reason and expected in reason
+    assert expected in refusal(load_caption_data)  # The demo set is no stand-in for it.
     server.answer = lambda request: request.send(ARCHIVE)
     assert not load_caption_data().is_demo
 
@@ -120,7 +122,7 @@ def test_a_server_that_never_answers(server, monkeypatch):
 def test_a_server_that_stalls(server, monkeypatch):
     monkeypatch.setattr(download, "_STALL_SECONDS", 0.2)
     server.answer = lambda request: (request.send(ARCHIVE[:500], len(ARCHIVE)), request.hang())
-    assert "timed out" in failure()
+    assert "timed out" in failure(InputError)
 
 
 def test_offline_asks_nothing_of_the_server(server, monkeypatch):

@@ -89,13 +89,12 @@ def test_tags_with_captions_are_a_training_split_and_resume(photos, looked_at, t
 
 
 def test_features_are_what_the_trainer_reads_and_resume(photos, looked_at, tmp_path, capsys):
+    (model := tmp_path / "resnet").mkdir()
+    (model / "config.json").write_text('{"model_type": "resnet"}')
     command = ["features", str(photos), f"--out={tmp_path / 'out'}"]
-    assert [main([*command, f"--kind={kind}"]) for kind in ("pooled", "pooled", "grid")] == [
-        0,
-        0,
-        2,
-    ]
-    assert "features of microsoft/resnet-50, grid 1" in capsys.readouterr().err
+    assert main([*command, "--kind=pooled", f"--model={model}"]) == 0
+    assert [main([*command, f"--kind={kind}"]) for kind in ("pooled", "grid")] == [0, 2]
+    assert f"features of {model}, grid 1" in capsys.readouterr().err
     assert len(looked_at) == 2
     assert next(stream_regions(tmp_path / "out", ["sky"])).tolist() == [[0, 0, 255]]
 
@@ -110,7 +109,8 @@ def test_the_pretrained_models_see_a_portrait(tmp_path):
     pytest.importorskip("timm", reason="needs the extra [images], and Hugging Face")
     photo = str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
     for kind in ("tags", "pooled", "grid"):
-        assert main(["features", photo, f"--kind={kind}", f"--out={tmp_path / kind}"]) == 0
+        model = ["--model=microsoft/resnet-50"] * (kind != "tags")
+        assert main(["features", photo, f"--kind={kind}", f"--out={tmp_path / kind}", *model]) == 0
     [record] = read_json_lines(tmp_path / "tags")
     boxes = {one["label"]: one["box"] for one in record["objects"]}
     assert {"person", "tie"} <= boxes.keys()

@@ -295,3 +295,18 @@ def test_real_sets_need_no_flag_but_the_training_split(real_data):
     assert all("\n" in source for split in dialogues.values() for source in split)
     e2e = [Example(*x) for x in splits(real_data / "e2e")["train"].items()]
     assert restating(e2e) and not restating([Example(*x) for x in asset["train"].items()])
+
+
+@pytest.mark.parametrize("has_column", [False, True])
+def test_a_slice_takes_whole_inputs_of_a_split(tmp_path, has_column):
+    rows = {"train": [("t", "x")], "test": [(source, text) for text in "12" for source in "abc"]}
+    files = {f"{split}.csv": table([HEADER, *some]) for split, some in rows.items()}
+    if has_column:
+        marked = [(*row, split) for split, some in rows.items() for row in some]
+        files = {"all.csv": table([(*HEADER, "split"), *marked])}
+    write(tmp_path, files)
+    found = splits(tmp_path, val="test[:1]", test="test [-2: ]")
+    assert found["val"] == {"a": ["1", "2"]}
+    assert found["test"] == {"b": ["1", "2"], "c": ["1", "2"]}
+    with pytest.raises(InputError, match=r"data\.val takes none of the 3 inputs of test"):
+        splits(tmp_path, val="test[3:]", test="test[:3]")

@@ -67,6 +67,7 @@ def test_real_models_give_the_logits_of_transformers(peer, name):
 )
 def test_an_exported_model_decodes_in_transformers_as_it_does_here(peer, name, fields, tmp_path):
     fields = {"model.pretrained": name, "phases": "mle", "mle.learning_rate": 2e-3} | fields
+    fields |= {"mle.select_by": "last", "mle.validate_every": 10, "data.max_eval_sentences": 2}
     assert train(tmp_path / "run", fields | {"data.max_source_length": 90}) == 0
     assert main(["export", str(tmp_path / "run"), f"--out={tmp_path}/out", "--dtype=float32"]) == 0
     model = peer.load(tmp_path / "out")

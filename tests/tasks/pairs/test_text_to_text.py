@@ -1,6 +1,7 @@
 import csv
 import json
 import random
+import re
 from functools import partial
 
 import jax
@@ -235,3 +236,24 @@ def test_from_a_spreadsheet_to_copied_names_and_a_report(tmp_path, capsys):
     assert main(["report", str(run), "--out", str(page := tmp_path / "page.html")]) == 0
     assert outputs[0]["input"] in page.read_text("utf-8")
     assert main(command) == 0  # The chosen sizes were recorded, and are chosen again.
+
+
+@pytest.mark.parametrize(("kept", "weight"), [(10, 6.0), (7, 3.0), (3, 0.0)])
+def test_coverage_weighs_by_how_much_of_a_source_its_reference_keeps(
+    kept, weight, tmp_path, caplog
+):
+    rng = random.Random(0)
+    words = ["".join(rng.choices("bcdfghjklm", k=5)) for _ in range(100)]
+    sources = [rng.sample(words, 10) for _ in range(1500)]
+    write_rows(tmp_path / "a.csv", [(" ".join(x), [" ".join(x[:kept])]) for x in sources])
+    fields = {"data__dir": str(tmp_path / "a.csv"), "p__reward__coverage": -1.0}
+    with caplog.at_level("INFO", "nwsil"):
+        phase, _ = tiny.phase("text_to_text", "scst", shapes_only=True, **fields)
+    assert phase.program.settings.reward.coverage == pytest.approx(weight, abs=0.2)
+    logged = re.search(r"A reference keeps (\d+)% of its source's words", caplog.text)
+    assert int(logged[1]) == pytest.approx(10 * kept, abs=1)
+
+
+def test_coverage_has_no_other_negative_weight():
+    with pytest.raises(nwsil.InputError, match="or -1 to follow the data"):
+        tiny.phase("text_to_text", "scst", shapes_only=True, p__reward__coverage=-0.5)
