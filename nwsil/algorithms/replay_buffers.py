@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from nwsil.algorithms.base import Example
-from nwsil.arrays import Sequences, is_any, join, take_rows, true_first
 from nwsil.data.batches import evenly_spaced
 from nwsil.errors import InputError
 from nwsil.replay.per_input import ReplayBuffer
 from nwsil.replay.pool import ReplayPool
-
-if TYPE_CHECKING:  # `wsil_step` is part of the library, which loads no Flax.
-    from nwsil.models.generator import Network
 
 _LARGEST_BYTES = 4e9  # Every device holds a copy.
 _SHOWN = 24
@@ -41,17 +35,6 @@ def empty_pool(size: int, length: int, input_size: int = 1) -> ReplayPool:
             "Lower imitation.pool_size of the phase."
         )
     return ReplayPool.empty(size=size, length=length, input_size=input_size)
-
-
-def seeded(network: Network, stored: Sequences, references: Sequences, count: int) -> Sequences:
-    """An empty buffer starts with the first `count` references that the policy can write whole."""
-    _, size, length = stored.tokens.shape
-    tokens, mask = network.as_written(references, length)
-    known = network.policy(allow_unknown=False).allowed[tokens] | ~mask
-    usable = known.all(-1) & (mask & is_any(tokens, network.special.eos)).any(-1)
-    usable &= (jnp.cumsum(usable, 1) <= count) & ~stored.present.any(1, keepdims=True)
-    both = join(stored, Sequences(tokens, mask & usable[..., None]))
-    return jax.vmap(take_rows)(both, jax.vmap(true_first)(both.present)[:, :size])
 
 
 def buffer_sample(buffer: ReplayBuffer, text: _Text, example: Example) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,11 +35,21 @@ from nwsil.algorithms.policy_gradient import (
     roll_out,
     surrogate_loss,
 )
-from nwsil.algorithms.replay_buffers import buffer_sample, empty_buffer, seeded
+from nwsil.algorithms.replay_buffers import buffer_sample, empty_buffer
 from nwsil.algorithms.reward_tables import Rewards, RewardSettings, load_rewards
 from nwsil.algorithms.rewards import resemblance, score
 from nwsil.algorithms.text import text_reader
-from nwsil.arrays import Metrics, PyTree, divide, join, mean
+from nwsil.arrays import (
+    Metrics,
+    PyTree,
+    Sequences,
+    divide,
+    is_any,
+    join,
+    mean,
+    take_rows,
+    true_first,
+)
 from nwsil.errors import InputError
 from nwsil.objectives.policy_gradient import (
     Baseline,
@@ -49,6 +59,9 @@ from nwsil.objectives.policy_gradient import (
 from nwsil.replay.per_input import ReplayBuffer, add_in_rounds
 from nwsil.replay.schedule import ImitationSchedule
 from nwsil.schema import added, bounded
+
+if TYPE_CHECKING:  # `wsil_step` is part of the library, which loads no Flax.
+    from nwsil.models.generator import Network
 
 
 class Variant(NamedTuple):
@@ -317,7 +330,7 @@ def wsil(variant: Variant, settings: WsilSettings, context: Context) -> Algorith
         rollouts = roll_out(given, policy, *shape, greedy=greedy, beams=imitation.store_beams)
         stored = given.state.buffer.read(jnp.asarray(given.batch.ids))
         if count := imitation.store_references:
-            stored = seeded(given.network, stored, given.batch.references, count)
+            stored = _seeded(given.network, stored, given.batch.references, count)
         return rollouts._replace(sentences=rollouts.sentences._replace(stored=stored))
 
     def reward(given: Given, rollouts: Rollouts) -> Lesson:
@@ -357,6 +370,17 @@ def wsil(variant: Variant, settings: WsilSettings, context: Context) -> Algorith
         replay_sample=replay_sample,
         warnings=reward_warnings,
     )
+
+
+def _seeded(network: Network, stored: Sequences, references: Sequences, count: int) -> Sequences:
+    """An empty buffer starts with the first `count` references that the policy can write whole."""
+    _, size, length = stored.tokens.shape
+    tokens, mask = network.as_written(references, length)
+    known = network.policy(allow_unknown=False).allowed[tokens] | ~mask
+    usable = known.all(-1) & (mask & is_any(tokens, network.special.eos)).any(-1)
+    usable &= (jnp.cumsum(usable, 1) <= count) & ~stored.present.any(1, keepdims=True)
+    both = join(stored, Sequences(tokens, mask & usable[..., None]))
+    return jax.vmap(take_rows)(both, jax.vmap(true_first)(both.present)[:, :size])
 
 
 def check_bonus(variant: Variant, settings: WsilSettings) -> None:

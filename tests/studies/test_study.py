@@ -174,13 +174,18 @@ def test_a_metric_of_the_test_split_alone_can_be_asked_for(
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
 def test_a_shipped_study_is_valid_and_its_numbers_are_kept(path):
     study = read_study(path, {})
-    kept = json.loads((path.parent / "results" / f"{path.stem}.json").read_text())["systems"]
-    assert list(kept) == list(study.systems)
-    for name, candidates in study.systems.items():
-        assert list(kept[name]["seeds"]) == list(map(str, study.seeds))
-        assert kept[name]["chosen"] in [
-            x.tuned for one in candidates for x in one.decodings or [one]
-        ]
+    # A study that is run on several tasks has a file for each.
+    files = [x for end in ("", "-*") for x in path.parent.glob(f"results/{path.stem}{end}.json")]
+    assert files
+    for kept in (json.loads(file.read_text())["systems"] for file in files):
+        assert list(kept) == list(study.systems)
+        for name, candidates in study.systems.items():
+            is_shared = [*candidates[0].experiment.phases][-1] == study.shared_phase
+            seeds = [study.tuning_seed] if is_shared else study.seeds
+            assert list(kept[name]["seeds"]) == list(map(str, seeds))
+            assert kept[name]["chosen"] in [
+                x.tuned for one in candidates for x in one.decodings or [one]
+            ]
 
 
 def test_seeds_can_share_one_start(finished, tmp_path, capsys, monkeypatch):

@@ -112,14 +112,15 @@ def test_a_captioner_of_features_makes_them_as_they_were_made(tmp_path, generate
     folder.mkdir()
     for name, array in zip(data.ids, arrays, strict=True):
         np.save(folder / f"{name}.npy", array)
-    (folder / "extractor.json").write_text('{"model": "mine", "grid": 1}')
+    (model := tmp_path / "mine").mkdir()
+    (folder / "extractor.json").write_text(json.dumps({"model": str(model), "grid": 1}))
     run, _, texts = trained(tmp_path, "captioning", data__features=str(folder), p__steps=120)
     shutil.rmtree(folder)
 
     np.savez(tmp_path / "new.npz", garden=arrays[2001], yard=np.ones(len(data.labels)))
     first = json.loads(generate(run, tmp_path / "new.npz", "--format=jsonl").splitlines()[0])
     assert (first["id"], first["text"]) == ("garden", texts[1])
-    makers = {Extractor("mine", 1): lambda _: arrays[2002]}
+    makers = {Extractor(str(model), 1): lambda _: arrays[2002]}
     monkeypatch.setattr(extraction, "feature_maker", makers.get)
     (tmp_path / "photo.jpg").touch()
     assert nwsil.load(run).generate([tmp_path / "photo.jpg"]) == [texts[2]]

@@ -93,7 +93,8 @@ def test_every_step_of_every_shipped_config_lowers(name, fields, sharding, monke
     task, run, phases = load_sized(check_config(config))
     for phase, settings in phases.items():
         texts = list(map(lowered, traced_programs(make_phase(phase, task, run, settings))))
-        assert len(texts) == 1 + (run.task == "text_to_text" and settings.on_policy)
+        has_subwords = run.task == "text_to_text" or name in ("photo_wsil", "flickr8k_wsil")
+        assert len(texts) == 1 + (has_subwords and settings.on_policy)
         assert not any("callback" in text for text in texts)
         assert ("reduce_scatter" in texts[-1]) == (sharding == "fsdp")
 

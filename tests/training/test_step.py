@@ -140,7 +140,9 @@ def test_a_wsil_step_enters_few_files_and_calls_only_downwards(make, most_files,
     jax.clear_caches()  # Or functions that earlier tests traced would not be entered.
     traced_programs(phase)
     entered -= {Path("training/compilation.py")}  # It only sets the layout around the step.
-    assert Path("algorithms/wsil.py") in entered and len(entered) <= most_files, sorted(entered)
+    assert Path("algorithms/wsil.py") in entered and len(entered) <= most_files, " ".join(
+        map(str, sorted(entered))
+    )
     assert not {path.parts[0] for path in entered} & {"tasks", "runs", "data"}
     assert not upwards
 

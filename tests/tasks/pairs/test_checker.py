@@ -81,6 +81,7 @@ def test_answered_rows_teach_the_likelihood_and_all_rows_rl(tmp_path, capsys):
     fields |= {"wsil.reward.text_function": functions(tmp_path, "constant"), "max_length": 8}
     fields |= {"model.hidden_size": 8, "model.embedding_size": 8, "model.attention_size": 8}
     fields |= {f"wsil.reward.{name}": 0 for name in ("cider", "wasserstein_f", "coverage")}
+    fields["wsil.imitation.visits"] = 0
     run = tmp_path / "run"
     assert ours.train(run, fields) == 0
     assert "No input's samples have differed in reward" in capsys.readouterr().err

@@ -192,9 +192,9 @@ def test_shipped_configs_size_themselves_on_the_demo(config):
     assert phases["mle"].steps > phases["wsil"].steps > 0
 
 
-def test_only_these_tasks_choose_their_steps():
+def test_a_task_that_cannot_choose_its_steps_refuses_none():
     with pytest.raises(InputError, match=r"config\.mle\.steps must be at least 1"):
-        check_config(load_config("coco_wsil", {"mle.steps": "0"}))
+        check_config(load_config("charades_wsil", {"mle.steps": "0"}))
 
 
 def test_from_a_spreadsheet_to_copied_names_and_a_report(tmp_path, capsys):
