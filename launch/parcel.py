@@ -15,6 +15,7 @@ CONFIG = "launched_config.py"
 _PARTS = ("nwsil", "configs", "pyproject.toml", "README.md", "LICENSE")
 _PARTS += ("launch/worker.py", "launch/requirements-tpu.txt")
 _PATHS = ("data.dir", "data.file", "data.features", "model.pretrained", "vectors.path", "init_from")
+_PATHS += ("data.images", "data.encoder")
 _PLUGINS = ("data.loader", "model.kind", "reward.function", "reward.text_function")
 _CONFIG_FILE = '''"""The launched run's config, with its overrides, and with the workers' paths."""
 

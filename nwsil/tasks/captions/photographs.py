@@ -94,6 +94,8 @@ def find_photographs(directory: str, name: str, folder: str, *, needed: bool) ->
 
 def encoded(found: Found, name: str, most_regions: int, stored: Extractor | None) -> Photographs:
     """By the encoder `name`, or by that of the `stored` run that this one goes on from."""
+    if not every(found.images):
+        raise InputError(f"No image of {found.name} has a caption. Check its captions' file.")
     missing = {
         image.id: f"{image.source}: there is no image {image.id} in {found.root}."
         for image in every(found.images)

@@ -232,3 +232,10 @@ def test_from_photographs_to_captions_and_a_report(tmp_path, capsys, caplog):
     draw(folder / outputs[0]["id"], 0)
     assert main(command) == 2
     assert "images" in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_captions_that_are_all_blank_are_refused(tmp_path):
+    draw(tmp_path / "a.png", 0)
+    (tmp_path / "a.txt").write_text("\n")
+    with pytest.raises(InputError, match=r"No image of .* has a caption"):
+        read(tmp_path)
