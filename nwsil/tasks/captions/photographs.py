@@ -18,7 +18,7 @@ from nwsil.data.images.copies import has_copy, usual_distance
 from nwsil.data.images.input_format import Extractor
 from nwsil.data.images.photographs import SUFFIXES, images_in
 from nwsil.data.images.regions import Regions
-from nwsil.data.io.digests import content_digest
+from nwsil.data.io.digests import content_digest, note_read
 from nwsil.data.io.location import SPLITS, demo_notice, listing, name_of
 from nwsil.data.io.storage import expand_home
 from nwsil.data.outputs.alignment import examples
@@ -110,6 +110,7 @@ def encoded(found: Found, name: str, most_regions: int, stored: Extractor | None
         encoder = encoders.find_encoder(name if found.root else encoders.COLOURS, grid)
     paths = list(dict.fromkeys(Path(image.file) for image in every(found.images) if image.file))
     logger.info("Reading %s images, by %s.", f"{len(paths):,}", encoder.name.partition("@")[0])
+    note_read(*paths)  # So that a launcher sends them along.
     features = encoder.cached(paths)
     _check_losses(lost := missing | {str(x): why for x, why in features.damaged.items()}, found)
     for message in list(lost.values())[:_EXPLAINED]:

@@ -167,6 +167,7 @@ def test_too_few_photographs_are_warned_of(folder, caplog):
     fields = {"data.dir": str(folder), "data.encoder": "colours"}
     task, _, phases = load_sized(check_config(load_config("photo_wsil", fields)))
     assert "learns little from 20 images" in task.notice and task.notice in caplog.text
+    assert sum(name.endswith(".WEBP") for name in task.file_digests) == 28
     assert phases["wsil"].min_references == 1 and 0 < phases["wsil"].steps < phases["mle"].steps
     assert [x.references for x in task.fed("train")] == [[caption(n)] for n in SPLITS["train"]]
 
