@@ -14,7 +14,7 @@ from nwsil.data.captions.layouts import Images
 from nwsil.data.captions.load import caption_place, read_captions
 from nwsil.data.captions.photo_folders import captions_beside, every, in_listed_splits, with_files
 from nwsil.data.captions.records import CaptionData, checked_splits
-from nwsil.data.images.copies import has_copy, usual_distance
+from nwsil.data.images.copies import has_copy
 from nwsil.data.images.input_format import Extractor
 from nwsil.data.images.photographs import SUFFIXES, images_in
 from nwsil.data.images.regions import Regions
@@ -151,15 +151,13 @@ def _check_losses(messages: Mapping[str, str], found: Found) -> None:
 
 def _without_copies(images: Images, features: Encoded) -> tuple[Images, str]:
     """Test keeps its copy of an image, and else validation. The notice says which others went."""
-    summaries = {
-        split: features.table[np.array([features.places[Path(x.file)] for x in some], int), 0]
-        for split, some in images.items()
-    }
-    spread = usual_distance(np.concatenate(list(summaries.values())))
     kept, dropped = dict(images), []
-    for number, split in enumerate(SPLITS[:-1], 1):
-        later = np.concatenate([summaries[other] for other in SPLITS[number:]])
-        pairs = list(zip(images[split], has_copy(summaries[split], later, spread), strict=True))
+    for number, split in enumerate(SPLITS[:-1]):
+        paths = [Path(image.file) for own in SPLITS[number:] for image in images[own]]
+        summaries = features.table[np.array([features.places[x] for x in paths], int), 0]
+        pairs = list(
+            zip(images[split], has_copy(paths, summaries, len(images[split])), strict=True)
+        )
         kept[split] = [image for image, is_copy in pairs if not is_copy]
         dropped += [image.id for image, is_copy in pairs if is_copy]
     notice = f"Left out copies of held-out images: {examples(dropped, 'image')}." if dropped else ""

@@ -8,12 +8,13 @@ import re
 
 import numpy as np
 import pytest
+from matplotlib import cbook
 from PIL import Image
 
 import nwsil
 from nwsil.__main__ import main
 from nwsil.config import check_config, load_config
-from nwsil.data.images.copies import has_copy, usual_distance
+from nwsil.data.images.copies import has_copy, nearest
 from nwsil.errors import InputError
 from nwsil.tasks.captions import photographs
 from nwsil.tasks.registry import load_sized
@@ -131,15 +132,21 @@ def test_a_copy_of_a_held_out_image_is_not_trained_on(folder):
     assert found.data.notice == "Left out copies of held-out images: 2 image(s): 903, 920."
 
 
-def test_copies_are_what_brute_force_finds():
-    rng = np.random.default_rng(0)
-    others = (1000 + rng.normal(size=(50, 8))).astype(np.float32)
-    some = (others[:40] + rng.normal(size=(40, 8)) * rng.uniform(0, 0.6, (40, 1))).astype("f")
-    distances = np.linalg.norm(others[:, None] - others, axis=2)
-    assert usual_distance(others) == pytest.approx(np.sqrt((distances**2).mean()), rel=1e-4)
-    expected = np.linalg.norm(some[:, None] - others, axis=2).min(1) <= 0.2 * 4
-    assert 5 < expected.sum() < 35
-    np.testing.assert_array_equal(has_copy(some, others, 4), expected)
+def test_the_nearest_summaries_are_what_brute_force_finds():
+    some, others = 1000 + np.random.default_rng(0).normal(size=(2, 50, 8)).astype(np.float32)
+    expected = np.linalg.norm(some[:, None] - others, axis=2)
+    places, distances = nearest(some, others)
+    np.testing.assert_array_equal(places, expected.argmin(1))
+    np.testing.assert_allclose(distances, expected.min(1), atol=1e-3)
+
+
+def test_of_two_photographs_that_an_encoder_finds_close_only_the_copy_is_one(tmp_path):
+    portrait = cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)
+    paths = [tmp_path / "smaller.jpg", tmp_path / "another.jpg", portrait]
+    Image.open(portrait).resize((150, 150)).save(paths[0], quality=60)
+    Image.open(portrait).crop((60, 60, 512, 600)).save(paths[1])
+    summaries = np.array([[0.3], [-0.3], [0.0], [9.0]])
+    assert has_copy([*paths, portrait], summaries, 2).tolist() == [True, False]
 
 
 def test_coco_wsil_reads_pixels_only_where_it_finds_the_captions_images(folder, monkeypatch):
