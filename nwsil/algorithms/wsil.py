@@ -105,9 +105,7 @@ class BufferSettings(ImitationSettings):
     store_beams: int = bounded(0, at_least=0)
     store_references: int = bounded(0, at_least=0)
     baseline: Literal["samples", "greedy"] = "samples"
-    visits: int = added(
-        0, at_least=0
-    )  # The fewest to each input. The first finds no sample stored.
+    visits: int = added(0, at_least=0)  # The fewest to each input. The first finds no sample.
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,6 +1,5 @@
 """One self-contained HTML page about some runs."""
 
-import base64
 from collections.abc import Iterator, Sequence
 from importlib import resources
 from typing import Any
@@ -9,7 +8,7 @@ from nwsil.data.batches import evenly_spaced
 from nwsil.evaluation.plots import Line, Panel, chart
 from nwsil.reports.comparison import HEADLINES
 from nwsil.reports.markup import Markup, tag
-from nwsil.reports.pictures import gaze, photograph
+from nwsil.reports.pictures import data_address, gaze, photograph
 from nwsil.reports.score_tables import labelled_phases, score_tables
 from nwsil.reports.summary import kept_start_note
 from nwsil.runs.finished import FinishedRun
@@ -74,7 +73,7 @@ def _curves(runs: Sequence[FinishedRun]) -> Iterator[Markup]:
                 lines.setdefault((split, axis), []).append(Line(label, steps, values))
     ordered = sorted(lines.items(), key=lambda entry: entry[0][0] != "val")
     picture = chart("", [Panel("Step", axis, drawn) for (_, axis), drawn in ordered], "svg")
-    source = "data:image/svg+xml;base64," + base64.b64encode(picture).decode()
+    source = data_address("svg+xml", picture)
     yield tag("img", src=source, alt="Curves of " + ", ".join(axis for (_, axis), _ in ordered))
 
 

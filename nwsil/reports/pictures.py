@@ -34,7 +34,7 @@ def gaze(picture: Mapping[str, Any], label: str) -> list[Markup]:
 
 def _jpeg(picture: Mapping[str, Any]) -> str:
     """Decoded and encoded again, so that the stored text can be nothing but data."""
-    return _address("jpeg", base64.b64decode(picture["jpeg"], validate=True))
+    return data_address("jpeg", base64.b64decode(picture["jpeg"], validate=True))
 
 
 def _shade(cells: Sequence[float]) -> str:
@@ -45,8 +45,8 @@ def _shade(cells: Sequence[float]) -> str:
     cover = _DARKEST * (1 - weights / max(weights.max(), 1e-9))
     shade = Image.fromarray(np.dstack([0 * cover, cover]).astype(np.uint8))
     shade.save(content := io.BytesIO(), "PNG")
-    return _address("png", content.getvalue())
+    return data_address("png", content.getvalue())
 
 
-def _address(kind: str, content: bytes) -> str:
+def data_address(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

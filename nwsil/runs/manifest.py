@@ -10,12 +10,8 @@ from nwsil.schema import flatten
 FORMAT_VERSION = 2  # migration.py has what version 1 needs.
 # These change no result.
 _FREE_FIELDS = {"log_every", "checkpoint_every", "score_test", "profile", "phases", "temperatures"}
-_FREE_FIELDS |= {
-    "data.dir",
-    "data.file",
-    "data.features",
-    "data.images",
-}  # Data is known by its fingerprint.
+# Data is known by its fingerprint.
+_FREE_FIELDS |= {"data.dir", "data.file", "data.features", "data.images"}
 _FREE_FIELDS |= {"layout", "sharding"}  # They change only the rounding.
 # It changes no update, and a finished run can be decoded again in any other way.
 _FREE_START = "decode."

@@ -1,10 +1,11 @@
 """The demo set's scenes as pictures, in which each kind of object is a box of its own colour."""
 
 import io
+from collections.abc import Sequence
 
 from nwsil.data.captions.demo import demo_captions
 from nwsil.data.captions.layouts import Images
-from nwsil.data.captions.records import CaptionedImage
+from nwsil.data.captions.records import CaptionedImage, LabelledBox
 from nwsil.data.io.files import cache_dir
 from nwsil.data.io.storage import write_atomically
 
@@ -14,26 +15,29 @@ NOTICE = "These scores are on the built-in demo set of drawn scenes, not on phot
 
 def demo_pictures() -> Images:
     """Draws any that nwsil's cache lacks."""
-    from PIL import Image, ImageDraw
-
     data, folder = demo_captions(), cache_dir() / "demo-pictures-v1"
-    folder.mkdir(parents=True, exist_ok=True)
     images: Images = {}
     for name, split in data.splits.items():
         images[name] = []
-        for own, captions, boxes in zip(
-            split.ids, split.captions, split.objects or (), strict=True
-        ):
-            picture = Image.new("RGB", (_SIDE, _SIDE), "white")
-            for label, (x, y, width, height) in sorted(boxes, key=lambda b: -b.box[2] * b.box[3]):
-                corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-                colour = _colour(data.labels.index(label))
-                ImageDraw.Draw(picture).rectangle([_SIDE * c for c in corners], colour, "black")
+        scenes = zip(split.ids, split.captions, split.objects or (), strict=True)
+        for own, captions, boxes in scenes:
             if not (path := folder / f"{own}.png").exists():
-                picture.save(content := io.BytesIO(), "PNG")
-                write_atomically(path, content.getvalue())
+                write_atomically(path, _drawn(boxes, data.labels))
             images[name].append(CaptionedImage(own, captions, None, "demo", str(path)))
     return images
+
+
+def _drawn(boxes: Sequence[LabelledBox], labels: Sequence[str]) -> bytes:
+    """A PNG, with the small boxes on top."""
+    from PIL import Image, ImageDraw
+
+    picture = Image.new("RGB", (_SIDE, _SIDE), "white")
+    for label, (x, y, width, height) in sorted(boxes, key=lambda b: -b.box[2] * b.box[3]):
+        corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+        colour = _colour(labels.index(label))
+        ImageDraw.Draw(picture).rectangle([_SIDE * c for c in corners], colour, "black")
+    picture.save(content := io.BytesIO(), "PNG")
+    return content.getvalue()
 
 
 def _colour(number: int) -> tuple[int, ...]:

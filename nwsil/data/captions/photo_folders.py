@@ -82,7 +82,7 @@ def with_files(images: Images, photographs: Sequence[Path], root: Path) -> Image
     by_id = collections.defaultdict(list)
     for path in photographs:
         by_id[bare_id(path.name).casefold()].append(path)
-    sources = {_source(image) for split in images.values() for image in split}
+    sources = {_source(image) for image in every(images)}
     listed: dict[Path, Mapping[str, str]] = {}
 
     def find(image: CaptionedImage, name: str) -> Path | None:
@@ -108,7 +108,7 @@ def with_files(images: Images, photographs: Sequence[Path], root: Path) -> Image
 
     found = {split: list(map(located, some)) for split, some in images.items()}
     files = collections.defaultdict(set)
-    for image in itertools.chain(*found.values()):
+    for image in every(found):
         files[image.id].add(image.file)
 
     def named(image: CaptionedImage) -> CaptionedImage:

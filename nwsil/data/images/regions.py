@@ -57,13 +57,18 @@ class Regions(NamedTuple):
 def image_regions(data: CaptionData, path: str, limit: int) -> dict[str, Regions]:
     """At most `limit` regions for each image of each split."""
     if path and (found := mapped_table(expand_home(path), data.ids)):
-        (_, count, width), (table, places) = found[0].shape, found
-        rows = places[:, None] * count + np.arange(min(count, limit))
-        images = Ragged(rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1])
-        return _by_split(data, Regions(images, None, np.asarray(table).reshape(-1, width), path))
+        return _by_split(data, of_table(*found, limit)._replace(unchecked=path))
     if arrays := user_features(data, path, limit=limit):
         return spooled(data, (regions[:limit] for regions in arrays))
     return {name: of_boxes(split_objects(data, name), data.labels, limit) for name in data.splits}
+
+
+def of_table(table: np.ndarray, places: np.ndarray, limit: int | None = None) -> Regions:
+    """The first regions of some images of a mapped `[images, regions, dim]`, still unread."""
+    _, count, width = table.shape
+    rows = places[:, None] * count + np.arange(count)[:limit]
+    images = Ragged(rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1])
+    return Regions(images, None, np.asarray(table).reshape(-1, width))
 
 
 def spooled(data: CaptionData, arrays: Iterable[np.ndarray]) -> dict[str, Regions]:

@@ -144,14 +144,10 @@ class PretrainedEncoder(Encoder):
     def __init__(self, files: ModelFiles, grid: int) -> None:
         super().__init__(grid)
         files.needed("config.json")
-        self._files, self._model = (
-            files,
-            vision.vision_model(files.settings("config.json"), files.name),
-        )
-        self.name, self.width = (
-            "@".join(filter(None, [files.name, files.revision])),
-            self._model.width,
-        )
+        self._files = files
+        self._model = vision.vision_model(files.settings("config.json"), files.name)
+        self.name = "@".join(filter(None, [files.name, files.revision]))
+        self.width = self._model.width
         self.preprocessing = Preprocessing.of(
             files.settings("preprocessor_config.json"), files.name
         )
@@ -187,10 +183,10 @@ class ColourEncoder(Encoder):
         return colours.mean((1, 2)) ** 0.25, colours
 
 
-def find_encoder(name: str, grid: int, setting: str = "config.data.encoder") -> Encoder:
+def find_encoder(name: str, grid: int) -> Encoder:
     if name == COLOURS:
         return ColourEncoder(grid)
-    return PretrainedEncoder(ModelFiles.find(name, setting), grid)
+    return PretrainedEncoder(ModelFiles.find(name, "config.data.encoder"), grid)
 
 
 def stored_encoder(extractor: Extractor) -> Encoder:

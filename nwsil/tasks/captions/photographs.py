@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nwsil.data.batches import Ragged
 from nwsil.data.captions import demo_pictures
 from nwsil.data.captions.layouts import Images
 from nwsil.data.captions.load import caption_place, read_captions
@@ -17,7 +16,7 @@ from nwsil.data.captions.records import CaptionData, checked_splits
 from nwsil.data.images.copies import has_copy
 from nwsil.data.images.input_format import Extractor
 from nwsil.data.images.photographs import SUFFIXES, images_in
-from nwsil.data.images.regions import Regions
+from nwsil.data.images.regions import Regions, of_table
 from nwsil.data.io.digests import content_digest, note_read
 from nwsil.data.io.location import SPLITS, demo_notice, listing, name_of
 from nwsil.data.io.storage import expand_home
@@ -55,10 +54,7 @@ class Photographs(NamedTuple):
     digests: dict[str, str]
 
     def regions(self, split: str) -> Regions:
-        _, count, width = self.table.shape
-        rows = self.places[split][:, None] * count + np.arange(count)
-        images = Ragged(rows.ravel(), np.arange(len(rows) + 1) * count)
-        return Regions(images, None, self.table.reshape(-1, width))
+        return of_table(self.table, self.places[split])
 
     def summaries(self, split: str) -> np.ndarray:
         return self.table[self.places[split], 0]
@@ -70,8 +66,10 @@ def find_photographs(directory: str, name: str, folder: str, *, needed: bool) ->
     Unless they are `needed`, it is None where most of the images are missing.
     """
     if not (place := caption_place(directory, name, downloads=bool(folder))):
-        notice = demo_notice(demo_pictures.NOTICE, directory) if needed else ""
-        return Found(demo_pictures.demo_pictures(), "demo", None, notice) if needed else None
+        if not needed:
+            return None
+        notice = demo_notice(demo_pictures.NOTICE, directory)
+        return Found(demo_pictures.demo_pictures(), "demo", None, notice)
     if place.is_file() and not needed:  # Its folder may be a whole home.
         return None
     home = place if place.is_dir() else place.parent
