@@ -5,13 +5,16 @@ python -m nwsil.main --config=configs/flickr8k_wsil.py --config.data.dir=FOLDER
 FOLDER has the photographs, Flickr8k.token.txt and the three lists. docs/results.md has the scores.
 """
 
+import runpy
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from nwsil.config import load_config
+_PHOTO = runpy.run_path(str(Path(__file__).with_name("photo_wsil.py")))
+pretrained_values = _PHOTO["pretrained_values"]
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    photo = Path(__file__).with_name("photo_wsil.py")
-    return load_config(f"{photo}:{variant}" if variant else str(photo), {"data.name": "flickr8k"})
+    config = _PHOTO["get_config"](variant)
+    config.data.name = "flickr8k"
+    return config

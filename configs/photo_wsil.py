@@ -2,12 +2,17 @@
 
 python -m nwsil.main --config=configs/photo_wsil.py --config.data.dir=my_photos
 
-The vocabulary, the lengths and the steps follow from the data. docs/photographs.md has the rest.
+The model, the vocabulary and the steps follow from the data. docs/photographs.md has the rest.
 """
+
+from collections.abc import Collection
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from nwsil.config import apply_variant, default_config
+from nwsil.tasks.captions.photo_task import model_for_photographs
+from nwsil.training.pretrained import usual_learning_rate
 
 
 def get_config(variant: str = "") -> ConfigDict:
@@ -29,3 +34,22 @@ def get_config(variant: str = "") -> ConfigDict:
     config.wsil.imitation.update(buffer_size=2, store_references=1, visits=2)
     quick = {"mle.steps": 400, "smooth.steps": 400, "wsil.steps": 60, "data.max_eval_images": 200}
     return apply_variant(config, variant, quick=quick | {"model.hidden_size": 128})
+
+
+def chosen_model(config: ConfigDict, overridden: Collection[str]) -> dict[str, str]:
+    """SmolVLM with LoRA, if the photographs are too few for the captioner above."""
+    return model_for_photographs(config, overridden)
+
+
+def pretrained_values(config: ConfigDict, variant: str) -> dict[str, Any]:
+    """What a pretrained model changes above. Your other flags still have the last word."""
+    rate = usual_learning_rate(config.model) / 4
+    likelihood = {"batch_size": 16, "learning_rate": rate, "warmup_steps": 10, "weight_decay": 0.0}
+    likelihood |= {"steps": 20} if variant == "quick" else {}
+    values = {f"{phase}.{x}": likelihood[x] for phase in ("mle", "smooth") for x in likelihood}
+    values |= {"wsil.batch_size": 8, "wsil.samples": 4, "wsil.learning_rate": rate / 5}
+    values |= {"wsil.warmup_steps": 5, "wsil.temperature": 0.7, "decode.batch_size": 32}
+    values |= {"model.prompt": "Describe the image in one short sentence.", "model.dropout": 0.0}
+    values["data.encoder"] = "auto"
+    quick = {"wsil.steps": 10, "wsil.batch_size": 4, "data.max_eval_images": 32}
+    return values | quick if variant == "quick" else values

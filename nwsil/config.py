@@ -11,7 +11,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from nwsil.config_files import find_config, split_name
+from nwsil.config_files import find_config, shipped_configs, split_name
 from nwsil.data.io.storage import expand_home
 from nwsil.errors import InputError, failing_place, intact
 from nwsil.runs.manifest import read_manifest
@@ -50,7 +50,8 @@ def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
     """Runs `get_config` of `FILE` or `FILE:variant`, and applies `{"dotted.field": "text"}`.
 
     A pretrained model needs other rates and sizes. So if the overrides choose one, the file's
-    `pretrained_values(config, variant)` gives new defaults, if it has such a function.
+    `pretrained_values(config, variant)` gives new defaults, if it has such a function. Before
+    that, its `chosen_model(config, overridden_fields)` may give overrides of its own.
 
     `RUN/run.json` stands for the settings that that run was trained with.
     """
@@ -64,12 +65,26 @@ def load_config(name: str, overrides: Mapping[str, str]) -> ConfigDict:
     if not isinstance(config, ConfigDict):
         raise InputError(f"{path} must define get_config(), which returns a ConfigDict.")
     _assign(config, overrides, _parse)
-    chooses = overrides.keys() & {"model.pretrained", "model.lora_rank"}
-    if chooses and "pretrained_values" in defined and config.model.pretrained:
+    if "chosen_model" in defined:
+        with _users_file(path):
+            overrides = defined["chosen_model"](config, overrides.keys()) | dict(overrides)
+        _assign(config, overrides, _parse)
+    if overrides.keys() & {"model.pretrained", "model.lora_rank"} and config.model.pretrained:
+        if "pretrained_values" not in defined:
+            _refuse_if_shipped(path)
+            return config
         with _users_file(path):
             values = defined["pretrained_values"](config, variant)
         _assign(config, {x: values[x] for x in values.keys() - overrides.keys()}, lambda x, _: x)
     return config
+
+
+def _refuse_if_shipped(path: str) -> None:
+    if Path(path).resolve() in (x.resolve() for x in shipped_configs().values()):
+        raise InputError(
+            f"The rates and steps of {Path(path).stem} would ruin a pretrained model. "
+            "Use --config=photo_wsil with config.model.pretrained."
+        )
 
 
 def with_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> ConfigDict:

@@ -57,6 +57,16 @@ def messages_shown(stream: TextIO) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def messages_muted() -> Iterator[None]:
+    """Around a look at data that will be read again, so that nothing is said twice."""
+    before, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = before
+
+
+@contextlib.contextmanager
 def intact(place: object) -> Iterator[None]:
     """Around code that trusts the form of nwsil's own files."""
     try:

@@ -53,7 +53,8 @@ def train(
             raise InputError("A ConfigDict has no name to make a workdir of. Give `workdir`.")
         experiment = check_config(with_overrides(config, overrides))
     else:
-        experiment = check_config(load_config(os.fspath(config), overrides))
+        with messages_shown(sys.stderr):
+            experiment = check_config(load_config(os.fspath(config), overrides))
     folder = default_workdir(str(config)) if workdir is None else expand_home(workdir)
     preemption = Preemption()
     with messages_shown(sys.stderr), preemption.listening(owns_process=False):

@@ -49,6 +49,10 @@ class PhaseSettings:
         """If not 0, the phase trains on so many evenly spaced inputs, to come back to each."""
         return 0
 
+    def for_large_vocabulary(self) -> "PhaseSettings":
+        """As a pretrained model takes them."""
+        return self
+
     def sample_room(self, max_length: int) -> int:
         """The most tokens of a sample, with its EOS."""
         return max_length

@@ -1,5 +1,6 @@
 """A fine-tuned run as a folder that transformers loads, or its adapter as one that PEFT loads."""
 
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from nwsil.arrays import PyTree
+from nwsil.data.images.pixels import image_settings
 from nwsil.data.io.empty_folder import filling
 from nwsil.data.io.files import write_json
 from nwsil.data.io.storage import PathLike, expand_home, write_atomically
@@ -24,6 +26,7 @@ from nwsil.runs import workdir
 from nwsil.runs.finished import unfinished_notice
 from nwsil.sampling.policy import allowed_tokens
 from nwsil.tasks.trained import restore
+from nwsil.training.pipeline import Pipeline
 from nwsil.training.pretrained import FineTuning
 from nwsil.training.settings import RunSettings
 
@@ -49,8 +52,10 @@ def export(name: PathLike, out: Path, *, adapter: bool = False, dtype: str = "")
             )
         if notice := unfinished_notice(phase.run, phase.name, whole=phase.run == expand_home(name)):
             logger.warning("%s The export has the best parameters so far.", notice)
-        write_json(folder / "generation_config.json", _generation_config(run, pipeline.vocabulary))
+        write_json(folder / "generation_config.json", _generation_config(run, pipeline))
         _write_tokenizer(folder, tuning.origin)
+        if tuning.model.reads_images:
+            _write_processor(folder, tuning)
         write = _write_adapter if adapter else _write_model
         write(folder, tuning, parameters, dtype)
 
@@ -65,8 +70,7 @@ def _write_model(folder: Path, tuning: FineTuning, parameters: PyTree, dtype: st
         )
     dtype = dtype or origin.dtype
     config = {name: value for name, value in origin.config.items() if name not in _OUTDATED}
-    config |= {name: dtype for name in ("dtype", "torch_dtype") if name in config}
-    write_json(folder / "config.json", config)
+    write_json(folder / "config.json", _with_dtype(config, dtype))
     places: dict[str, str] = {}
     total = 0
     for number, shard in enumerate(_shards(_as_type(tuning.tensors(parameters), dtype)), 1):
@@ -77,6 +81,25 @@ def _write_model(folder: Path, tuning: FineTuning, parameters: PyTree, dtype: st
         (folder / file).rename(folder / WEIGHTS)
     else:
         write_json(folder / INDEX, {"metadata": {"total_size": total}, "weight_map": places})
+
+
+def _with_dtype(config: dict[str, Any], dtype: str) -> dict[str, Any]:
+    parts = config.keys() & {"text_config", "vision_config"}
+    own = dict.fromkeys(config.keys() & {"dtype", "torch_dtype"}, dtype)
+    return config | own | {name: _with_dtype(config[name], dtype) for name in parts}
+
+
+def _write_processor(folder: Path, tuning: FineTuning) -> None:
+    """The run saw each image as one tile, and so must its export."""
+    files = tuning.origin.files
+    images = image_settings(files) | {"do_image_splitting": False}
+    write_json(folder / "preprocessor_config.json", images)
+    rest = files.settings("processor_config.json")
+    write_json(
+        folder / "processor_config.json", {x: rest[x] for x in rest if x != "image_processor"}
+    )
+    if tuning.settings.prompt:
+        logger.info("Prompt the export as the run did, with %r.", tuning.settings.prompt)
 
 
 def _write_adapter(folder: Path, tuning: FineTuning, parameters: PyTree, dtype: str) -> None:
@@ -92,6 +115,10 @@ def _write_adapter(folder: Path, tuning: FineTuning, parameters: PyTree, dtype: 
         "fan_in_fan_out": model.stores_transposed,
         "inference_mode": True,
     }
+    if model.reads_images:  # The vision tower has layers of the same names.
+        names = "|".join(map(re.escape, lora.short_names(model, settings.lora_targets)))
+        config["target_modules"] = rf"{re.escape(model.decoder)}\.(.*\.)?({names})"
+        config["task_type"] = None
     write_json(folder / ADAPTER_CONFIG, config)
     tensors = ((peft_name(name), matrix) for name, matrix in lora.matrices(parameters))
     _save(dict(_as_type(tensors, dtype or "float32")), folder / ADAPTER_WEIGHTS)
@@ -159,13 +186,14 @@ def _tokenizer_config(vocabulary: Vocabulary, model: dict[str, Any]) -> dict[str
     }
 
 
-def _generation_config(run: RunSettings, vocabulary: Vocabulary) -> dict[str, Any]:
+def _generation_config(run: RunSettings, pipeline: Pipeline) -> dict[str, Any]:
     """So that a bare `generate` decodes as the run does."""
+    vocabulary = pipeline.vocabulary
     special, decode = vocabulary.special, run.decode
     allowed = allowed_tokens(len(vocabulary), special, decode.allow_unknown)
     config: dict[str, Any] = {"eos_token_id": list(special.eos), "pad_token_id": special.pad}
     config |= {"suppress_tokens": np.flatnonzero(~allowed).tolist() or None}
-    config["max_new_tokens"] = decode.max_new_tokens or run.max_length * 3 // 2
+    config["max_new_tokens"] = decode.max_new_tokens or pipeline.example().groups[0].max_length
     config |= {"repetition_penalty": decode.repetition_penalty, "renormalize_logits": True}
     if special.bos is not None:
         config["decoder_start_token_id"] = special.bos

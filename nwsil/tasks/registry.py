@@ -13,8 +13,8 @@ from nwsil.errors import InputError
 from nwsil.runs.fingerprints import Fingerprints, file_digests
 from nwsil.runs.migration import Past, with_old_limits
 from nwsil.schema import build, in_section
-from nwsil.tasks.captions.images import CaptioningSettings, ImageCaptionPipeline
-from nwsil.tasks.captions.photo_task import load_captioning
+from nwsil.tasks.captions.images import CaptioningSettings
+from nwsil.tasks.captions.loading import load_captioning, restore_captioner
 from nwsil.tasks.captions.videos import VideoCaptionPipeline, VideoCaptionTask, VideoSettings
 from nwsil.tasks.free.synthetic import SyntheticSettings, SyntheticTask, restore_synthetic
 from nwsil.tasks.free.task import UnconditionalPipeline
@@ -34,7 +34,7 @@ class TaskKind(NamedTuple):
 
 
 _TASKS = {
-    "captioning": TaskKind(CaptioningSettings, load_captioning, ImageCaptionPipeline.restore),
+    "captioning": TaskKind(CaptioningSettings, load_captioning, restore_captioner),
     "text_to_text": TaskKind(TextToTextSettings, TextToTextTask, TextToTextPipeline.restore),
     "translation": TaskKind(TranslationSettings, TextToTextTask, TextToTextPipeline.restore),
     "video": TaskKind(VideoSettings, VideoCaptionTask, VideoCaptionPipeline.restore),

@@ -18,6 +18,8 @@ from nwsil.models.pretrained.base import PretrainedNetwork
 from nwsil.training import memory
 from nwsil.training.pretrained import FineTuning
 
+PRETRAINED_PASS_TOKENS = 4096
+
 
 class LengthGroup(NamedTuple):
     """Rows to decode whose inputs have one shape, and the most tokens to decode for them."""

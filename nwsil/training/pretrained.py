@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import jax
@@ -14,13 +15,15 @@ from nwsil.data.pairs.corpus import Example
 from nwsil.data.pretrained.adapter import Adapter, base_of, peft_name
 from nwsil.data.pretrained.files import ModelFiles
 from nwsil.data.pretrained.origin import Origin, new_sides, unchanged, with_tokenizer_of
-from nwsil.data.pretrained.prompts import check_template, own_template
+from nwsil.data.pretrained.prompts import own_template
 from nwsil.data.pretrained.tokenizer import read_tokenizer, vocabulary_of
 from nwsil.errors import InputError
 from nwsil.models.live_rows import BFLOAT16_BITS
 from nwsil.models.pretrained import lora, parameters
-from nwsil.models.pretrained.families import model_of
+from nwsil.models.pretrained.families import model_of, text_config
 from nwsil.models.pretrained.stored import StoredTensors, is_transposed
+from nwsil.models.pretrained.vision import is_of_tower
+from nwsil.runs.manifest import read_manifest
 from nwsil.schema import added
 
 _FULL_RATE, _LORA_RATE, _TUNED_WIDTH = 2e-4, 2e-3, 576  # Chosen on T5-small and SmolLM2-135M.
@@ -39,7 +42,6 @@ class PretrainedSettings:
     rematerialise: bool = added(False)
 
     def __post_init__(self) -> None:
-        check_template(self.prompt)
         for name in ("prompt", "lora_rank", "rematerialise"):
             if getattr(self, name) and not self.pretrained:
                 raise InputError(
@@ -67,9 +69,22 @@ def find_origin(settings: PretrainedSettings, examples: Sequence[Example] = ()) 
     lora.adapter_shapes(model, 1, settings.lora_targets)
     texts = with_tokenizer_of(adapter, files)
     library = read_tokenizer(texts)
-    vocabulary, template = vocabulary_of(library, texts, config["vocab_size"]), own_template(texts)
-    sides = new_sides(texts, config, library, vocabulary, settings.prompt, template, examples)
+    vocabulary, template = vocabulary_of(library, texts, model.vocabulary_size), own_template(texts)
+    sides = new_sides(
+        texts, text_config(config), library, vocabulary, settings.prompt, template, examples
+    )
     return Origin(files, config, *sides, adapter=adapter)
+
+
+def check_same_start(settings: PretrainedSettings | None, stored: Path | None) -> None:
+    """A run that goes on from a `stored` one must name the same model and prompt."""
+    before = read_manifest(stored)["config"].get("model", {}) if stored else {}
+    for name in ("pretrained", "prompt") if stored else ():
+        if (was := before.get(name, "")) != (now := getattr(settings, name, "")):
+            raise InputError(
+                f"config.model.{name} is {now!r}, but {stored} was trained with {was!r}. "
+                "Use the same, or start a new run in another --workdir."
+            )
 
 
 def usual_learning_rate(settings: Any) -> float:
@@ -167,6 +182,9 @@ class FineTuning:
             adapters = trained
         for name, tensor in parameters.merged_tensors(self.model, weights, adapters):
             yield name, tensor.T if is_transposed(self.model, name) else tensor
+        if self.model.reads_images:
+            files = self.origin.unchanged_files()
+            yield from ((name, files.read(name)) for name in files.tensors if is_of_tower(name))
 
     def token_vectors(self) -> np.ndarray:
         """Unit rows of the input table, and zeros for special tokens.

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -96,6 +96,9 @@ class SmoothingSettings(PhaseSettings):
     @property
     def takes_loss_mask(self) -> bool:
         return not Loss.named(self.loss).sampler
+
+    def for_large_vocabulary(self) -> "SmoothingSettings":
+        return replace(self, token=replace(self.token, top_k=self.token.top_k or NEAR_WORDS))
 
     def __post_init__(self) -> None:
         loss = Loss.named(self.loss)

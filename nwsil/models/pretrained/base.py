@@ -82,6 +82,10 @@ class Pretrained(Generator, kw_only=True):
         """The name of the decoder's stack."""
         raise NotImplementedError
 
+    @property
+    def reads_images(self) -> bool:
+        return False
+
     def layout(self) -> dict[str, Shape | Stack]:
         """Every weight's name and shape."""
         raise NotImplementedError

@@ -39,6 +39,16 @@ def llama(config: Fields) -> Fields:
     }
 
 
+def idefics3(config: Fields) -> Fields:
+    """SmolVLM (Marafioti et al., 2025): a Llama, beside the tower of vision.py."""
+    names = Names(
+        embedding="model.text_model.embed_tokens.weight",
+        blocks="model.text_model.layers",
+        final_norm="model.text_model.norm",
+    )
+    return llama(config) | {"names": names, "image_token": config["image_token_id"]}
+
+
 def mistral(config: Fields) -> Fields:
     """Jiang et al. (2023): every layer has the window, if there is one."""
     kinds = config.get("layer_types") or [SLIDING] * config["num_hidden_layers"]

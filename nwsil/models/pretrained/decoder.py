@@ -66,9 +66,11 @@ class DecoderOnly(Pretrained, kw_only=True):
       positions: the rows of a learnt table of positions.
       embedding_scale: multiplies the input embeddings.
       query_scale: multiplies the attention's scores.
+      image_token: in a prompt, each of these stands for the next row of its input's `features`.
     """
 
     has_encoder = False
+    attends = True
 
     names: Names
     biased: tuple[str, ...] = ()
@@ -77,6 +79,11 @@ class DecoderOnly(Pretrained, kw_only=True):
     positions: int = 0
     embedding_scale: float = 1.0
     query_scale: float
+    image_token: int | None = None
+
+    @property
+    def reads_images(self) -> bool:
+        return self.image_token is not None
 
     @property
     def embedding(self) -> str:
@@ -108,6 +115,10 @@ class DecoderOnly(Pretrained, kw_only=True):
         tokens, lengths = jnp.asarray(cast(Array, inputs.tokens)), jnp.sum(inputs.mask, 1)
         mask = jnp.arange(tokens.shape[1]) < lengths[:, None] - 1
         x, now = self._source_pass(Source(mask, tokens), seeds)
+        if inputs.features is not None:
+            is_image, place = tokens == self.image_token, (now.source(len(tokens)), now.time)
+            seen = jnp.asarray(inputs.features)[place[0], (jnp.cumsum(is_image, 1) - 1)[place]]
+            x = jnp.where(is_image[place][:, None], seen, x)
         _, (keys, values) = self._layers(x, now, now.time, None)
         return Encoded(keys, values, mask, tokens[jnp.arange(len(tokens)), lengths - 1])
 

@@ -26,11 +26,13 @@ _FAMILIES = {  # By model_type.
     "qwen3": _Family(DecoderOnly, converters.qwen3, ["Qwen3ForCausalLM"]),
     "gemma3_text": _Family(DecoderOnly, converters.gemma3, ["Gemma3ForCausalLM"]),
     "gpt2": _Family(DecoderOnly, converters.gpt2, ["GPT2LMHeadModel"]),
+    "idefics3": _Family(DecoderOnly, converters.idefics3, ["Idefics3ForConditionalGeneration"]),
 }
 # Settings that would change the logits, with the values that are implemented besides null.
 _IMPLEMENTED: dict[str, Sequence[Any]] = {
     "auto_map": [],  # It names code in the model's repository.
     "quantization_config": [],
+    "text_config.model_type": ["llama"],
     "layer_types": [converters.FULL, converters.SLIDING],
     "attn_logit_softcapping": [],
     "final_logit_softcapping": [],
@@ -46,6 +48,11 @@ _IMPLEMENTED: dict[str, Sequence[Any]] = {
 }
 
 
+def text_config(config: dict[str, Any]) -> dict[str, Any]:
+    """With the settings of its language model at the top, if it also reads images."""
+    return config.get("text_config", {}) | config
+
+
 def model_of(config: Any, where: str, **fields: Any) -> Pretrained:
     """`where` names the file in messages. `fields` are any others of `Pretrained`."""
     kind = config.get("model_type") if isinstance(config, dict) else None
@@ -56,9 +63,10 @@ def model_of(config: Any, where: str, **fields: Any) -> Pretrained:
         )
     family, fields_of, classes = _FAMILIES[kind]
     try:
-        layers = converters.FULL, converters.SLIDING
+        layers, config = (converters.FULL, converters.SLIDING), text_config(config)
         settings = config | {
-            "rope_type": [converters.rope_of(config, x)["rope_type"] for x in layers]
+            "rope_type": [converters.rope_of(config, x)["rope_type"] for x in layers],
+            "text_config.model_type": config.get("text_config", {}).get("model_type"),
         }
         for name, values in (_IMPLEMENTED | {"architectures": classes}).items():
             for value in found if isinstance(found := settings.get(name), list) else [found]:

@@ -1,4 +1,4 @@
-"""The image encoders of SigLIP (Zhai et al., 2023) and DINOv2 (Oquab et al., 2024)."""
+"""Image encoders: SigLIP (Zhai et al., 2023), DINOv2 (Oquab et al., 2024) and SmolVLM's tower."""
 
 import math
 from collections.abc import Mapping
@@ -15,7 +15,8 @@ from nwsil.models.attention import dot_product_attention
 from nwsil.models.pretrained.base import ACTIVATIONS, Shape, Stack
 from nwsil.models.pretrained.weights import Weights
 
-FAMILIES = ("siglip", "siglip_vision_model", "dinov2")
+FAMILIES = ("siglip", "siglip_vision_model", "dinov2", "idefics3")
+_TOWER_DEFAULTS = {"hidden_size": 1152, "num_attention_heads": 16, "patch_size": 32}
 
 
 class Names(NamedTuple):
@@ -30,6 +31,7 @@ class Names(NamedTuple):
     attention_output: str = "self_attn.out_proj"
     layer_scales: tuple[str, str] = ("", "")
     final_norm: str = "post_layernorm"
+    connector: str = ""
 
 
 _DINOV2 = Names(
@@ -43,12 +45,27 @@ _DINOV2 = Names(
     ("layer_scale1.lambda1", "layer_scale2.lambda1"),
     "layernorm",
 )
+_IDEFICS3 = Names(
+    patches="vision_model.embeddings.patch_embedding",
+    positions="vision_model.embeddings.position_embedding.weight",
+    blocks="vision_model.encoder.layers",
+    final_norm="vision_model.post_layernorm",
+    connector="connector.modality_projection.proj",
+)
+
+
+def is_of_tower(tensor: str) -> bool:
+    """Whether a tensor of SmolVLM's files is one of those that turn an image into vectors."""
+    return tensor.removeprefix("model.").startswith(("vision_model.", "connector."))
 
 
 class VisionTransformer(nn.Module, kw_only=True):
     """Its weights are the frozen collection `base`.
 
     DINOv2 sums an image up in its class token. SigLIP has none, and pools by attention instead.
+    SmolVLM's connector maps each `merged` x `merged` patches to one vector of its language model,
+    and their mean serves as a summary.
+
     `side` counts the patches along one side of the images that its positions were learnt for.
     """
 
@@ -61,6 +78,12 @@ class VisionTransformer(nn.Module, kw_only=True):
     side: int
     activation: str
     epsilon: float
+    merged: int = 1
+    connector_width: int = 0
+
+    @property
+    def output_side(self) -> int:
+        return self.side // self.merged
 
     def layout(self) -> dict[str, Shape | Stack]:
         """Every weight's name and shape."""
@@ -74,6 +97,9 @@ class VisionTransformer(nn.Module, kw_only=True):
         if names.class_token:
             outer[names.class_token] = 1, 1, width
             outer[names.positions] = 1, 1 + self.side**2, width
+        elif names.connector:
+            outer[f"{names.connector}.weight"] = self.connector_width, width * self.merged**2
+            outer[names.positions] = self.side**2, width
         else:
             head = mlp | {"attention.out_proj": (width, width), "layernorm": (width,)}
             outer |= _with_biases({f"head.{name}": shape for name, shape in head.items()})
@@ -109,6 +135,12 @@ class VisionTransformer(nn.Module, kw_only=True):
             block, x.reshape(-1, self.width), weights.stack(names.blocks, self.layers)
         )
         x = weights.norm(names.final_norm, x).reshape(images, -1, self.width)
+        if names.connector:
+            rows, columns = rows // self.merged, columns // self.merged
+            x = x.reshape(images, rows, self.merged, columns, -1).swapaxes(2, 3)
+            x = weights.linear(names.connector, x.reshape(images * rows * columns, -1))
+            x = x.reshape(images, rows, columns, -1)
+            return x.mean((1, 2)), x
         summary = x[:, 0] if names.class_token else self._pooled(weights, x)
         return summary, x[:, -rows * columns :].reshape(images, rows, columns, -1)
 
@@ -141,11 +173,12 @@ def vision_model(config: Mapping[str, Any], name: str) -> VisionTransformer:
             "DINOv2, such as google/siglip-base-patch16-224."
         )
     is_dino, own = family == "dinov2", config.get("vision_config", config)
+    own = _TOWER_DEFAULTS | own if family == "idefics3" else own
     width, patch_size = own.get("hidden_size", 768), own.get("patch_size", 14 if is_dino else 16)
     activation = own.get("hidden_act", "gelu" if is_dino else "gelu_pytorch_tanh")
     if activation not in ACTIVATIONS:
         raise InputError(f"{name} has the activation {activation!r}. Choose another model.")
-    return VisionTransformer(
+    model = VisionTransformer(
         names=_DINOV2 if is_dino else Names(),
         width=width,
         hidden_size=(
@@ -157,6 +190,12 @@ def vision_model(config: Mapping[str, Any], name: str) -> VisionTransformer:
         side=own.get("image_size", 224) // patch_size,
         activation=activation,
         epsilon=own.get("layer_norm_eps", 1e-6),
+    )
+    if family != "idefics3":
+        return model
+    language = config.get("text_config", {}).get("hidden_size", 4096)
+    return model.clone(
+        names=_IDEFICS3, merged=config.get("scale_factor", 2), connector_width=language
     )
 
 

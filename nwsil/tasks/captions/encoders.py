@@ -20,7 +20,7 @@ from nwsil.arrays import PyTree
 from nwsil.data.images import extraction
 from nwsil.data.images.feature_cache import FeatureCache
 from nwsil.data.images.input_format import Extractor
-from nwsil.data.images.pixels import Preprocessing
+from nwsil.data.images.pixels import Preprocessing, image_settings
 from nwsil.data.io.files import cache_dir, digest_of
 from nwsil.data.pretrained.files import ModelFiles
 from nwsil.errors import InputError
@@ -139,24 +139,26 @@ class Encoder:
 
 
 class PretrainedEncoder(Encoder):
-    """It reads its weights only if there is an image to encode."""
+    """It reads its weights only if there is an image to encode. No `grid` means the model's own."""
 
-    def __init__(self, files: ModelFiles, grid: int) -> None:
-        super().__init__(grid)
+    def __init__(self, files: ModelFiles, grid: int = 0) -> None:
         files.needed("config.json")
         self._files = files
         self._model = vision.vision_model(files.settings("config.json"), files.name)
+        super().__init__(grid or self._model.output_side)
         self.name = "@".join(filter(None, [files.name, files.revision]))
-        self.width = self._model.width
-        self.preprocessing = Preprocessing.of(
-            files.settings("preprocessor_config.json"), files.name
-        )
-        self.checksum = files.checksum
+        self.width = self._model.connector_width or self._model.width
+        self.preprocessing = Preprocessing.of(image_settings(files), files.name)
+
+    @property
+    def checksum(self) -> str:  # type: ignore[override]
+        """It downloads the weights, so faults of the data are found before it is asked for."""
+        return self._files.checksum
 
     def _weights(self) -> PyTree:
         files, shapes = self._files, parameters.tensor_shapes(self._model)
         # The encoder may have been saved alone, or within a larger model.
-        starts = ("vision_model.", "dinov2.")
+        starts = ("vision_model.", "dinov2.", "model.")
         start = next((x for x in starts if x + self._model.names.positions in files.tensors), "")
         files.check({start + name: shape for name, shape in shapes.items()})
         return parameters.read_weights(self._model, lambda x: files.read(start + x), np.float32)

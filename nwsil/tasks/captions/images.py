@@ -30,6 +30,7 @@ from nwsil.tasks.captions.pipeline import CaptionPipeline
 from nwsil.tasks.captions.task import CaptionTask
 from nwsil.tasks.models import ModelSettings
 from nwsil.training.pipeline import Prepared
+from nwsil.training.pretrained import PretrainedSettings
 from nwsil.training.settings import RunSettings
 
 _OBJECTS = 'An input is a list such as [{"label": "dog", "box": [0.5, 0.5, 0.4, 0.3]}].'
@@ -67,9 +68,19 @@ class DataSettings:
 
 
 @dataclass(frozen=True)
-class CaptionModelSettings(ModelSettings):
+class CaptionModelSettings(PretrainedSettings, ModelSettings):
+    """A pretrained model's `prompt` is the instruction that follows the image."""
+
     kind: Literal["tag_lstm", "top_down", "transformer"] = or_plugin("tag_lstm")
     encoder_size: int = added(0, at_least=0)
+
+    def __post_init__(self) -> None:
+        PretrainedSettings.__post_init__(self)
+        ModelSettings.__post_init__(self)
+
+    @property
+    def attends(self) -> bool:
+        return bool(self.pretrained) or super().attends
 
 
 @dataclass(frozen=True)
@@ -79,6 +90,18 @@ class CaptioningSettings(RunSettings):
     task: str = "captioning"
     data: DataSettings = DataSettings()
     model: CaptionModelSettings = CaptionModelSettings()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.pretrained and (self.data.other_source or self.data.encoder != photographs.AUTO):
+            raise InputError(
+                "A pretrained captioner reads the images' files with its own encoder. Leave "
+                f"{{}}data.{self.data.other_source or 'encoder'} out."
+            )
+
+    @property
+    def pretrained(self) -> PretrainedSettings | None:
+        return self.model if self.model.pretrained else None
 
 
 class ImageCaptionTask(CaptionTask):

@@ -1,6 +1,7 @@
-"""Captioning from pixels, and the choice between that and captioning without them."""
+"""Captioning from pixels."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,61 +10,75 @@ import numpy as np
 
 from nwsil.arrays import PyTree
 from nwsil.data.batches import evenly_spaced
-from nwsil.data.images.input_format import InputFormat
-from nwsil.errors import InputError, logger
+from nwsil.data.tokenizers.vocabulary import Vocabulary
+from nwsil.errors import InputError, logger, messages_muted
 from nwsil.evaluation.metrics.captions import caption_statistics
+from nwsil.runs import workdir
 from nwsil.runs.finished import FinishedRun
+from nwsil.runs.manifest import read_manifest
 from nwsil.runs.migration import Past
 from nwsil.tasks.captions import gaze, photographs
-from nwsil.tasks.captions.images import CaptioningSettings, ImageCaptionPipeline, ImageCaptionTask
+from nwsil.tasks.captions.images import CaptioningSettings, ImageCaptionPipeline
 from nwsil.tasks.captions.photographs import Photographs
 from nwsil.tasks.captions.task import CaptionTask
 
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _ENOUGH_IMAGES, _PICTURED = 1000, 24
 _LEAST_GAIN = 15  # Of CIDEr.
+_OWN_CHOICE = {"model.kind", "model.pretrained", "data.encoder", "data.features"}
 
 
-def load_captioning(settings: CaptioningSettings, past: Past) -> CaptionTask:
-    """From pixels if the config asks for them, or if a new run finds the captions' images."""
-    source, form = settings.data, InputFormat.load(past.folder) if past.folder else None
-    had_pixels = bool(form and form.has_summary)
-    if form and source.wants_pixels and not had_pixels:
-        raise InputError(
-            f"{past.folder} was not trained on pixels. Set config.data.encoder=none, or start anew."
-        )
-    needed = source.wants_pixels or had_pixels
-    may_look = (needed or not form) and source.encoder != photographs.NONE
-    if may_look and not source.other_source:
-        found = photographs.find_photographs(source.dir, source.name, source.images, needed=needed)
-        if found:
-            stored = form.extractor if form else None
-            encoded = photographs.encoded(found, source.encoder, source.max_regions, stored)
-            return PhotoCaptionTask(settings, past, encoded)
-    return ImageCaptionTask(settings, past)
+def model_for_photographs(config: Any, given: Collection[str]) -> dict[str, str]:
+    """The fields that choose SmolVLM for few images, unless the `given` ones choose a model.
+
+    A run that starts from another has that one's model.
+    """
+    if _OWN_CHOICE & {*given}:
+        return {}
+    with contextlib.suppress(InputError):  # The run itself refuses such data, and says why.
+        if start := workdir.start_of(config.init_from).folder:
+            model = read_manifest(start)["config"].get("model", {})
+            names = [x for x in model if x.startswith(("pretrained", "prompt", "lora_"))]
+            return {f"model.{name}": str(model[name]) for name in names}
+        data = config.data
+        with messages_muted():
+            found = photographs.find_photographs(data.dir, data.name, data.images, needed=True)
+        if found and found.root and (count := found.training_images) < _ENOUGH_IMAGES:
+            logger.info(
+                "%d images are too few for a captioner that starts from nothing, so this run "
+                "fine-tunes %s. --config.model.kind=top_down would start from nothing.",
+                *(count, SMOLVLM),
+            )
+            return {"model.pretrained": SMOLVLM, "model.lora_rank": "16"}
+    return {}
 
 
 class PhotoCaptionTask(CaptionTask):
     def __init__(self, settings: CaptioningSettings, past: Past, found: Photographs) -> None:
         self._found = found
-        form = InputFormat((), found.encoder.width, found.encoder.extractor)
         of_split = found.regions if settings.model.attends else found.summaries
         super().__init__(
             settings,
-            partial(ImageCaptionPipeline, form=form),
+            self._captioner,
             found.data,
             {split: of_split(split) for split in found.files},
             settings.data.max_eval_images,
             past.folder,
             found.digests,
         )
-        if (count := len(found.files["train"])) < _ENOUGH_IMAGES and not settings.init_from:
+        if found.training_images < _ENOUGH_IMAGES and not (
+            settings.init_from or settings.pretrained
+        ):
             few = (
-                f"A captioner that starts from nothing learns little from {count:,} images. "
-                f"Give it {_ENOUGH_IMAGES:,} or more; or train on a larger set first, and name "
-                "that run in config.init_from."
+                "A captioner that starts from nothing learns little from "
+                f"{len(found.files['train']):,} images. Give it {_ENOUGH_IMAGES:,} or more, or "
+                f"use photo_wsil with config.model.pretrained={SMOLVLM}."
             )
             logger.warning(few)
             self.notice = f"{self.notice} {few}".strip()
+
+    def _captioner(self, settings: Any, vocabulary: Vocabulary) -> ImageCaptionPipeline:
+        return ImageCaptionPipeline(settings, vocabulary, self._found.form)
 
     def pictures(
         self, parameters: PyTree, split: str, tokens: Sequence[np.ndarray]

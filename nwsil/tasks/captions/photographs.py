@@ -14,7 +14,7 @@ from nwsil.data.captions.load import caption_place, read_captions
 from nwsil.data.captions.photo_folders import captions_beside, every, in_listed_splits, with_files
 from nwsil.data.captions.records import CaptionData, checked_splits
 from nwsil.data.images.copies import has_copy
-from nwsil.data.images.input_format import Extractor
+from nwsil.data.images.input_format import InputFormat
 from nwsil.data.images.photographs import SUFFIXES, images_in
 from nwsil.data.images.regions import Regions, of_table
 from nwsil.data.io.digests import content_digest, note_read
@@ -39,6 +39,11 @@ class Found(NamedTuple):
     root: Path | None  # None for the demo set.
     notice: str = ""
 
+    @property
+    def training_images(self) -> int:
+        """Before any held-out split is cut from them."""
+        return len(self.images["train"])
+
 
 class Photographs(NamedTuple):
     """`files` and `places` are by split. The places are rows of `table`, `[images, regions, dim]`.
@@ -52,6 +57,11 @@ class Photographs(NamedTuple):
     files: dict[str, list[Path]]
     places: dict[str, np.ndarray]
     digests: dict[str, str]
+    training_images: int  # As `Found` counts them.
+
+    @property
+    def form(self) -> InputFormat:
+        return InputFormat((), self.encoder.width, self.encoder.extractor)
 
     def regions(self, split: str) -> Regions:
         return of_table(self.table, self.places[split])
@@ -90,8 +100,13 @@ def find_photographs(directory: str, name: str, folder: str, *, needed: bool) ->
     return Found(images, name_of(place), root)
 
 
-def encoded(found: Found, name: str, most_regions: int, stored: Extractor | None) -> Photographs:
-    """By the encoder `name`, or by that of the `stored` run that this one goes on from."""
+def new_encoder(found: Found, name: str, most_regions: int) -> Encoder:
+    name = encoders.SIGLIP if name == AUTO else name
+    grid = max(math.isqrt(most_regions - 1), 1)
+    return encoders.find_encoder(name if found.root else encoders.COLOURS, grid)
+
+
+def encoded(found: Found, encoder: Encoder) -> Photographs:
     if not every(found.images):
         raise InputError(f"No image of {found.name} has a caption. Check its captions' file.")
     missing = {
@@ -100,12 +115,6 @@ def encoded(found: Found, name: str, most_regions: int, stored: Extractor | None
         if not image.file
     }
     _check_losses(missing, found)  # Before hours of encoding.
-    if stored:
-        encoder = encoders.stored_encoder(stored)
-    else:
-        name = encoders.SIGLIP if name == AUTO else name
-        grid = max(math.isqrt(most_regions - 1), 1)
-        encoder = encoders.find_encoder(name if found.root else encoders.COLOURS, grid)
     paths = list(dict.fromkeys(Path(image.file) for image in every(found.images) if image.file))
     logger.info("Reading %s images, by %s.", f"{len(paths):,}", encoder.name.partition("@")[0])
     note_read(*paths)  # So that a launcher sends them along.
@@ -135,6 +144,7 @@ def encoded(found: Found, name: str, most_regions: int, stored: Extractor | None
         files,
         {split: np.array([features.places[path] for path in files[split]]) for split in SPLITS},
         {x: content_digest([features.keys[path].hex() for path in files[x]]) for x in SPLITS},
+        found.training_images,
     )
 
 

@@ -16,6 +16,7 @@ from nwsil.data.tokenizers.languages import WordRules
 from nwsil.data.tokenizers.reversible import Tokenizer, load_tokenizer
 from nwsil.data.tokenizers.vocabulary import Vocabulary
 from nwsil.errors import InputError, intact, logger
+from nwsil.models.generator import Generator
 from nwsil.models.source import Source
 from nwsil.training.pipeline import LengthGroup, Pipeline, Prepared
 
@@ -33,22 +34,29 @@ class CaptionPipeline(Pipeline):
     def __init__(self, settings: Any, vocabulary: Vocabulary, form: InputFormat) -> None:
         super().__init__(settings, vocabulary)
         self.form = form
-        self.model = settings.model.build(
-            vocabulary_size=len(vocabulary),
-            source_tokens=len(form.labels) + 1,
-            has_summary=form.has_summary,
-        )
+        self.model = self._new_model()
 
     @classmethod
     def restore(cls, settings: Any, folder: Path) -> "CaptionPipeline":
-        pipeline = cls(
-            settings, Vocabulary.load(folder / "vocabulary.json"), InputFormat.load(folder)
-        )
+        pipeline = cls._restored(settings, folder)
         pipeline.tokenisation = stored_tokenisation(folder)
         pipeline.keeps_signs = keeps_signs(folder)
+        return pipeline
+
+    @classmethod
+    def _restored(cls, settings: Any, folder: Path) -> "CaptionPipeline":
+        vocabulary = Vocabulary.load(folder / "vocabulary.json")
+        pipeline = cls(settings, vocabulary, InputFormat.load(folder))
         if has_subwords(settings):
             pipeline.tokenizer = stored_subwords(folder)
         return pipeline
+
+    def _new_model(self) -> Generator:
+        return self.settings.model.build(
+            vocabulary_size=len(self.vocabulary),
+            source_tokens=len(self.form.labels) + 1,
+            has_summary=self.form.has_summary,
+        )
 
     def text(self, tokens: np.ndarray) -> str:
         if self.tokenizer:
@@ -57,10 +65,13 @@ class CaptionPipeline(Pipeline):
 
     def save(self, folder: Path) -> None:
         self.form.save(folder)
-        if self.tokenizer:
-            self.tokenizer.save(folder, "target")
         version = 2 if self.keeps_signs else 1
         write_json(folder / _TOKENISATION, {"format_version": version, "name": self.tokenisation})
+        self._save_model(folder)
+
+    def _save_model(self, folder: Path) -> None:
+        if self.tokenizer:
+            self.tokenizer.save(folder, "target")
         self.settings.model.save(folder)
 
     def read(self, paths: Sequence[Path]) -> tuple[list[str], list[Any]]:

@@ -22,9 +22,8 @@ from nwsil.data.images.regions import Regions
 from nwsil.data.io.digests import content_digest
 from nwsil.data.reward_words import RewardWords, Side
 from nwsil.data.sentences.corpus import encode_sentences
-from nwsil.data.sentences.tokenizers import encoded
 from nwsil.data.tokenizers.languages import WordRules
-from nwsil.data.tokenizers.reversible import BOUNDARY, Tokenizer
+from nwsil.data.tokenizers.reversible import Tokenizer
 from nwsil.data.tokenizers.training import train_sentence_tokenizer
 from nwsil.data.tokenizers.treebank import UNKNOWN
 from nwsil.data.tokenizers.vocabulary import Vocabulary
@@ -55,9 +54,6 @@ from nwsil.training.stages import cut_off_samples
 from nwsil.training.task import WHOLE, Fed, Share, Stream, Task
 
 _MEANING_METRICS = ("Wasserstein", "Wasserstein-IDF")
-# Where the steps follow the data, a phase reads so many, times the root of their number. On 6,000
-# images with five captions each, that is eight passes of likelihood, and three of RL.
-_CAPTIONS_READ, _IMAGES_READ = 1400, 240
 _ENOUGH_WITH_SEVERAL = 0.25  # Of the images.
 
 
@@ -67,6 +63,9 @@ class CaptionTask(Task):
     main_metric = "CIDEr"
     metrics: Sequence[str] = (*NGRAM_METRICS, *_MEANING_METRICS, "Distinct", *FAULTS, "NLL")
     pipeline: CaptionPipeline
+    # Where the steps follow the data, a phase reads so many, times the root of their number. On
+    # 6,000 images with five captions each, that is eight passes of likelihood, and three of RL.
+    captions_read, images_read = 1400, 240
 
     def __init__(
         self,
@@ -91,11 +90,9 @@ class CaptionTask(Task):
             for name, split in self._data.splits.items()
         }
         sentences = [words for image in self._words["train"] for words in image]
-        tokenizer = None
-        if has_subwords(settings):
-            tokenizer = stored_subwords(stored) if stored else _new_subwords(texts)
+        if tokenizer := self._subwords(settings, texts, stored):
             vocabulary = extended = tokenizer.vocabulary
-            self._captions = encoded(tokenizer, texts)
+            self._captions = Ragged.of(self._encoded(tokenizer, texts))
         else:
             known = ([word for word in words if word != UNKNOWN] for words in sentences)
             vocabulary = Vocabulary.of_training_text(known, settings.data.min_count)
@@ -120,8 +117,9 @@ class CaptionTask(Task):
         regions = (one for one in features.values() if isinstance(one, Regions))
         width = max((one.images.lengths.max() for one in regions), default=0)
         self._splits = {x: self.pipeline.prepared(features[x], max_scored, width) for x in features}
-        spellings = enumerate(word.removeprefix(BOUNDARY) for word in vocabulary.words)
-        dangling = [token for token, word in spellings if word in DANGLING_WORDS]
+        spelling = tokenizer.spelling if tokenizer else str
+        used = np.flatnonzero(self.word_counts()).tolist()
+        dangling = [token for token in used if spelling(vocabulary.words[token]) in DANGLING_WORDS]
         self.sample_metrics, self.data_name = partial(cut_off_samples, dangling), data.name
         notices = [data.notice, data.cut, too_long]
         if 0 < max_scored < max(map(len, held_out)):
@@ -156,6 +154,9 @@ class CaptionTask(Task):
     ) -> tuple[RunSettings, dict[str, PhaseSettings]]:
         room = sample_room(self._captions.lengths, self._images.offsets)
         phases = {name: self._sized_phase(phase) for name, phase in phases.items()}
+        if tuning := self.pipeline.fine_tuning:  # It may have the LoRA of an adapter.
+            run = replace(run, model=tuning.settings)  # type: ignore[call-arg]
+            phases = {name: phase.for_large_vocabulary() for name, phase in phases.items()}
         return super().sized(
             run, with_sample_length(run, phases, min(room, self._settings.max_length))
         )
@@ -167,9 +168,9 @@ class CaptionTask(Task):
         phase = replace(phase, min_references=phase.min_references or 1 + int(has_several))
         kept = counts[counts >= phase.min_references]
         if phase.on_policy:
-            examples = _IMAGES_READ * math.sqrt(len(kept))
+            examples = self.images_read * math.sqrt(len(kept))
         else:
-            examples = _CAPTIONS_READ * math.sqrt(kept.sum())
+            examples = self.captions_read * math.sqrt(kept.sum())
         return replace(phase, steps=phase.steps or 10 * math.ceil(examples / phase.batch_size / 10))
 
     def stream(self, phase: PhaseSettings, seed: int) -> Stream:
@@ -248,9 +249,21 @@ class CaptionTask(Task):
     def _ids(self, split: str, row: int, words: Vocabulary) -> list[list[int]]:
         """An input's captions with EOS, as subwords or else as those `words`."""
         if tokenizer := self.pipeline.tokenizer:
-            rows = tokenizer.encode_all(self._data.splits[split].captions[row])
-            return list(map(tokenizer.vocabulary.ended, rows))
+            return self._encoded(tokenizer, self._data.splits[split].captions[row])
         return [words.ended(words.encode(caption)) for caption in self._words[split][row]]
+
+    def _subwords(
+        self, settings: Any, texts: Sequence[str], stored: Path | None
+    ) -> Tokenizer | None:
+        """None if the captioner writes whole words."""
+        if not has_subwords(settings):
+            return None
+        if stored:
+            return stored_subwords(stored)
+        return train_sentence_tokenizer(texts, 0, lowercase=False, with_bytes=False)
+
+    def _encoded(self, tokenizer: Tokenizer, texts: Sequence[str]) -> list[list[int]]:
+        return list(map(tokenizer.vocabulary.ended, tokenizer.encode_all(texts)))
 
     def _vectors_of(self, words: Sequence[str]) -> np.ndarray:
         ids = self._all_words.encode(words)
@@ -283,7 +296,3 @@ class CaptionTask(Task):
     @cached_property
     def ngram_table(self) -> NgramTable:
         return ragged_ngram_table(self._captions.values, self._captions.lengths, self._image_of)
-
-
-def _new_subwords(captions: Sequence[str]) -> Tokenizer:
-    return train_sentence_tokenizer(captions, 0, lowercase=False, with_bytes=False)

@@ -11,6 +11,7 @@ import numpy as np
 from nwsil.data.batches import Ragged
 from nwsil.data.pairs.settings import TextToTextDataSettings, TranslationDataSettings
 from nwsil.data.pretrained.origin import Origin
+from nwsil.data.pretrained.prompts import check_template
 from nwsil.data.records.chats import messages_in
 from nwsil.data.records.reading import Record, Records
 from nwsil.data.tokenizers.moses import is_tokenised, restored
@@ -21,12 +22,12 @@ from nwsil.models.source import Source
 from nwsil.runs import migration
 from nwsil.schema import added, bounded, or_plugin
 from nwsil.tasks.models import ModelSettings
-from nwsil.training.pipeline import LengthGroup, Pipeline, Prepared
+from nwsil.training.pipeline import PRETRAINED_PASS_TOKENS, LengthGroup, Pipeline, Prepared
 from nwsil.training.pretrained import FineTuning, PretrainedSettings
 from nwsil.training.settings import RunSettings
 
 _SHORTEST_GROUP, _WIDEST_FIRST_GROUP = 32, 128
-_PASS_TOKENS, _PRETRAINED_PASS_TOKENS = 16_384, 4096
+_PASS_TOKENS = 16_384
 
 Seq2SeqKind = Literal["bi_lstm", "copy_lstm", "transformer"]
 RewardUnits = Literal["words", "tokens"]
@@ -44,6 +45,7 @@ class TextToTextModelSettings(PretrainedSettings, TranslationModelSettings):
     kind: Seq2SeqKind = or_plugin("copy_lstm")
 
     def __post_init__(self) -> None:
+        check_template(self.prompt)
         PretrainedSettings.__post_init__(self)
         TranslationModelSettings.__post_init__(self)
 
@@ -104,7 +106,7 @@ class TextToTextPipeline(Pipeline):
     ) -> None:
         super().__init__(settings, target.vocabulary)
         self._source, self._target = source, target
-        self.pass_tokens = _PRETRAINED_PASS_TOKENS if origin else _PASS_TOKENS
+        self.pass_tokens = PRETRAINED_PASS_TOKENS if origin else _PASS_TOKENS
         if origin and settings.pretrained:
             self.fine_tuning = FineTuning(origin, settings.pretrained, settings.model.dropout)
             self.model = self.fine_tuning.model

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from nwsil.algorithms.likelihood.smoothing import SmoothingSettings
 from nwsil.algorithms.policy_gradient import ScstSettings
 from nwsil.algorithms.reward_tables import FROM_THE_DATA, coverage_weight
 from nwsil.algorithms.settings import PhaseSettings
@@ -33,22 +32,20 @@ from nwsil.data.reward_words import RewardWords, Side
 from nwsil.data.tokenizers.languages import WordRules
 from nwsil.data.tokenizers.reversible import Tokenizer
 from nwsil.data.vectors import token_vectors, word_vectors
-from nwsil.errors import InputError, logger
+from nwsil.errors import logger
 from nwsil.evaluation.metrics.captions import caption_statistics
 from nwsil.evaluation.metrics.sacre import SACRE_METRICS, bleu_tokenizer, sacre_statistics
 from nwsil.evaluation.statistics import corpus_scores
-from nwsil.objectives.token_table import NEAR_WORDS
 from nwsil.rewards.ngrams import NgramTable, ragged_ngram_table
 from nwsil.runs import migration
 from nwsil.runs.fingerprints import SPLIT_PARTS, TRAIN
-from nwsil.runs.manifest import read_manifest
 from nwsil.runs.migration import Past
 from nwsil.runs.results import Output, outputs_of
 from nwsil.tasks.lengths import with_sample_length
 from nwsil.tasks.pairs.pipeline import TextToTextPipeline, TextToTextSettings, TranslationSettings
 from nwsil.tasks.pairs.stream import Swaps, pair_stream
 from nwsil.training.pipeline import Prepared
-from nwsil.training.pretrained import find_origin, with_adapter
+from nwsil.training.pretrained import check_same_start, find_origin, with_adapter
 from nwsil.training.settings import RunSettings
 from nwsil.training.stages import cut_off_samples
 from nwsil.training.task import Fed, Stream, Task
@@ -146,9 +143,8 @@ class TextToTextTask(Task):
     ) -> tuple[RunSettings, dict[str, PhaseSettings]]:
         assert isinstance(run, TranslationSettings)
         steps = {name: replace(x, steps=x.steps or self._steps(x)) for name, x in phases.items()}
-        for name, phase in steps.items():
-            if run.pretrained and isinstance(phase, SmoothingSettings) and not phase.token.top_k:
-                steps[name] = replace(phase, token=replace(phase.token, top_k=NEAR_WORDS))
+        if run.pretrained:
+            steps = {name: phase.for_large_vocabulary() for name, phase in steps.items()}
         data = self._data
         if not data.references_of[-1] and any(phase.on_policy for phase in steps.values()):
             steps = {name: phase for name, phase in steps.items() if phase.on_policy}
@@ -362,13 +358,7 @@ class TextToTextTask(Task):
 def _origin(settings: TranslationSettings, past: Past, corpus: Corpus) -> Origin | None:
     """A run that goes on from a stored one takes that one's revision, tokenizer and prompt."""
     stored = past.folder
-    before = read_manifest(stored)["config"].get("model", {}) if stored else {}
-    for name in ("pretrained", "prompt") if stored else ():
-        if (was := before.get(name, "")) != (now := getattr(settings.pretrained, name, "")):
-            raise InputError(
-                f"config.model.{name} is {now!r}, but {stored} was trained with {was!r}. "
-                "Use the same, or start a new run in another --workdir."
-            )
+    check_same_start(settings.pretrained, stored)
     if not settings.pretrained:
         return None
     examples = list(corpus.examples("train"))

@@ -90,7 +90,7 @@ def coco_layout(folder):
 
 def read(folder):
     found = photographs.find_photographs(str(folder), "", "", needed=True)
-    return photographs.encoded(found, "colours", 5, None)
+    return photographs.encoded(found, photographs.new_encoder(found, "colours", 5))
 
 
 @pytest.mark.parametrize(
