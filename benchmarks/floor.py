@@ -9,9 +9,7 @@ import argparse
 from dataclasses import replace
 
 from benchmarks import harness
-from nwsil.config import check_config, load_config
 from nwsil.tasks.captions.images import CaptioningSettings
-from nwsil.tasks.registry import load_sized
 from nwsil.training.phase import STEPS_PER_CALL
 
 
@@ -24,8 +22,7 @@ def main() -> None:
     options = parser.parse_args()
 
     fields = dict(field.split("=", 1) for field in options.fields)
-    experiment = check_config(load_config(options.config, fields))
-    task, run, phases = load_sized(experiment)
+    task, run, phases = harness.loaded(options.config, fields)
     parameters = harness.fresh_parameters(task, run)
     mle = replace(phases["mle"], learning_rate=3e-3)
     parameters = harness.pretrained(task, run, mle, parameters, options.pretrain)

@@ -13,8 +13,11 @@ import numpy as np
 from nwsil import devices
 from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import PyTree
+from nwsil.config import check_config, load_config
 from nwsil.models.layers import activation_type
+from nwsil.tasks.registry import Experiment, load_sized
 from nwsil.training.compilation import Mode, start_quickly
+from nwsil.training.cores import use_cores
 from nwsil.training.phase import STEPS_PER_CALL, make_phase
 from nwsil.training.run import initial_parameters_of
 from nwsil.training.settings import RunSettings
@@ -67,6 +70,12 @@ class Stepper:
         call = self.phase.with_text(self.state, self._tables, self._batches[0])
         lowered = self.phase.compiled.lower(self.state, self._tables, call)
         return lowered.compile().as_text()
+
+
+def loaded(config: str, fields: Mapping[str, str]) -> tuple[Task, RunSettings, dict]:
+    """A config's task and settings, on the devices that `nwsil train` would make."""
+    run, phases = check_config(load_config(config, fields))
+    return load_sized(Experiment(use_cores(run, phases.values()), phases))
 
 
 def fresh_parameters(task: Task, run: RunSettings) -> PyTree:

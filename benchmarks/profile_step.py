@@ -15,8 +15,6 @@ import jax
 
 from benchmarks import harness
 from nwsil import devices
-from nwsil.config import check_config, load_config
-from nwsil.tasks.registry import load_sized
 from nwsil.training.phase import STEPS_PER_CALL
 
 _INSTRUCTION = re.compile(r'^\s*(?:ROOT )?%(\S+) = (\S+).*?op_name="([^"]*)"', re.MULTILINE)
@@ -36,8 +34,7 @@ def main() -> None:
     options = parser.parse_intermixed_args()
 
     fields = dict(field.split("=", 1) for field in options.fields)
-    experiment = check_config(load_config(options.config, fields))
-    task, run, phases = load_sized(experiment)
+    task, run, phases = harness.loaded(options.config, fields)
     calls = options.calls
     parameters = harness.fresh_parameters(task, run)
     for name, settings in phases.items():

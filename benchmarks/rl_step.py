@@ -11,8 +11,6 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks import harness
-from nwsil.config import check_config, load_config
-from nwsil.tasks.registry import load_sized
 from nwsil.training.phase import STEPS_PER_CALL
 
 _SIZES = {"laptop": {"model.embedding_size": "128", "model.hidden_size": "256"}, "paper": {}}
@@ -26,8 +24,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=10)
     options = parser.parse_args()
 
-    experiment = check_config(load_config("coco_wsil:paper", _SIZES[options.size]))
-    task, run, phases = load_sized(experiment)
+    task, run, phases = harness.loaded("coco_wsil:paper", _SIZES[options.size])
     mle = replace(phases["mle"], learning_rate=3e-3, warmup_steps=10)
     parameters = harness.fresh_parameters(task, run)
     parameters = harness.pretrained(task, run, mle, parameters, options.pretrain)

@@ -196,6 +196,12 @@ def count_rows(state: PyTree) -> int:
     return sizes.pop()[0]
 
 
+class InPlace(NamedTuple):
+    """A part of a decoder's state that stays as it is when the rows are reordered or repeated."""
+
+    content: PyTree
+
+
 class StateRows:
     """The rows of a decoder's state, on the axes that `row_axes` gives as `vmap`'s `in_axes` would.
 
@@ -206,7 +212,9 @@ class StateRows:
         axes: list[int | None] = []
 
         def spread(axis: int | None, part: PyTree) -> None:
-            axes.extend(axis if jnp.ndim(leaf) else None for leaf in jax.tree.leaves(part))
+            for node in jax.tree.leaves(part, is_leaf=lambda node: isinstance(node, InPlace)):
+                has_rows = not isinstance(node, InPlace) and jnp.ndim(node)
+                axes.extend(axis if has_rows else None for _ in jax.tree.leaves(node))
 
         jax.tree.map(spread, row_axes, state, is_leaf=lambda axis: axis is None)
         pairs = zip(jax.tree.leaves(state), axes, strict=True)

@@ -23,7 +23,7 @@ def main(
     options, rest = _parser(name).parse_known_args(arguments)
     preemption = Preemption()
     with preemption.listening(owns_process=owns_process):
-        status = exit_status(lambda: _train(options, overrides_in(rest), preemption), STOPPED)
+        status = exit_status(lambda: _train(options, rest, preemption, owns_process), STOPPED)
         if status == _INTERRUPTED and preemption.signal:
             status = 128 + preemption.signal
         # At a normal exit JAX waits for its compiler, and for other hosts, which may have died.
@@ -54,7 +54,10 @@ def _parser(name: str) -> argparse.ArgumentParser:
     return parser
 
 
-def _train(options: argparse.Namespace, overrides: dict[str, str], preemption: Preemption) -> None:
+def _train(
+    options: argparse.Namespace, flags: list[str], preemption: Preemption, owns_process: bool
+) -> None:
+    overrides = overrides_in(flags)
     # Imported late, so that --help and a mistyped flag answer at once.
     from nwsil.config import check_config, load_config
 
@@ -69,10 +72,13 @@ def _train(options: argparse.Namespace, overrides: dict[str, str], preemption: P
     from nwsil.runs import hosts
     from nwsil.trainer import train_experiment
     from nwsil.training.compilation import announce_devices, start_quickly
+    from nwsil.training.cores import use_cores
 
     folder = workdir_of(options)
     joins = bool(options.distributed or options.coordinator)
     start_quickly(several_processes=joins)
+    if owns_process and not joins:
+        experiment = experiment._replace(run=use_cores(experiment.run, experiment.phases.values()))
     with hosts.connected(hosts.Cluster(*cluster)) if joins else contextlib.nullcontext():
         announce_devices(experiment.run.layout, experiment.run.precision)
         results = train_experiment(experiment, folder, preemption)

@@ -166,7 +166,7 @@ def roll_out(
     decoded = jax.tree.map(lambda leaf: leaf.reshape(-1, copies, length), decoded)
     sentences = is_greedy.split(decoded.sequences)
     if beams:
-        decoder = *network.decoder(given.encoded, length), policy
+        decoder = *network.decoder(given.encoded, length, beams=beams), policy
         found = beam_search(*decoder, max_length=length, beam_size=beams, **network.bounds)
         sentences = sentences._replace(beams=found.sequences)
     forced = None if prefix is None else prefix.mask[:, None]

@@ -143,8 +143,13 @@ class Network(NamedTuple):
         """A decoder state with `copies` consecutive rows for each input."""
         return self.call("start", repeat_rows(encoded, copies), max_length)
 
-    def decoder(self, encoded: PyTree, max_length: int, copies: int = 1) -> tuple[Step, PyTree]:
-        """What the samplers and beam search take: a step function, and its first state."""
+    def decoder(
+        self, encoded: PyTree, max_length: int, copies: int = 1, *, beams: int = 1
+    ) -> tuple[Step, PyTree]:
+        """What the samplers and beam search take: a step function, and its first state.
+
+        With `beams`, the state may suit only a search of that width.
+        """
         return self.step, self.start(encoded, max_length, copies)
 
     def for_sentences(self, encoded: PyTree, count: int) -> PyTree:

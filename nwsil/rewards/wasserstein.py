@@ -36,6 +36,7 @@ _LONG_CHUNK = 8  # Pairs of long text, which are few and fill the cache.
 _CACHED_COMPARISONS = 1 << 18
 # Distinct words, in captions and in longer text. Each size is one more solver to compile.
 _CAPTION_SIZES, _LONGER_SIZES = (12, 20), (20, 32, 48)
+_LONGEST_CAPTION = 56
 
 
 @on_any_mesh
@@ -249,7 +250,7 @@ def pairwise_rewards(
     original = jax.vmap(first_copies)(xs)
     wanted = (xs.present & (original == jnp.arange(original.shape[1])))[..., None]
     sizes = jnp.maximum(x.size[..., None], y.size[:, None]) * (wanted & ys.present[:, None])
-    usual = _LONGER_SIZES if longest > _LONGER_SIZES[-1] else _CAPTION_SIZES
+    usual = _LONGER_SIZES if longest > _LONGEST_CAPTION else _CAPTION_SIZES
     limits = _size_limits(usual, longest)
 
     def solve(limit: int, results: Array, pairs: Array, is_real: Array) -> Array:

@@ -5,7 +5,7 @@ import ctypes
 import gc
 import importlib.util
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,7 +68,8 @@ def start_quickly(*, several_processes: bool = False) -> None:
     """Settings for the whole process, to be made before it reads its data."""
     gc.set_threshold(200_000, 50, 100)  # Reading and tracing make millions of small objects.
     _keep_scratch_memory()
-    _skip_autotuning()
+    if importlib.util.find_spec("jax_plugins"):  # Such as that for GPUs.
+        add_xla_flags(_GPU_FLAGS)
     # Only the first process writes the cache. With one on each host, it alone would skip a
     # compilation that it has done before, and the others would wait for its share of a GPU's
     # autotuning for ever.
@@ -97,12 +98,11 @@ def _keep_scratch_memory() -> None:
         jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
-def _skip_autotuning() -> None:
-    """If JAX has a plugin for GPUs, and the user has set neither flag."""
+def add_xla_flags(ours: Mapping[str, str]) -> None:
+    """Unless the user has set any of them."""
     flags = os.environ.get("XLA_FLAGS", "")
-    if importlib.util.find_spec("jax_plugins") and not any(name in flags for name in _GPU_FLAGS):
-        ours = (f"{name}={value}" for name, value in _GPU_FLAGS.items())
-        os.environ["XLA_FLAGS"] = " ".join([flags, *ours]).strip()
+    if not any(name in flags for name in ours):
+        os.environ["XLA_FLAGS"] = " ".join([flags, *map("=".join, ours.items())]).strip()
 
 
 def _has_bfloat16() -> bool:

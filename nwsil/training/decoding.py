@@ -112,14 +112,14 @@ class Decoder:
         return group._replace(max_length=wanted or group.max_length)
 
     def _rooms(self, group: LengthGroup) -> list[int]:
-        """A step costs as much as its room, so long text gets more only as it needs it.
+        """A batch is decoded until its longest row ends, so long rows get batches of their own.
 
-        Rows that run out of room start again with twice as much. The sentences are the same.
+        Rows that run out of room start again with four times as much. The sentences are the same.
         """
         most = group.max_length
         if not self.pipeline.vocabulary.special.eos:
             return [most]
-        rooms = (_FIRST_ROOM << doublings for doublings in itertools.count())
+        rooms = (_FIRST_ROOM << 2 * stage for stage in itertools.count())
         return [*itertools.takewhile(lambda room: 2 * room <= most, rooms), most]
 
     def _batches(self, group: LengthGroup, shortest: int) -> Iterator[np.ndarray]:
@@ -148,12 +148,13 @@ class Decoder:
     ) -> tuple[Decoded, Array]:
         """The last result is true where more room would change nothing."""
         settings, networks = self.settings, self._networks(base, members)
+        is_beam = settings.method == "beam"
+        beams = settings.beam_size if is_beam else 1
         steps, states = zip(
-            *(x.decoder(x.encode(inputs), max_length) for x in networks), strict=True
+            *(x.decoder(x.encode(inputs), max_length, beams=beams) for x in networks), strict=True
         )
         policy = networks[0].policy(temperature=temperature, allow_unknown=settings.allow_unknown)
         step, state = (ensemble(steps, policy), states) if members[1:] else (steps[0], states[0])
-        is_beam = settings.method == "beam"
         if settings.repetition_penalty != 1:
             seen = jnp.zeros((len(rows), len(policy.allowed)), bool)
             if self.pipeline.fine_tuning and not self.pipeline.fine_tuning.model.has_encoder:

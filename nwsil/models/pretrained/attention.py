@@ -1,38 +1,29 @@
 """Attention over a sentence's own tokens, and over a prompt that an input's sentences share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from nwsil.arrays import PyTree, repeat_rows
 from nwsil.models.attention import dot_product_attention
-from nwsil.packing import Packing
+from nwsil.models.pretrained.cache import Cache, by_group, by_row
+from nwsil.packing import Packing, is_dense
 from nwsil.sampling.policy import BANNED
 
 
 class Memory(NamedTuple):
-    """`[rows, heads, length, dim]` keys and values. A prompt's have a `[rows, length]` mask."""
+    """`[rows, heads, length, dim]` keys and values, or the segments of a `Cache`.
 
-    keys: Array
-    values: Array
-    mask: Array | None = None
-
-
-class Cache(NamedTuple):
-    """A decoder's state. The prompts are not in it, so no decoder copies or reorders them.
-
-    Attributes:
-      source: `[rows]`, the input that each row writes for.
-      time: `[rows]`, the number of tokens read. All rows have the same.
-      layers: each one's keys and values, `[rows, heads, length, dim]`.
+    A prompt's have a `[rows, length]` mask.
     """
 
-    source: Array
-    time: Array
-    layers: list[tuple[Array, Array]]
+    keys: PyTree
+    values: PyTree
+    mask: Array | None = None
 
 
 class Pass(NamedTuple):
@@ -71,7 +62,7 @@ class Pass(NamedTuple):
     @property
     def length(self) -> int:
         """Of the keys."""
-        return self.cache.layers[0][0].shape[2] if self.cache else self._packing.live.size
+        return self.cache.edges[-1] if self.cache else self._packing.live.size
 
     @property
     def time(self) -> Array:
@@ -97,10 +88,7 @@ class Pass(NamedTuple):
     def memory(self, past: PyTree, keys: Array, values: Array) -> Memory:
         """This pass's `keys` and `values`; in a step, written into the layer's `past` ones."""
         if self.cache:
-            keys, values = (
-                jax.lax.dynamic_update_slice_in_dim(old, new, self.cache.time[0], 2)
-                for old, new in zip(past, (keys, values), strict=True)
-            )
+            return Memory(*map(self.cache.written, past, (keys, values)))
         return Memory(keys, values)
 
     def attend(
@@ -141,50 +129,78 @@ class Pass(NamedTuple):
         window: Array | None,
     ) -> Array:
         """Groups the queries by input, so that no step copies a prompt's keys and values."""
-        rows, heads, n, dim = queries.shape
-        key_heads = next(x.keys.shape[1] for x in (own, prompt) if x)
+        assert self.cache
+        rows, heads, _, dim = queries.shape
+        key_heads = next(jax.tree.leaves(x)[0].shape[1] for x in (own, prompt) if x)
         grouped = queries.reshape(rows, key_heads, -1, dim)
-        scores, time = [], self.time[:1]
+        scores, time, beams = [], self.time[0], self.cache.beams
 
-        def in_window(places: Array) -> Array | bool:
+        def in_window(places: Array | np.ndarray) -> Array | bool:
             """Own tokens have places from 0, and a prompt's lie below that."""
             return window is None or time - places < window
 
         if own:
-            products = jnp.einsum("rhqd,rhkd->rhqk", grouped, own.keys).reshape(rows, heads, n, -1)
-            seen = (jnp.arange(self.length) <= time) & in_window(jnp.arange(self.length))
+            products = self._of_segments(
+                _scores, [by_group(grouped, beams)] * len(own.keys), own.keys
+            )
+            places, seen = self.cache.columns()
+            own_bias = 0.0 if bias is None else bias[:, time, places]
             scores.append(
-                products + jnp.where(seen, 0.0 if bias is None else bias[:, time], BANNED)
+                by_row(jnp.concatenate(products, -1), beams).reshape(rows, heads, -1)
+                + jnp.where((seen & in_window(places))[:, None], own_bias, BANNED)
             )
         if prompt:
             assert prompt.mask is not None
-            products = jnp.einsum("ihqd,ihkd->ihqk", self._by_input(grouped, prompt), prompt.keys)
-            places = jnp.arange(prompt.mask.shape[1]) - prompt.mask.sum(1, keepdims=True)
-            products += jnp.where(prompt.mask & in_window(places), 0.0, BANNED)[:, None, None]
-            scores.append(self._by_row(products, grouped).reshape(rows, heads, n, -1))
+            behind = jnp.arange(prompt.mask.shape[1]) - prompt.mask.sum(1, keepdims=True)
+            hidden = jnp.where(prompt.mask & in_window(behind), 0.0, BANNED)[:, None, None]
+            found = _scores(self._by_input(grouped, prompt), prompt.keys) + hidden
+            scores.append(self._by_row(found).reshape(rows, heads, -1))
         weights = jax.nn.softmax(jnp.concatenate(scores, -1).astype(jnp.float32))
         weights = weights.astype(queries.dtype).reshape(*grouped.shape[:3], -1)
-        split, terms = own.keys.shape[2] if own else 0, []
+        ends = np.cumsum([segment.shape[2] for segment in own.keys] if own else [], dtype=int)
+        *of_own, of_prompt = jnp.split(weights, ends, -1)
+        terms = []
         if own:
-            terms.append(weights[..., :split] @ own.values)
+            read = self._of_segments(jnp.matmul, [by_group(x, beams) for x in of_own], own.values)
+            terms += [by_row(x, beams) for x in read]
         if prompt:
-            read = self._by_input(weights[..., split:], prompt) @ prompt.values
-            terms.append(self._by_row(read, grouped))
+            terms.append(self._by_row(self._by_input(of_prompt, prompt) @ prompt.values))
         return self.by_token(sum(terms[1:], terms[0]).reshape(queries.shape))
+
+    def _of_segments(
+        self, product: Callable, xs: list[Array], segments: list[Array]
+    ) -> list[Array]:
+        """Each one's `product(x, segment)`, or zeros for one that no token has reached."""
+        assert self.cache
+
+        def zeros(*operands: Array) -> Array:
+            return jnp.zeros_like(jax.eval_shape(product, *operands))
+
+        return [
+            jax.lax.cond(self.time[0] < start, zeros, product, *pair) if start else product(*pair)
+            for start, *pair in zip(self.cache.edges, xs, segments, strict=False)
+        ]
 
     def _by_input(self, x: Array, prompt: Memory) -> Array:
         """`[rows, heads, n, dim]` to `[inputs, heads, room * n, dim]`."""
         x = x[self.occupants]
-        return jax.lax.collapse(x.reshape(len(prompt.keys), -1, *x.shape[1:]).swapaxes(1, 2), 2, 4)
+        return by_group(x, len(x) // len(prompt.keys))
 
-    def _by_row(self, x: Array, like: Array) -> Array:
-        x = x.reshape(*x.shape[:2], -1, like.shape[2], x.shape[3]).swapaxes(1, 2)
-        return jax.lax.collapse(x, 0, 2)[self.slots]
+    def _by_row(self, x: Array) -> Array:
+        assert self.occupants is not None
+        return by_row(x, len(self.occupants) // len(x))[self.slots]
 
     @property
     def _packing(self) -> Packing:
         assert self.packing is not None
         return self.packing
+
+
+def _scores(queries: Array, keys: Array) -> Array:
+    """Of a step's few queries. A CPU's kernel is nearly twice as fast with the keys on the left."""
+    if is_dense():
+        return jnp.einsum("rhqd,rhkd->rhqk", queries, keys)
+    return jax.lax.optimization_barrier(jnp.einsum("rhkd,rhqd->rhkq", keys, queries)).swapaxes(2, 3)
 
 
 # Packing and unpacking are each other's transposes. Left to itself, JAX would scatter instead.

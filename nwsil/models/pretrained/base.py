@@ -12,8 +12,9 @@ from jax import Array
 from nwsil.arrays import PyTree, fold_seeds, take_rows
 from nwsil.device_axis import DEVICE_AXIS, gathered, has_shards
 from nwsil.models.generator import Generator, Network
-from nwsil.models.layers import activation_type, dropout
-from nwsil.models.pretrained.attention import Cache, Pass
+from nwsil.models.layers import dropout
+from nwsil.models.pretrained.attention import Pass
+from nwsil.models.pretrained.cache import Cache
 from nwsil.models.pretrained.weights import Weights
 from nwsil.models.source import Source
 from nwsil.packing import Packing, is_dense
@@ -198,7 +199,9 @@ class PretrainedNetwork(Network):
     def for_sentences(self, encoded: PyTree, count: int) -> PyTree:
         return encoded
 
-    def decoder(self, encoded: PyTree, max_length: int, copies: int = 1) -> tuple[Step, Cache]:
+    def decoder(
+        self, encoded: PyTree, max_length: int, copies: int = 1, *, beams: int = 1
+    ) -> tuple[Step, Cache]:
         model, inputs = cast(Pretrained, self.model), len(encoded.mask)
 
         # A CPU copies a layer's weights to take them out of their stack. Doing that once, and not
@@ -208,11 +211,11 @@ class PretrainedNetwork(Network):
             layers = jax.lax.optimization_barrier(self.call("decoder_layers", encoded))
 
         def step(cache: Cache, tokens: Array) -> tuple[Cache, Array]:
+            cache = cache.claimed()
             now = Pass.step(cache, inputs, copies, layers or self.call("decoder_layers", encoded))
             hidden, written = self.call("decode", encoded, tokens, now)
-            return Cache(cache.source, cache.time + 1, written), self.output_layer()(hidden)
+            return cache.advanced(written), self.output_layer()(hidden)
 
         source = jnp.arange(inputs * copies) // copies
-        shape = len(source), model.key_heads, max_length, model.head_size
-        empty = jnp.zeros(shape, activation_type())
-        return step, Cache(source, jnp.zeros_like(source), [(empty, empty)] * model.layers)
+        sizes = model.layers, model.key_heads, model.head_size
+        return step, Cache.empty(source, *sizes, max_length, beams)

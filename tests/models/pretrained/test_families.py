@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import peft
@@ -13,6 +14,7 @@ import nwsil
 from nwsil.__main__ import main
 from nwsil.errors import InputError
 from nwsil.packing import use_layout
+from nwsil.sampling.beam import beam_search
 from tests.pretrained import ours, peer
 
 SIZES = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 3, "head_dim": 8}
@@ -124,3 +126,26 @@ def test_another_rank_than_the_adapters_is_refused(tmp_path):
     with_adapter(ours.MODELS / "qwen2", tmp_path, target_modules=["q_proj"])
     with pytest.raises(InputError, match=r"lora_rank is 8, but the adapter .* has 3"):
         ours.load(tmp_path, lora_rank=8)
+
+
+@pytest.mark.parametrize("kind", ["t5", "gemma3_text"])
+def test_beams_that_share_a_cache_in_segments_find_what_copies_of_one_do(
+    kind, tmp_path, monkeypatch
+):
+    if kind != "t5":
+        made(kind, tmp_path)
+    tuning, network = ours.load(ours.MODELS / kind if kind == "t5" else tmp_path)
+
+    def search(beams, network, inputs):
+        encoded, policy = network.encode(inputs), network.policy()
+        decoder = network.decoder(encoded, 11, beams=beams)
+        found = beam_search(*decoder, policy, max_length=11, beam_size=3, **network.bounds)
+        return found, network.token_log_probs(encoded, found.sequences, policy).sum(-1)
+
+    inputs = ours.prompts(tuning, ours.PROMPTS)
+    expected, _ = ours.compiled(partial(search, 1), network, inputs)
+    monkeypatch.setattr("nwsil.models.pretrained.cache._FIRST_SEGMENT", 3)
+    found, forced = ours.compiled(partial(search, 3), network, inputs)
+    assert found.mask.sum(-1).max() == 11
+    np.testing.assert_array_equal(found.tokens, expected.tokens)
+    np.testing.assert_allclose(found.log_prob, forced, atol=1e-4)
