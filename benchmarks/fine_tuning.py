@@ -82,6 +82,7 @@ def _work(train: Callable, pipe: Connection, *arguments: Any) -> None:
 
 def _write_data(options: Any) -> tuple[list[dict], Any, float]:
     """The rows as TRL takes them; the model; and the prompts' mean length."""
+    from nwsil.data.io.files import read_json
     from nwsil.data.pairs.demo_facts import demo_facts
     from nwsil.training.pretrained import FineTuning, PretrainedSettings, find_origin
 
@@ -89,7 +90,7 @@ def _write_data(options: Any) -> tuple[list[dict], Any, float]:
     tuning = FineTuning(find_origin(settings), settings, 0.0)
     target, pairs = tuning.origin.target, []
     if options.alpaca:
-        for row in json.loads(options.alpaca.read_text("utf-8"))[: _CHATS + 2]:
+        for row in read_json(options.alpaca)[: _CHATS + 2]:
             pairs.append((f"{row['instruction']}\n\n{row['input']}".strip(), row["output"]))
     else:
         for example in itertools.islice(demo_facts().examples("train"), 100):

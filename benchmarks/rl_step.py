@@ -43,6 +43,8 @@ def main() -> None:
         name: harness.warmed_up(task, run, replace(shared, objective=name), parameters)
         for name in ("scst", "wsil-d", "wsil-i")
     }
+    with_kl = replace(shared, objective="scst", kl_weight=0.04)
+    steppers["scst+kl"] = harness.warmed_up(task, run, with_kl, parameters)
     calls = dict(steppers)
     if options.peer:
         from benchmarks.torch_peer import TorchCaptioner

@@ -174,6 +174,13 @@ def as_global(shard: Shard) -> jax.Array:
     return jax.make_array_from_single_device_arrays(whole.shape, whole.sharding, parts)
 
 
+def joined(tree: PyTree) -> PyTree:
+    """Whole arrays on the host in place of shards, all of which must be this host's."""
+    return jax.tree.map(
+        lambda leaf: np.asarray(as_global(leaf)) if is_shard(leaf) else leaf, tree, is_leaf=is_shard
+    )
+
+
 def from_global(array: jax.Array, like: Shard) -> Shard:
     """The inverse of `as_global`."""
     parts = [one.data[None] for one in array.addressable_shards]

@@ -139,6 +139,7 @@ def load_rewards(weights: RewardSettings, context: Context, *, nested: bool = Fa
     if by_meaning:
         idf = ngrams.word_idf if ngrams and by_idf else None
         lexicon = Meanings.of(words.vectors if words else text.word_vectors, idf)
+        lexicon = lexicon if words else lexicon.with_table(len(context.vocabulary))
     name, vocabulary = weights.function, context.vocabulary
     if by_f:
         assert ngrams is not None and lexicon is not None

@@ -9,11 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from nwsil.arrays import take_rows
 from nwsil.models.layers import Linear, activation_type
 from nwsil.packing import Packing, is_dense
 from nwsil.sampling.policy import BANNED
 
 _BLOCK = 128  # Queries.
+_MOST_PARTS = 4  # Of a row's queries. Each is compiled apart.
 _MOST_PACKED_SCORES = 1 << 25  # A CPU is faster with all its scores at once, until they are many.
 
 
@@ -60,6 +62,7 @@ def dot_product_attention(
     bias: Array | None = None,
     scale: float | None = None,
     window: Array | None = None,
+    live: Array | None = None,
 ) -> Array:
     """Attention over whole sequences, by cuDNN's fused kernel where it applies, else in blocks.
 
@@ -73,11 +76,12 @@ def dot_product_attention(
       bias: `[heads, n, m]`, added to the scores.
       scale: multiplies the scores. By default it is `1 / sqrt(dim)`.
       window: with `causal`, how many keys a query sees, counting back from its own.
+      live: with `causal`, `[rows]`, how many of the queries are real. A CPU skips most others.
     """
     rows, n, heads, _ = queries.shape
     m = keys.shape[1]
 
-    def visible(places: Array) -> Array:
+    def visible(places: Array, lengths: Array | None) -> Array:
         """`[rows, 1, queries, m]`, for the queries at these places."""
         key = jnp.arange(m)
         seen = causal & (key >= m - n) & (key <= places[:, None] + m - n)
@@ -86,12 +90,29 @@ def dot_product_attention(
         if window is not None:  # The prompt's padding takes no place.
             ends = m - n if lengths is None else lengths[:, None, None, None]
             seen &= places[:, None] - (key - jnp.where(key < m - n, ends, m - n)) < window
-        return jnp.broadcast_to(seen, (rows, 1, len(places), m))
+        return jnp.broadcast_to(
+            seen, (rows if lengths is None else len(lengths), 1, len(places), m)
+        )
 
-    def of_block(queries: Array, places: Array) -> Array:
-        own_bias = None if bias is None else bias[:, places][None]
-        mask = visible(places) if causal or lengths is not None else None
+    def of_block(queries: Array, places: Array, memory: tuple = (keys, values, lengths)) -> Array:
+        """`memory` may have only some rows, and only the leading keys."""
+        keys, values, lengths = memory
+        own_bias = None if bias is None else bias[:, places, : keys.shape[1]][None]
+        mask = None
+        if causal or lengths is not None:
+            mask = visible(places, lengths)[: len(keys), ..., : keys.shape[1]]
         return jax.nn.dot_product_attention(queries, keys, values, own_bias, mask, scale=scale)
+
+    def of_row(row: tuple) -> Array:
+        """Each part of the queries, if any is real, on the keys that it can see."""
+        queries, keys, values, lengths, live = take_rows(row, None)
+        parts = []
+        for first in range(0, n, part):
+            last, own = min(first + part, n), queries[:, first : first + part]
+            memory = keys[:, : m - n + last], values[:, : m - n + last], lengths
+            attend = partial(of_block, own, jnp.arange(first, last), memory)
+            parts.append(jax.lax.cond(live[0] > first, attend, partial(jnp.zeros_like, own)))
+        return jnp.concatenate(parts, 1)[0]
 
     # cuDNN gives a bias no gradient on most cards, and one query has no matrix of scores to save.
     if jax.default_backend() == "gpu" and queries.dtype == jnp.bfloat16 and bias is None and n > 1:
@@ -100,11 +121,14 @@ def dot_product_attention(
         # JAX knows which cards, library versions and head sizes the kernel takes.
         with contextlib.suppress(NotImplementedError, RuntimeError):
             if needs_mask:
-                masking = {"mask": _even(visible(jnp.arange(n)), 2, 3)}
+                masking = {"mask": _even(visible(jnp.arange(n), lengths), 2, 3)}
             operands = (_even(x, 1) for x in (queries, keys, values))
             fused = partial(jax.nn.dot_product_attention, implementation="cudnn", scale=scale)
             return fused(*operands, **masking)[:, :n]
 
+    part = max(-(-n // _MOST_PARTS), _BLOCK)
+    if live is not None and n > part and heads * part * m <= _MOST_PACKED_SCORES and not is_dense():
+        return jax.lax.map(jax.checkpoint(of_row), (queries, keys, values, lengths, live))
     if n <= _BLOCK or not (is_dense() or rows * heads * n * m > _MOST_PACKED_SCORES):
         return of_block(queries, jnp.arange(n))
     # The gradient computes each block's scores again, so no more than one block's are ever held.

@@ -37,6 +37,7 @@ _CACHED_COMPARISONS = 1 << 18
 # Distinct words, in captions and in longer text. Each size is one more solver to compile.
 _CAPTION_SIZES, _LONGER_SIZES = (12, 20), (20, 32, 48)
 _LONGEST_CAPTION = 56
+_LARGEST_TABLE = 1 << 25  # Cosines.
 
 
 @on_any_mesh
@@ -181,11 +182,20 @@ class Meanings(NamedTuple):
       mass: `[vocabulary]` relative masses: ones, or IDF.
       further: the vectors of ids past the vocabulary, if a step has any. Those ids weigh as much as
         the last word. Past `further` too, they match only themselves.
+      table: None, or for `pairwise_rewards` the cosines of the ids that a model writes with all.
     """
 
     vectors: Array
     mass: Array
     further: Array | None = None
+    table: Array | None = None
+
+    def with_table(self, written: int) -> "Meanings":
+        """For a model of `written` words. A CPU looks cosines up faster than it finds so few."""
+        if is_dense() or written * len(self.vectors) > _LARGEST_TABLE:
+            return self
+        ids = jnp.arange(len(self.vectors))
+        return self._replace(table=jax.jit(Meanings.cosines)(self, ids[:written], ids))
 
     def cosines(self, left: Array, right: Array) -> Array:
         """`[n, m]`, between the words of two vectors of ids."""
@@ -321,5 +331,6 @@ def _bag(relative_mass: Array, sentence: Sequences) -> _Bag:
 
 
 def _solve_pair(lexicon: Meanings, limit: int, solver: Solver, x: _Bag, y: _Bag) -> Array:
-    cosine = lexicon.cosines(x.words[:limit], y.words[:limit])
+    left, right, table = x.words[:limit], y.words[:limit], lexicon.table
+    cosine = lexicon.cosines(left, right) if table is None else table[left[:, None], right]
     return jnp.stack(matched_cosine(cosine, x.mass[:limit], y.mass[:limit], solver))

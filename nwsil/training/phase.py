@@ -138,6 +138,7 @@ def make_phase(name: str, task: TrainingData, run: RunSettings, settings: PhaseS
     )
     algorithm = run.objectives[settings.objective].build(settings, context)
     jax.eval_shape(partial(algorithm.init, {}, stream.inputs))
+    mode = Mode.of(run.layout, run.precision)
     program = Program(
         algorithm,
         pipeline.network(None),
@@ -145,10 +146,9 @@ def make_phase(name: str, task: TrainingData, run: RunSettings, settings: PhaseS
         # Rollouts that pass through the host have one shape, whatever their bucket.
         () if algorithm.read_text else stream.buckets,
         task.sample_metrics,
-        pipeline.pass_tokens,
+        pipeline.pass_tokens.get(mode.layout, 0),
         getattr(settings, "samples", 0) * room,
     )
-    mode = Mode.of(run.layout, run.precision)
     return Phase(
         name,
         program,

@@ -1,7 +1,7 @@
 """A model with its tokenizers: what training builds from data, and `nwsil.load` restores."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +18,9 @@ from nwsil.models.pretrained.base import PretrainedNetwork
 from nwsil.training import memory
 from nwsil.training.pretrained import FineTuning
 
-PRETRAINED_PASS_TOKENS = 4096
+# The most tokens of one pass, padding included, by the layout.
+PASS_TOKENS = {"packed": 16_384, "dense": 65_536}
+PRETRAINED_PASS_TOKENS = {"packed": 1024, "dense": 16_384}
 
 
 class LengthGroup(NamedTuple):
@@ -46,7 +48,7 @@ class Pipeline:
     model: Generator
     fine_tuning: FineTuning | None = None  # If the model is pretrained.
     takes_inputs = True
-    pass_tokens = 0  # If its inputs are text: the most tokens of one pass, padding included.
+    pass_tokens: Mapping[str, int] = {}  # If its inputs are text.
     options: Collection[str] = ()  # Keywords that `prepare` takes from `generate`.
 
     def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:

@@ -15,12 +15,12 @@ from nwsil.algorithms.settings import PhaseSettings
 from nwsil.arrays import Metrics, PyTree, mean, take_rows
 from nwsil.device_axis import batch_positions, gather_from_devices, gathered
 from nwsil.models.generator import Network, split_discriminator
-from nwsil.packing import is_dense
 from nwsil.training import stages
 from nwsil.training.optimizer import Sums, adamw, apply_gradients, learning_rate
 from nwsil.training.stages import Outcome, SampleMetrics
 
-_ACCELERATOR_MEMORY = 4  # Times a CPU's tokens in a pass.
+# Times the tokens of a pass. Decoding keeps no activations, and reads all weights in each pass.
+_ROLLOUT_TOKENS = 8
 _DISCRIMINATOR_STREAM = 2**31 - 1  # Algorithms fold small numbers into their keys.
 
 
@@ -33,7 +33,7 @@ class Program(NamedTuple):
       settings: the phase's.
       buckets: the length of each of the batches' buckets, if they have any.
       sample_metrics: what the task adds to the log of an RL phase.
-      pass_tokens: the most, of sources and outputs, in one pass on a CPU; or 0 for any number.
+      pass_tokens: the most, of sources and outputs, in one pass; or 0 for any number.
       sampled_tokens: the room of an input's samples, or 0 in a likelihood phase.
     """
 
@@ -112,7 +112,7 @@ def roll_out_step(
     def of_pass(batch: Batch, keys: Array) -> tuple[None, tuple[Rollouts, Batch]]:
         return None, stages.roll_out(program.algorithm, given._replace(batch=batch, keys=keys))
 
-    return _in_passes(of_pass, (batch, given.keys), _passes(program, batch))[1]
+    return _in_passes(of_pass, (batch, given.keys), _passes(program, batch, _ROLLOUT_TOKENS))[1]
 
 
 def train_steps(
@@ -196,11 +196,11 @@ def _given(
     return Given(network, tables, gathered(state.algorithm), batch, keys, reference=reference)
 
 
-def _passes(program: Program, batch: Batch) -> int:
+def _passes(program: Program, batch: Batch, factor: int = 1) -> int:
     """`micro_batches`, or as many more as keep a batch of long texts within memory."""
     rows = len(batch.ids)
     fewest = program.settings.micro_batches
-    if most := program.pass_tokens * (_ACCELERATOR_MEMORY if is_dense() else 1):
+    if most := program.pass_tokens * factor:
         written = program.sampled_tokens or batch.target.mask.shape[1]
         fewest = max(fewest, -(-rows * (batch.inputs.mask.shape[1] + written) // most))
     return next(count for count in range(min(fewest, rows), rows + 1) if rows % count == 0)

@@ -78,7 +78,8 @@ def _object(entry: Any, where: str) -> LabelledBox:
     label, box = parse_label(field(entry, "label", where), where), field(entry, "box", where)
     try:
         x, y, width, height = box
-        valid = all(_LOWEST <= value <= _HIGHEST for value in box) and min(width, height) >= 0
+        valid = _LOWEST <= x <= _HIGHEST and _LOWEST <= y <= _HIGHEST
+        valid = valid and 0 <= width <= _HIGHEST and 0 <= height <= _HIGHEST
     except (TypeError, ValueError):
         valid = False
     if not valid:

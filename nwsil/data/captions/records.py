@@ -1,9 +1,9 @@
 """What every caption reader returns, and the checks that all of them share."""
 
 import dataclasses
+import functools
 import re
 import reprlib
-import sys
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -127,12 +127,18 @@ def annotated_data(name: str, splits: dict[str, CaptionSplit], notice: str = "")
 def parse_label(value: Any, where: str) -> str:
     """An object's label, in one spelling, because each spelling would get tags of its own."""
     label = str(value) if type(value) is int else value
-    if not isinstance(label, str) or not label.strip() or _CONTROL_CHARACTER.search(label):
+    if not (isinstance(label, str) and (label := _in_one_spelling(label))):
         raise InputError(
             f"{where}: an object's label is {reprlib.repr(value)}. "
             'Write its name as plain text, such as "dog".'
         )
-    return sys.intern(unicodedata.normalize("NFC", label.strip()))
+    return label
+
+
+@functools.lru_cache(maxsize=4096)
+def _in_one_spelling(label: str) -> str:
+    """Empty if it is no plain text."""
+    return "" if _CONTROL_CHARACTER.search(label) else unicodedata.normalize("NFC", label.strip())
 
 
 def parse_captions(values: Any, image_id: str, where: str, noun: str = "image") -> list[str]:

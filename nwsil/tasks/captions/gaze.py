@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from nwsil import devices
 from nwsil.arrays import PyTree
 from nwsil.data.batches import Ragged
 from nwsil.data.tokenizers.reversible import BOUNDARY
@@ -33,13 +34,14 @@ def gazes(
     pipeline: CaptionPipeline, parameters: PyTree, inputs: PyTree, captions: Sequence[np.ndarray]
 ) -> list[list[dict[str, Any]]]:
     """Each caption's words, with their attention to each cell. Only `top_down` has any."""
-    if not isinstance(model := pipeline.model, TopDown) or pipeline.is_sharded:
+    is_spread = pipeline.is_sharded and jax.process_count() > 1  # Only the first host is here.
+    if not isinstance(model := pipeline.model, TopDown) or is_spread:
         return [[] for _ in captions]
     special = pipeline.vocabulary.special
     read = Ragged.of([[special.start, *ids[:-1]] for ids in captions])
     tokens, _ = read.padded(np.arange(len(captions)), read.lengths.max())
     attend = jax.jit(lambda own, *rest: model.apply({"params": own}, *rest, method="attention_to"))
-    weights = np.asarray(attend(parameters, inputs, tokens), float)
+    weights = np.asarray(attend(devices.joined(parameters), inputs, tokens), float)
     return [_by_word(pipeline, *row) for row in zip(captions, weights, strict=True)]
 
 

@@ -22,12 +22,17 @@ from nwsil.models.source import Source
 from nwsil.runs import migration
 from nwsil.schema import added, bounded, or_plugin
 from nwsil.tasks.models import ModelSettings
-from nwsil.training.pipeline import PRETRAINED_PASS_TOKENS, LengthGroup, Pipeline, Prepared
+from nwsil.training.pipeline import (
+    PASS_TOKENS,
+    PRETRAINED_PASS_TOKENS,
+    LengthGroup,
+    Pipeline,
+    Prepared,
+)
 from nwsil.training.pretrained import FineTuning, PretrainedSettings
 from nwsil.training.settings import RunSettings
 
 _SHORTEST_GROUP, _WIDEST_FIRST_GROUP = 32, 128
-_PASS_TOKENS = 16_384
 
 Seq2SeqKind = Literal["bi_lstm", "copy_lstm", "transformer"]
 RewardUnits = Literal["words", "tokens"]
@@ -106,7 +111,7 @@ class TextToTextPipeline(Pipeline):
     ) -> None:
         super().__init__(settings, target.vocabulary)
         self._source, self._target = source, target
-        self.pass_tokens = PRETRAINED_PASS_TOKENS if origin else _PASS_TOKENS
+        self.pass_tokens = PRETRAINED_PASS_TOKENS if origin else PASS_TOKENS
         if origin and settings.pretrained:
             self.fine_tuning = FineTuning(origin, settings.pretrained, settings.model.dropout)
             self.model = self.fine_tuning.model
