@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks import harness
+from nwsil import devices
 from nwsil.config import check_config, load_config
 from nwsil.data.pairs.demo_facts import demo_facts
 from nwsil.models.pretrained.base import PretrainedNetwork
@@ -57,7 +58,8 @@ def ours(name: str, count: int) -> tuple[list[str], Callable[[], list[int]]]:
     fits, is_long = (lengths > 128) & (lengths <= 256), wanted_length(lengths) == _LONG
     sources = [*texts[fits & is_long][: count // 4], *texts[fits & ~is_long][: count * 3 // 4]]
     decoder = Decoder(pipeline, Mode.of("auto", "float32"), run.decode)
-    members, prepared = [harness.fresh_parameters(task, run)], pipeline.prepare(sources)
+    members = devices.replicate([harness.fresh_parameters(task, run)])
+    prepared = pipeline.prepare(sources)
     return sources, lambda: [int(x.mask[0].sum()) for x in decoder(members, prepared, 0)]
 
 

@@ -57,13 +57,22 @@ def messages_shown(stream: TextIO) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def messages_muted() -> Iterator[None]:
-    """Around a look at data that will be read again, so that nothing is said twice."""
-    before, logger.disabled = logger.disabled, True
+def messages_kept() -> Iterator[list[tuple[int, str]]]:
+    """The log's levels and messages, which are not shown meanwhile."""
+    kept: list[tuple[int, str]] = []
+
+    def keep(record: logging.LogRecord) -> bool:
+        kept.append((record.levelno, record.getMessage()))
+        return False
+
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addFilter(keep)
     try:
-        yield
+        yield kept
     finally:
-        logger.disabled = before
+        logger.removeFilter(keep)
+        logger.setLevel(level)
 
 
 @contextlib.contextmanager

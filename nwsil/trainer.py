@@ -20,7 +20,7 @@ from nwsil.runs.results import Results
 from nwsil.schema import flatten
 from nwsil.tasks.registry import Experiment
 from nwsil.tasks.trained import Trained, load
-from nwsil.training.compilation import announce_devices
+from nwsil.training.compilation import announce_devices, programs_kept
 from nwsil.training.preemption import Preemption
 from nwsil.training.run import check_phase, identity_of, run_phases
 from nwsil.training.settings import DecodeSettings
@@ -35,7 +35,7 @@ def train(
 ) -> Trained:
     """Trains and scores a run, or resumes it, as `nwsil train` does.
 
-    It changes no setting of the process, so it starts no compilation cache. At its end it frees
+    It leaves every setting of the process as it was, the number of devices too. At its end it frees
     JAX's compiled programs. Ctrl-C saves the run before it raises `KeyboardInterrupt`.
 
     Args:
@@ -57,7 +57,7 @@ def train(
             experiment = check_config(load_config(os.fspath(config), overrides))
     folder = default_workdir(str(config)) if workdir is None else expand_home(workdir)
     preemption = Preemption()
-    with messages_shown(sys.stderr), preemption.listening(owns_process=False):
+    with messages_shown(sys.stderr), preemption.listening(owns_process=False), programs_kept():
         announce_devices(experiment.run.layout, experiment.run.precision)
         train_experiment(experiment, folder, preemption)
     # The programs of a dozen runs would exhaust the process's memory maps, and XLA then crashes.

@@ -1,6 +1,7 @@
 """Sets runs or files of outputs side by side, and tests each against the first."""
 
 import argparse
+import functools
 import json
 from pathlib import Path
 
@@ -19,10 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from nwsil.commands import scored_files
+    from nwsil.data.outputs.alignment import Aligned
     from nwsil.errors import InputError
     from nwsil.evaluation.metrics.names import metric_names
     from nwsil.reports import comparison
-    from nwsil.reports.systems import Outputs, outputs_of, read_systems
+    from nwsil.reports.systems import Outputs, output_files, outputs_of, read_systems
     from nwsil.tables import FORMATS
 
     wanted = [name.strip() for name in options.metrics.split(",") if name.strip()]
@@ -30,12 +32,17 @@ def run(options: argparse.Namespace) -> None:
     names = ["default" if name == "all" else name for name in wanted] or comparison.HEADLINES[:4]
     scoring = scored_files.scoring(options, metric_names(names) if references else [])
 
-    def read(path: Path) -> Outputs:
+    @functools.cache
+    def texts_of(path: Path) -> Aligned:
         if not references:
             raise InputError(f"{path} is a file of outputs, so it needs --references.")
-        aligned = scored_files.aligned(options, [path], references)
+        return scored_files.aligned(options, [path], references)
+
+    def read(path: Path) -> Outputs:
+        aligned = texts_of(path)
         return outputs_of(path, aligned, scoring.sample(aligned), scoring.signature(aligned))
 
+    scoring.expect(map(texts_of, output_files(options.systems)))
     systems = read_systems(options.systems, options.split or "", read)
     # A run stores the scores of its task. Any others are found from its outputs.
     if more := comparison.lacking(wanted, comparison.shared_metrics(systems)):

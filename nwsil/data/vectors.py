@@ -3,22 +3,20 @@
 import collections
 import functools
 import importlib.util
-import itertools
 import os
 import re
-import unicodedata
-from collections.abc import Callable, Collection, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Iterable, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nwsil.data.io.digests import file_digest
-from nwsil.data.io.files import read_lines
 from nwsil.data.io.storage import PathLike, expand_home
 from nwsil.data.numerals import with_numerals
 from nwsil.data.tokenizers.treebank import UNKNOWN
 from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS
+from nwsil.data.vector_files import VectorFile, vector_file
 from nwsil.errors import InputError, logger
 
 _LOW_COVERAGE = 0.8
@@ -26,8 +24,6 @@ _BYTE = "\ufffd"  # As tokenizers decode one.
 _COMMON_WORDS = 100_000
 _BYTES = range(3, 259)  # The ids of wordllama's tokens for single bytes.
 _MODEL_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.vec)(?<!\.txt)(?<!\.gz)(?<!\.bin)(?:@[\w.-]+)?")
-_DECIMAL = re.compile(r"[-+]?(?:\d*\.\d+|\d+\.|\d+(?=[eE]))(?:[eE][-+]?\d+)?")
-_FORMAT = "vectors.path must be a fastText (.vec) or GloVe text file: a word, then its numbers."
 
 
 class WordVectors(NamedTuple):
@@ -81,15 +77,23 @@ def load_vectors(words: Sequence[str], path: str = "") -> WordVectors:
     rows = _unit_vectors(wanted, functools.partial(_read_vectors, path=path))
     rows = np.pad(rows, ((special_count, 0), (0, 0)))
     found = np.count_nonzero(rows, 1) > 0
-    if is_file(path) and found.sum() < _LOW_COVERAGE * len(wanted):
+    if is_file(path):
+        _warn_of_gaps(path, int(found.sum()), len(wanted))
+    return WordVectors(rows, found)
+
+
+def expect_words(words: Iterable[str], path: str) -> None:
+    """Reads a file of vectors once, for all the words that several later calls will want."""
+    if is_file(path):
+        with_numerals(sorted(set(words)), vector_file(path).rows)
+
+
+def _warn_of_gaps(path: str, found: int, wanted: int) -> None:
+    if found < _LOW_COVERAGE * wanted:
         logger.warning(
             "%s has vectors for only %d of %d words (%.0f%%). The others match only themselves.",
-            path,
-            found.sum(),
-            len(wanted),
-            100 * found.sum() / len(wanted),
+            *(path, found, wanted, 100 * found / wanted),
         )
-    return WordVectors(rows, found)
 
 
 def _unit_vectors(words: list[str], read: Callable[[list[str]], np.ndarray]) -> np.ndarray:
@@ -101,7 +105,7 @@ def _unit_vectors(words: list[str], read: Callable[[list[str]], np.ndarray]) -> 
 
 def _read_vectors(words: list[str], path: str) -> np.ndarray:
     if is_file(path):
-        return _read_text_vectors(words, path)
+        return vector_file(path).rows(words)
     if path:
         from nwsil.data.pretrained.encoder import text_encoder
 
@@ -134,12 +138,16 @@ class VectorCache:
     """
 
     def __init__(self, path: str = "", expected: Collection[str] = ()) -> None:
-        self._path, self._fixed, words = path, is_file(path), {"a", *expected}
-        if self._fixed:
-            lines = itertools.islice(read_lines(path, repair=True), 1, _COMMON_WORDS)
-            words.update(_fold(line.replace("\t", " ").partition(" ")[0]) for line in lines)
-        ordered = sorted(words) if self._fixed else ["a"]
-        self._rows = dict(zip(ordered, load_vectors(ordered, path).table, strict=True))
+        words, read = ["a"], functools.partial(_read_vectors, path=path)
+        self._read: Callable[[list[str]], np.ndarray] = read
+        if is_file(path):
+            file = VectorFile(path, _COMMON_WORDS)
+            words, self._read = sorted({"a", *expected}), file.kept_rows
+            rows = _unit_vectors(words, file.rows)
+            _warn_of_gaps(path, int(rows.any(1).sum()), len(words))
+        else:
+            rows = _unit_vectors(words, read)
+        self._rows = dict(zip(words, rows, strict=True))
 
     def __call__(self, words: Sequence[str]) -> np.ndarray:
         rows: MutableMapping[str, np.ndarray] = self._rows
@@ -149,12 +157,6 @@ class VectorCache:
             rows = rows if len(rows) < _COMMON_WORDS else collections.ChainMap({}, rows)
             rows.update(zip(new, _unit_vectors(new, self._read), strict=True))
         return np.array([rows[word] for word in words]).reshape(-1, len(rows["a"]))
-
-    def _read(self, words: list[str]) -> np.ndarray:
-        if not self._fixed:
-            return _read_vectors(words, self._path)
-        nothing = np.zeros_like(self._rows["a"])
-        return np.array([self._rows.get(word, nothing) for word in words])
 
 
 def _read_wordllama(words: list[str]) -> np.ndarray:
@@ -191,89 +193,3 @@ def _wordllama() -> tuple[np.ndarray, Any]:
     tokenizer = Tokenizer.from_file(str(subwords))
     tokenizer.encode_special_tokens = True  # "<s>" in a text is then three characters.
     return load_file(weights)["embedding.weight"], tokenizer
-
-
-def _read_text_vectors(words: list[str], path: str) -> np.ndarray:
-    if path.lower().removesuffix(".gz").endswith((".bin", ".ftz")):
-        raise InputError(
-            f"{path} is a binary model of fastText or word2vec. Download the same vectors as text "
-            "(.vec), or convert it with gensim's save_word2vec_format."
-        )
-    # A few words of fastText's official files are cut in the middle of a letter.
-    lines = ((n, x.replace("\t", " ")) for n, x in enumerate(read_lines(path, repair=True), 1))
-    lines = (entry for entry in lines if entry[1] and not entry[1].isspace())
-    first = next(lines, (1, ""))
-    promised, dim = _read_shape(first[1], f"{path}, line {first[0]}")
-    wanted = set(words)
-    wanted_folded = {_fold(word) for word in words}
-    exact: dict[str, np.ndarray] = {}
-    other_case: dict[str, np.ndarray] = {}
-    count, number, line = 0, 0, ""
-    for number, line in itertools.chain([first] if promised is None else [], lines):
-        count += 1
-        if _fold(line.lstrip(" ").partition(" ")[0]) in wanted_folded:
-            key, vector = _parse_entry(line, dim, f"{path}, line {number}")
-            # Files list common words first, so the first of several casings is the best.
-            other_case.setdefault(_fold(key), vector)
-            if key in wanted:
-                exact.setdefault(key, vector)
-    if count:  # a truncated file ends in the middle of a line, wanted or not
-        _parse_entry(line, dim, f"{path}, line {number}")
-    if promised is not None and count < promised:
-        raise InputError(
-            f"{path} has {count} vectors, but its first line promises {promised}. "
-            "Copy it again or, if you shortened it on purpose, delete that line."
-        )
-    rows = np.zeros((len(words), dim))
-    for row, word in zip(rows, words, strict=True):
-        row[:] = exact.get(word, other_case.get(_fold(word), 0))
-    return rows
-
-
-def _read_shape(first_line: str, where: str) -> tuple[int | None, int]:
-    """The number of vectors that a fastText header promises (None for GloVe), and their width."""
-    fields = _fields(first_line)
-    if len(fields) == 2 and all(field.isdecimal() and len(field) < 10 for field in fields):
-        promised, dim = map(int, fields)
-        if promised and dim:
-            return promised, dim
-    else:
-        dim = len(list(itertools.takewhile(_is_number, reversed(fields[first_line[:2] != "  " :]))))
-        if dim > 1:
-            return None, dim
-    raise InputError(f"{where}: found {first_line[:40]!r}, not a word vector. {_FORMAT}")
-
-
-def _parse_entry(line: str, dim: int, where: str) -> tuple[str, np.ndarray]:
-    fields = _fields(line)
-    key, numbers = fields[:-dim] or [" "] * (line[0] == " " and len(fields) == dim), fields[-dim:]
-    # Some GloVe keys hold spaces, so surplus fields are an error only if they are decimals.
-    if not key or (len(key) > 1 and _DECIMAL.fullmatch(key[-1])):
-        raise InputError(
-            f"{where}: found {len(fields) - 1} numbers after the word, but the first line implies "
-            f"{dim}. One of the two lines is cut short or damaged: copy the file again."
-        )
-    try:
-        vector = np.array(numbers, dtype=np.float64)
-    except ValueError as error:
-        raise InputError(f"{where}: {error}. {_FORMAT}") from None
-    if not (np.abs(vector) <= np.finfo(np.float32).max).all():
-        raise InputError(f"{where}: the vector of {key[0]!r} is not finite. Remove that line.")
-    return " ".join(key), vector
-
-
-def _fields(line: str) -> list[str]:
-    # Not `split()`: a key may be, or hold, a no-break space.
-    return [field for field in line.split(" ") if field]
-
-
-def _fold(word: str) -> str:
-    return unicodedata.normalize("NFC", word.lower())
-
-
-def _is_number(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True

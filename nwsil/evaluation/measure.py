@@ -35,6 +35,10 @@ class CutTexts:
         self._words = cache(how.words)
         self._sentences = cache(lambda text: split_sentences(text, how))
 
+    def is_empty(self, text: str) -> bool:
+        """Whether it has no word. Most texts begin with one, and need not be cut to tell."""
+        return not (text[:1].isalnum() or self._words(text))
+
     @cached_property
     def outputs(self) -> References:
         return [list(map(self._words, group)) for group in self.raw.outputs]
@@ -88,6 +92,7 @@ class Measure(NamedTuple):
             found[name] = 100 * np.mean(each, 0)
         if among(SACRE_METRICS):
             options: Any = {"tokenizer": self.bleu_tokenizer, "lowercase": self.lowercase}
+            options["names"] = names
             counts = [sacre_statistics(one, raw.references, **options)[0] for one in columns]
             found |= {x: np.sum([one[x] for one in counts], 0) for x in among(SACRE_METRICS)}
         if among(FAULTS):

@@ -17,7 +17,7 @@ from nwsil.data.outputs.inputs import given_inputs
 from nwsil.data.outputs.pairing import with_item_ids
 from nwsil.data.outputs.texts import given_texts
 from nwsil.data.tokenizers.languages import WordRules, language_code
-from nwsil.data.vectors import word_vectors
+from nwsil.data.vectors import expect_words, is_file, word_vectors
 from nwsil.errors import InputError, logger
 from nwsil.evaluation.idf import IdfTable
 from nwsil.evaluation.judges.panel import JudgeModels, judge_notes
@@ -33,7 +33,7 @@ from nwsil.evaluation.metrics.names import metric_names
 from nwsil.evaluation.metrics.ngrams import Ngrams
 from nwsil.evaluation.metrics.rouge import LIBRARY_ROUGES, ROUGES, unread_share
 from nwsil.evaluation.metrics.sacre import SACRE_METRICS, bleu_tokenizer
-from nwsil.evaluation.metrics.text import set_scores
+from nwsil.evaluation.metrics.text import SET_METRICS, set_scores
 from nwsil.evaluation.significance import Sample
 from nwsil.evaluation.statistics import by_item, corpus_scores, scores_of_sums
 
@@ -203,6 +203,18 @@ class Scoring:
         self._notes(cut)
         return self._sample(cut)
 
+    def expect(self, corpora: Iterable[Aligned]) -> None:
+        """So that a file of vectors is read once, and not for each of these."""
+        if not (is_file(self._vectors) and set(self.names) & set(VECTOR_METRICS)):
+            return
+        texts = {
+            (how, text)
+            for one in corpora
+            for how in [self._tokenisation(one.references)]
+            for text in itertools.chain(*one.outputs, *one.references)
+        }
+        expect_words((word for how, text in texts for word in how.words(text)), self._vectors)
+
     def idf_table(self, references: Sequence[Sequence[str]]) -> IdfTable:
         how = self._tokenisation(references)
         words = [list(map(how.words, group)) for group in references]
@@ -246,8 +258,10 @@ class Scoring:
             self._judges,
         )
         statistics = measure.statistics(self.names, texts)
-        of_the_set = set_scores(self.names, list(itertools.chain(*texts.outputs)))
-        return Sample(corpus_scores(statistics) | of_the_set, statistics)
+        scores = corpus_scores(statistics)
+        if set(self.names) & set(SET_METRICS):
+            scores |= set_scores(self.names, list(itertools.chain(*texts.outputs)))
+        return Sample(scores, statistics)
 
     def _tokenisation(self, references: Sequence[Sequence[str]]) -> WordRules:
         if not self._tokenize:
@@ -262,10 +276,10 @@ class Scoring:
         """Logs and returns the caveats about these scores."""
         texts, how, names = cut.raw, cut.how, set(self.names)
         notes = []
-        if empty := sum(not words for group in cut.outputs for words in group):
+        if empty := sum(map(cut.is_empty, itertools.chain(*texts.outputs))):
             notes.append(f"{empty} output(s) are empty. They score 0, and stay in the mean.")
-        items = len(set(map(frozenset, texts.references)))
-        if names & set(IDF_METRICS) and not self._table and items < _FEW_ITEMS:
+        needs_items = names & set(IDF_METRICS) and not self._table
+        if needs_items and (items := len(set(map(frozenset, texts.references)))) < _FEW_ITEMS:
             effect = "CIDEr is 0 and IDF masses are uniform" if items == 1 else "it is unreliable"
             notes.append(
                 f"IDF comes from these {items} item(s) alone, counting equal references once, so "

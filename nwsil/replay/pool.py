@@ -10,6 +10,10 @@ from jax import Array
 from nwsil.arrays import Sequences, as_floats, check_rows, check_shapes, fold_seeds, padding_last
 from nwsil.meshes import on_any_mesh
 
+_BLOCK = 32  # Slots.
+# Where blocks are chosen at all, the filter errs on fewer than one slot for every 64 offers.
+_FALSE_ALARMS = 16
+
 
 class ReplayPool(NamedTuple):
     """The best distinct entries seen, in slots that fill from the front. Its methods are pure.
@@ -65,7 +69,9 @@ class ReplayPool(NamedTuple):
     @on_any_mesh
     def weakest(self, count: int) -> Array:
         """The slots that `count` new entries would contest: empty ones first, then the worst."""
-        return jax.lax.top_k(-self.scores, min(count, len(self.scores)))[1]
+        slots = _slots_of_best_blocks(-self.scores, count)
+        worst = -self.scores.at[slots].get(mode="fill", fill_value=jnp.inf)
+        return slots[jax.lax.top_k(worst, min(count, len(self.scores)))[1]]
 
     @on_any_mesh
     def rescore(self, slots: Array, scores: Array) -> "ReplayPool":
@@ -116,10 +122,7 @@ class ReplayPool(NamedTuple):
         rows = jnp.column_stack([tokens, lengths, inputs])
         digests = _digests(rows)
 
-        matches = (digests[0, :, None] == self.digests[0]) & (
-            digests[1, :, None] == self.digests[1]
-        )
-        home = jnp.where(matches, jnp.arange(size), 0).max(1)
+        home = self._homes(digests)
         at_home = jnp.column_stack([self.tokens[home], self.lengths[home], self.inputs[home]])
         stored = (at_home == rows).all(1)
         pool = self.rescore(home, jnp.where(stored, scores, -jnp.inf))
@@ -143,6 +146,30 @@ class ReplayPool(NamedTuple):
             written(pool.scores, scores),
             pool.digests.at[:, slots].set(digests[:, best], mode="drop"),
         )
+
+    def _homes(self, digests: Array) -> Array:
+        """The slot that has each of these digests, or else any.
+
+        A Bloom filter of them names a few blocks, so that only those are compared with each.
+        """
+        cells = 1 << len(self.scores).bit_length()
+        offered = jnp.zeros((2, cells), bool).at[jnp.arange(2)[:, None], digests % cells].set(True)
+        suspect = offered[0, self.digests[0] % cells] & offered[1, self.digests[1] % cells]
+        slots = _slots_of_best_blocks(
+            suspect.astype(jnp.float32), 2 * digests.shape[1] + _FALSE_ALARMS
+        )
+        slots = jnp.minimum(slots, len(self.scores) - 1)
+        first, second = (digests[n, :, None] == self.digests[n, slots] for n in range(2))
+        return jnp.where(first & second, slots, 0).max(1)
+
+
+def _slots_of_best_blocks(values: Array, count: int) -> Array:
+    """In order, the slots of the `count` blocks with the largest values; some may lie past all."""
+    if len(values) <= count * _BLOCK:
+        return jnp.arange(len(values))
+    padded = jnp.pad(values, (0, -len(values) % _BLOCK), constant_values=-jnp.inf)
+    blocks = jnp.sort(jax.lax.top_k(padded.reshape(-1, _BLOCK).max(1), count)[1])
+    return (blocks[:, None] * _BLOCK + jnp.arange(_BLOCK)).ravel()
 
 
 def _digests(rows: Array) -> Array:

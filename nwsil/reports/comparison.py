@@ -35,16 +35,20 @@ def lacking(wanted: Sequence[str], known: Sequence[str]) -> list[str]:
 def with_scores(systems: Sequence[System], scoring: Scoring) -> list[System]:
     """Runs with further metrics, of their stored outputs and references."""
 
-    def scored(outputs: Outputs) -> Outputs:
+    def aligned(outputs: Outputs) -> Aligned:
         if not (outputs.references and all(outputs.references)):
             raise InputError(
                 f"{outputs.source} stores no references, so it has only its own metrics."
             )
         texts = [[text] for text in outputs.texts]
-        more = scoring.sample(Aligned(outputs.ids, texts, outputs.references, outputs.inputs))
+        return Aligned(outputs.ids, texts, outputs.references, outputs.inputs)
+
+    def scored(outputs: Outputs) -> Outputs:
+        more = scoring.sample(aligned(outputs))
         both: Any = ({**new, **old} for new, old in zip(more, outputs.sample, strict=True))
         return outputs._replace(sample=Sample(*both))
 
+    scoring.expect(aligned(outputs) for system in systems for outputs in system.seeds)
     return [system._replace(seeds=list(map(scored, system.seeds))) for system in systems]
 
 

@@ -11,7 +11,7 @@ from nwsil import limits
 from nwsil.data.io.storage import PathLike, write_atomically
 from nwsil.data.tokenizers.languages import WordRules
 from nwsil.data.tokenizers.sentence_splitting import split_sentences
-from nwsil.data.vectors import word_vectors
+from nwsil.data.vectors import expect_words, word_vectors
 from nwsil.errors import InputError
 from nwsil.evaluation.idf import IdfTable
 from nwsil.evaluation.metrics.captions import unmatchable
@@ -118,8 +118,9 @@ def explain(
         if not how.words(text):
             raise InputError(f"The {name} has 0 words. Give it some.")
     table = IdfTable.load(idf) if idf else _EQUAL_MASSES
-    by_f = _explain_f(hypothesis, reference, how, table, vectors or "")
     xs, ys = how.words(hypothesis), how.words(reference)
+    expect_words(xs + ys, str(vectors or ""))
+    by_f = _explain_f(hypothesis, reference, how, table, vectors or "")
     if max(len(xs), len(ys)) > _LONGEST:
         return by_f
     return replace(_explain_words(xs, ys, table, vectors or ""), wasserstein_f=by_f)

@@ -9,7 +9,7 @@ import random
 from collections.abc import Sequence
 from pathlib import Path
 
-from nwsil.data.io.files import write_json
+from nwsil.data.io.files import digest_of, write_json
 from nwsil.data.io.storage import write_atomically
 from nwsil.errors import InputError
 from nwsil.reports.systems import System
@@ -44,7 +44,7 @@ def write_sheets(
         for name, seeds in systems:
             text = one_line(seeds[turn % len(seeds)].texts[item])
             uses.setdefault(text, []).append([name, ids[item]])
-    salt = json.dumps([seed, uses])
+    salt = digest_of([seed, uses])
     codes = {_code(salt, text): text for text in uses}
     texts = {code: {"text": text, "uses": uses[text]} for code, text in codes.items()}
     key = {"format_version": FORMAT_VERSION, "systems": [x.name for x in systems], "texts": texts}

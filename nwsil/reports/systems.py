@@ -77,6 +77,11 @@ def read_systems(arguments: Sequence[str], split: str, read_file: FileReader) ->
     return in_one_order(_with_distinct_names(systems))
 
 
+def output_files(arguments: Sequence[str]) -> list[Path]:
+    """Those that `read_systems` will read with its `read_file`."""
+    return [path for _, paths in map(_parse, arguments) for path in paths if not path.is_dir()]
+
+
 def phase_outputs(run: FinishedRun, phase: str, split: str) -> Outputs:
     results, vectors = run.results, run.manifest["config"]["vectors"]["path"]
     basis = [results["data"], split, results["signature"], os.path.basename(vectors)]

@@ -30,7 +30,7 @@ def beam_search(
     *,
     max_length: int,
     beam_size: int,
-    length_penalty: float = 0.0,
+    length_penalty: Array | float = 0.0,
     start: Array | int = DEFAULT_BOS,
     end: End = DEFAULT_EOS,
     pad: int = 0,
@@ -55,11 +55,10 @@ def beam_search(
         _beam_search,
         step,
         partial(layout.shapes, state, beam_size),
-        (state, policy, start, end_ids(end), pad),
+        (state, policy, start, end_ids(end), pad, length_penalty),
         layout=layout,
         max_length=max_length,
         beam_size=beam_size,
-        length_penalty=length_penalty,
         axis_name=axis_name,
     )
 
@@ -71,11 +70,11 @@ def _beam_search(
     start: Array | int,
     ends: Array,
     pad: int,
+    length_penalty: Array | float,
     *,
     layout: StateRows,
     max_length: int,
     beam_size: int,
-    length_penalty: float,
     axis_name: str | None,
 ) -> Decoded:
     count = layout.count
@@ -113,7 +112,7 @@ def _beam_search(
 
 
 def _extend(
-    search: _Search, log_probs: Array, *, time: Array, eos: Array, length_penalty: float
+    search: _Search, log_probs: Array, *, time: Array, eos: Array, length_penalty: Array | float
 ) -> tuple[_Search, Array]:
     """Extends one input's open hypotheses by a token; also returns the parent of each new one."""
     beam_size, vocabulary = log_probs.shape
@@ -129,7 +128,7 @@ def _extend(
     ends = is_any(token, eos) | (time == search.open.tokens.shape[1] - 1)
 
     def rank(group: Decoded) -> Array:
-        score = group.log_prob / jnp.maximum(group.mask.sum(-1), 1) ** float(length_penalty)
+        score = group.log_prob / jnp.maximum(group.mask.sum(-1), 1) ** jnp.float32(length_penalty)
         return jnp.where(group.log_prob > BANNED / 2, score, BANNED)
 
     finishing = ends & (jnp.arange(ends.size) < beam_size) & ~search.done

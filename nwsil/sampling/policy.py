@@ -1,6 +1,7 @@
 """The distribution that is both sampled and differentiated, and drawing a token from it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from nwsil import meshes
 from nwsil.arrays import PyTree, Sequences, as_mask
 from nwsil.special_tokens import End, SpecialTokens
 
@@ -20,6 +22,7 @@ The leaves of `state` have rows on their leading axis, or on `row_axes`. Decoder
 and drop rows, so whatever differs between rows belongs in the state, not in the closure.
 """
 _BLOCK = 64
+_SORTED, _MOST_HALVINGS = 64, 32
 _MASKED = -5e8
 
 
@@ -151,15 +154,44 @@ def invert_cdf(masses: Array, uniform: Array) -> Array:
     return jnp.where((masses > 0) & (cumulative > uniform * cumulative[-1]), indices, last).min()
 
 
-def truncate(logits: Array, top_k: int, top_p: float) -> Array:
+def truncate(logits: Array, top_k: int, top_p: Array | float | None) -> Array:
     """Keeps the `top_k` likeliest tokens, then the fewest of those that hold `top_p` of the mass.
 
-    Tokens tied with the last one kept stay too.
+    Tokens tied with the last one kept stay too. 0 and None keep all.
     """
-    if top_k == 0 and top_p == 1:
+    if not top_k and top_p is None:
         return logits
-    best, _ = jax.lax.top_k(logits, min(top_k or logits.shape[-1], logits.shape[-1]))
-    if top_p < 1:
-        shares = jax.nn.softmax(best)
-        best = jnp.where(jnp.cumsum(shares, -1) - shares < top_p, best, jnp.inf)
-    return jnp.where(logits >= best.min(-1, keepdims=True), logits, BANNED)
+    best = jax.lax.top_k(logits, min(top_k, logits.shape[-1]))[0] if top_k else logits
+    least = best[..., -1:] if top_p is None else _least_of_nucleus(best, top_p)
+    return jnp.where(logits >= least, logits, BANNED)
+
+
+def _least_of_nucleus(logits: Array, top_p: Array | float) -> Array:
+    """`[..., 1]`. Bisection narrows it down to a few tokens, so that only those are sorted."""
+    size, peak = logits.shape[-1], logits.max(-1, keepdims=True)
+    masses = jnp.exp(logits - peak)
+    total = masses.sum(-1, keepdims=True)
+    wanted = top_p * total
+
+    # The tokens above `high` hold less than is wanted, and those above `low` enough.
+    def is_wide(bracket: tuple) -> Array:
+        halvings, (low, above_low), (_, above_high) = bracket
+        may_hold = (above_low - above_high) / jnp.exp(low - peak)
+        return (halvings < _MOST_HALVINGS) & (may_hold > _SORTED).any()
+
+    def halved(bracket: tuple) -> tuple:
+        halvings, low, high = bracket
+        middle = (low[0] + high[0]) / 2
+        new = middle, jnp.where(logits > middle, masses, 0).sum(-1, keepdims=True)
+        choose = partial(jax.tree.map, partial(jnp.where, new[1] < wanted))
+        return halvings + 1, choose(low, new), choose(new, high)
+
+    negligible = peak + jnp.log(jnp.maximum(total - wanted, 1e-30) / size)
+    bracket = jnp.int32(0), (negligible, total), (peak, jnp.zeros_like(total))
+    if size > _SORTED:
+        bracket = meshes.while_loop(is_wide, halved, bracket)
+    high, above = bracket[2]
+    rest, _ = jax.lax.top_k(jnp.where(logits <= high, logits, BANNED), min(_SORTED, size))
+    shares = jnp.exp(rest - peak)
+    is_kept = above + jnp.cumsum(shares, -1) - shares < wanted
+    return jnp.where(is_kept, rest, jnp.inf).min(-1, keepdims=True)

@@ -9,7 +9,7 @@ from nwsil.sampling.policy import Step
 
 
 def with_repetition_penalty(
-    step: Step, state: PyTree, seen: Array, penalty: float, *, on_log_probs: bool
+    step: Step, state: PyTree, seen: Array, penalty: Array | float, *, on_log_probs: bool
 ) -> tuple[Step, PyTree]:
     """Divides the logit of each token so far by `penalty`, or multiplies a negative one.
 

@@ -53,7 +53,7 @@ def sample(
     *,
     max_length: int,
     top_k: int = 0,
-    top_p: float = 1.0,
+    top_p: Array | float = 1.0,
     greedy: Array | bool = False,
     start: Array | int = DEFAULT_BOS,
     end: End = DEFAULT_EOS,
@@ -63,6 +63,7 @@ def sample(
     row_axes: PyTree = 0,
     per_token: bool = False,
     axis_name: str | None = None,
+    drops_rows: bool = True,
 ) -> Decoded:
     """Samples one sentence for each row of `state`.
 
@@ -92,8 +93,10 @@ def sample(
       per_token: gives `log_prob` for each token, as `[rows, max_length]`, and not their sum.
       axis_name: an axis of devices that must all take every step, as when `step` gathers sharded
         weights.
+      drops_rows: lets a CPU drop finished rows. That compiles `step` up to four times.
     """
-    if max_length < 1 or top_k < 0 or not 0 < top_p <= 1:
+    is_known = not isinstance(top_p, jax.core.Tracer)
+    if max_length < 1 or top_k < 0 or (is_known and not 0 < top_p <= 1):
         raise ValueError("Sampling needs max_length >= 1, top_k >= 0 and 0 < top_p <= 1.")
     policy.check(end)
     layout = StateRows(state, row_axes)
@@ -104,17 +107,18 @@ def sample(
             np.shape(leaf)[:1] != shape[:1] or np.shape(leaf)[1:] < shape[1:] for leaf in prefix
         ):
             raise ValueError(f"The tokens and the mask of `prefix` must have shape {list(shape)}.")
+    nucleus = None if is_known and top_p == 1 else top_p
     return run_decoder(
         _sample,
         step,
         partial(layout.shapes, state),
-        (state, key, policy, greedy, start, end_ids(end), budget, prefix, pad),
+        (state, key, policy, greedy, start, end_ids(end), budget, prefix, pad, nucleus),
         layout=layout,
         max_length=max_length,
         top_k=top_k,
-        top_p=top_p,
         per_token=per_token,
         axis_name=axis_name,
+        drops_rows=drops_rows,
     )
 
 
@@ -144,13 +148,14 @@ def _sample(
     budget: Array | None,
     prefix: Sequences | None,
     pad: int,
+    top_p: Array | float | None,
     *,
     layout: StateRows,
     max_length: int,
     top_k: int,
-    top_p: float,
     per_token: bool,
     axis_name: str | None,
+    drops_rows: bool,
 ) -> Decoded:
     count = layout.count
     budget = None if budget is None else jnp.broadcast_to(budget, count)
@@ -190,8 +195,8 @@ def _sample(
     decoded = Decoded(
         jnp.full(shape, pad, jnp.int32), jnp.zeros(shape, bool), jnp.zeros(shape, jnp.float32)
     )
-    keeps_all_rows = isinstance(step, TracedStep) or (not ends.size and budget is None)
-    for width, narrower in [(count, 0)] if keeps_all_rows else shrinking_widths(count):
+    drops_rows &= not isinstance(step, TracedStep) and (bool(ends.size) or budget is not None)
+    for width, narrower in shrinking_widths(count) if drops_rows else [(count, 0)]:
         if width < count:
             kept = true_first(rows.alive)[:width]
             rows = take_rows(rows._replace(state=None), kept)._replace(

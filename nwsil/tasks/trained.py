@@ -2,14 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
-from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from nwsil import plugins
+from nwsil import devices, plugins
 from nwsil.arrays import PyTree
 from nwsil.data.io.storage import PathLike
 from nwsil.errors import InputError, logger
@@ -19,7 +18,7 @@ from nwsil.runs.manifest import read_manifest
 from nwsil.schema import build
 from nwsil.tasks.models import USER_MODEL_FILE
 from nwsil.tasks.registry import check_values, task_kind
-from nwsil.training.compilation import Mode
+from nwsil.training.compilation import Mode, programs_kept
 from nwsil.training.decoding import Decoder
 from nwsil.training.pipeline import Pipeline, Prepared
 from nwsil.training.settings import DecodeSettings, RunSettings
@@ -67,9 +66,9 @@ class Trained:
         self, restored: Pipeline, run: RunSettings, members: list[PyTree], folder: Path
     ) -> None:
         self._folder = folder
-        self._pipeline, self._members = restored, members
+        self._pipeline, self._members = restored, devices.replicate(members)
         self._defaults = dataclasses.asdict(dataclasses.replace(run.decode, ensemble="", n_best=1))
-        self._decoder = cache(partial(Decoder, restored, Mode.of("auto", run.precision)))
+        self._decoder = Decoder(restored, Mode.of("auto", run.precision), run.decode)
 
     @property
     def results(self) -> dict[str, Any]:
@@ -108,13 +107,10 @@ class Trained:
         found = [[("", 0.0)] * count for _ in inputs]
         if not rows:
             return found
-        groups, arrays = self._pipeline.prepare([inputs[row] for row in rows], **options)
-        groups = [
-            x._replace(rows=np.ravel(copies * x.rows[:, None] + np.arange(copies))) for x in groups
-        ]
-        decoder = self._decoder(settings)
-        repeated = Prepared(groups, lambda rows: arrays(rows // copies))
-        decoded = decoder(self._members, repeated, seed)
+        decoder = self._decoder.variant(settings)
+        with programs_kept():
+            prepared = self._pipeline.prepare([inputs[row] for row in rows], **options)
+            decoded = decoder(self._members, _repeated(prepared, copies), seed)
         if stopped := decoder.unfinished(decoded):
             logger.warning("%d output(s) had not ended at their limit (max_new_tokens).", stopped)
         for place, row in enumerate(rows):
@@ -156,6 +152,14 @@ class Trained:
         except InputError as error:
             message = str(error).replace("See the fields with --print-config", f"Use {_OPTIONS}")
             raise InputError(message.replace("config.", "").replace("n_best", "count")) from None
+
+
+def _repeated(prepared: Prepared, copies: int) -> Prepared:
+    groups = [
+        group._replace(rows=np.ravel(copies * group.rows[:, None] + np.arange(copies)))
+        for group in prepared.groups
+    ]
+    return Prepared(groups, lambda rows: prepared.inputs(rows // copies))
 
 
 def read_inputs(trained: Trained, paths: Sequence[Path]) -> tuple[list[str], list[Any] | None]:

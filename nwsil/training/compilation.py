@@ -5,12 +5,13 @@ import ctypes
 import gc
 import importlib.util
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 from jax._src.compilation_cache import decompress_executable
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from nwsil import accelerators
 from nwsil.data.io.files import cache_dir
@@ -73,11 +74,34 @@ def start_quickly(*, several_processes: bool = False) -> None:
     # Only the first process writes the cache. With one on each host, it alone would skip a
     # compilation that it has done before, and the others would wait for its share of a GPU's
     # autotuning for ever.
-    if not (_cache_folder() or several_processes):
-        _keep_compiled_programs()
-    if (folder := _cache_folder()) and "://" not in folder:
-        with contextlib.suppress(OSError):
-            _drop_damaged_entries(Path(folder))
+    if not several_processes:
+        for name, value in _cache_settings().items():
+            jax.config.update(name, value)
+    _mend_cache()
+
+
+@contextlib.contextmanager
+def programs_kept() -> Iterator[None]:
+    """For a call from Python: what is compiled meanwhile goes to the commands' cache.
+
+    JAX has one cache for the whole process, so this puts its settings back afterwards.
+    """
+    ours = _cache_settings() if jax.process_count() == 1 else {}
+    before = {name: getattr(jax.config, name) for name in ours}
+
+    def switch(settings: Mapping[str, Any]) -> None:
+        for name, value in settings.items():
+            jax.config.update(name, value)
+        if settings:
+            reset_cache()
+
+    switch(ours)
+    try:
+        if ours:
+            _mend_cache()
+        yield
+    finally:
+        switch(before)
 
 
 def release_memory() -> None:
@@ -115,14 +139,25 @@ def _cache_folder() -> str | None:
     return jax.config.jax_compilation_cache_dir  # type: ignore[attr-defined]
 
 
-def _keep_compiled_programs() -> None:
-    """In nwsil's cache, unless that cannot be written."""
+def _cache_settings() -> dict[str, Any]:
+    """JAX's settings for nwsil's cache. None if the user has one, or ours cannot be written."""
+    if _cache_folder():
+        return {}
     with contextlib.suppress(OSError):
         (folder := cache_dir() / "compiled").mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+            return {
+                "jax_compilation_cache_dir": str(folder),
+                "jax_compilation_cache_max_size": _CACHE_BYTES,
+                "jax_persistent_cache_min_compile_time_secs": 0.2,
+            }
+    return {}
+
+
+def _mend_cache() -> None:
+    if (folder := _cache_folder()) and "://" not in folder:
+        with contextlib.suppress(OSError):
+            _drop_damaged_entries(Path(folder))
 
 
 def _drop_damaged_entries(folder: Path) -> None:

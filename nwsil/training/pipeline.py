@@ -30,6 +30,7 @@ class LengthGroup(NamedTuple):
     max_length: int
     width: int = 0  # Of their sources, in tokens.
     ceiling: int = limits.TOKENS  # The most that the model's context leaves for an output.
+    fills_room: bool = False  # Whether `max_length` follows the sources, as a translation's does.
 
 
 class Prepared(NamedTuple):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial
 from typing import NamedTuple
 
 import jax
@@ -47,7 +46,7 @@ class Evaluator:
 
     def __init__(self, task: Task, run: RunSettings) -> None:
         self._task, self._seed = task, run.seed
-        self._decoder = cache(partial(Decoder, task.pipeline, Mode.of(run.layout, run.precision)))
+        self._decoder = Decoder(task.pipeline, Mode.of(run.layout, run.precision), run.decode)
         self._known: dict[tuple, Evaluation] = {}
 
     def __call__(
@@ -59,8 +58,8 @@ class Evaluator:
     ) -> Evaluation:
         weights = _digest(members)
         if (key := (decode, weights, split, temperature)) not in self._known:
-            arguments = self._task, self._decoder(decode), self._seed, members, split, temperature
-            self._known[key] = evaluate(*arguments)
+            arguments = self._decoder.variant(decode), self._seed, members, split, temperature
+            self._known[key] = evaluate(self._task, *arguments)
         return self._known[key]
 
     def of_phase(

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from scipy.special import log_softmax
 
@@ -37,7 +38,19 @@ def test_greedy_takes_the_likeliest_word_although_another_block_holds_more():
 
 def test_truncation_at_its_edges():
     logits = np.float32([np.log(0.2), np.log(0.5), BANNED, np.log(0.2), np.log(0.1)])
-    expected = {(2, 1.0): [0, 1, 3], (99, 1.0): [0, 1, 3, 4], (0, 1e-9): [1], (0, 0.6): [0, 1, 3]}
+    expected = {(2, None): [0, 1, 3], (99, None): [0, 1, 3, 4], (0, 1e-9): [1], (0, 0.6): [0, 1, 3]}
     results = jax.jit(lambda logits: {key: truncate(logits, *key) for key in expected})(logits)
     kept = {key: np.flatnonzero(np.asarray(row) > BANNED).tolist() for key, row in results.items()}
     assert kept == expected
+
+
+@pytest.mark.parametrize("top_p", [0.01, 0.5, 0.9, 0.999])
+def test_the_nucleus_is_what_sorting_finds(top_p):
+    rng = np.random.default_rng(0)
+    logits = np.float32(rng.normal(size=(8, 3000)) * np.geomspace(0.01, 30, 8)[:, None])
+    logits[1], logits[2], logits[3, 9:] = 0, logits[4].round(), BANNED  # Ties, and few tokens.
+    kept = np.asarray(jax.jit(truncate, static_argnums=1)(logits, 0, top_p)) > BANNED
+    for row, found in zip(np.float64(logits), kept, strict=True):
+        before = (row > row[:, None]) @ np.exp(log_softmax(row))
+        is_clear = np.abs(before - top_p) > 1e-5  # Of float32's rounding.
+        np.testing.assert_array_equal(found[is_clear], before[is_clear] < top_p)

@@ -158,8 +158,7 @@ def test_decoding_in_growing_room_gives_the_same_sentences(method, monkeypatch):
     for room in (1000, 9):
         monkeypatch.setattr(decoding, "_FIRST_ROOM", room)
         decoder = decoding.Decoder(task.pipeline, Mode.of(run.layout, run.precision), settings)
-        found.append(
-            [x.tokens[x.mask].tolist() for x in decoder([parameters], task.split("val"), 0)]
-        )
+        decoded = decoder(tiny.devices.replicate([parameters]), task.split("val"), 0)
+        found.append([x.tokens[x.mask].tolist() for x in decoded])
     assert found[0] == found[1]
     assert min(map(len, found[0])) <= 18 < max(map(len, found[0]))

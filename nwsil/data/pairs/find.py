@@ -18,6 +18,7 @@ from nwsil.data.io.location import (
 from nwsil.data.io.storage import expand_home, is_remote
 from nwsil.data.loader import loader_corpus, loader_name, loader_records
 from nwsil.data.pairs.corpus import Corpus
+from nwsil.data.pairs.corpus_cache import kept_corpus
 from nwsil.data.pairs.demo_facts import demo_concepts, demo_facts
 from nwsil.data.pairs.demo_translations import demo_translations
 from nwsil.data.pairs.grouping import grouped_corpus, in_splits
@@ -46,36 +47,40 @@ def find_corpus(
     has_checker: bool = False,
 ) -> Corpus:
     """Parallel text is streamed pair by pair, as it may be huge. All else is grouped by source."""
-    found = _found(settings, partial(_rows, settings=settings, has_checker=has_checker))
-    if not isinstance(found, Corpus):
-        name, splits = found
+
+    def grouped(name: str, splits: Mapping[str, list[Row]]) -> Corpus:
         rows = {split: list(map(reading.row, some)) for split, some in splits.items()}
-        found = grouped_corpus(name, rows, reading.cut, has_checker and reading.keeps_unanswered)
-    return reading.finish(found)
+        return grouped_corpus(name, rows, reading.cut, has_checker and reading.keeps_unanswered)
+
+    rows_of = partial(_rows, settings=settings, has_checker=has_checker)
+    may_keep = reading == Reading() and not has_checker
+    return reading.finish(_found(settings, rows_of, grouped, may_keep))
 
 
 def _found(
     settings: TranslationDataSettings,
     rows_of: Callable[[Mapping[str, Records]], dict[str, list[Row]]],
-) -> Corpus | tuple[str, dict[str, list[Row]]]:
+    grouped: Callable[[str, Mapping[str, list[Row]]], Corpus],
+    may_keep: bool,
+) -> Corpus:
     languages = settings.source, settings.target
     named, parts = without_slices(settings.split_names)
 
-    def splits_of(rows: Mapping[str, list[Row]]) -> dict[str, list[Row]]:
-        return in_splits(rows, named, parts)
+    def corpus_of(name: str, rows: Mapping[str, list[Row]]) -> Corpus:
+        return grouped(name, in_splits(rows, named, parts))
 
     if settings.loader and settings.translates:
         return loader_corpus(settings.loader)
     if settings.loader:
         records = loader_records(settings.loader, named, settings.columns)
-        return loader_name(settings.loader), splits_of(rows_of(records))
+        return corpus_of(loader_name(settings.loader), rows_of(records))
     if names_demo(settings.dir):
         return _demo(settings)
     if settings.tfds and settings.translates:
         return read_tfds_translation(settings.tfds, settings.dir, *languages)
     if settings.tfds:
         records = read_tfds_records(settings.tfds, settings.dir, named)
-        return settings.tfds, splits_of(rows_of(records))
+        return corpus_of(settings.tfds, rows_of(records))
 
     place = expand_home(settings.dir)
     if is_remote(place) or not os.path.isfile(place):
@@ -87,9 +92,16 @@ def _found(
         if settings.translates and not named and _is_parallel(folder, settings.source):
             return read_parallel_folder(folder, *languages)
     files = find_splits(place, named, settings.columns)
-    rows = rows_of({x: split_records(files[x], settings.columns) for x in files})
-    rows |= {split: _restored(rows[split]) for split in files if is_aligned(files[split])}
-    return name_of(place), splits_of(rows)
+
+    def of_files() -> Corpus:
+        rows = rows_of({x: split_records(files[x], settings.columns) for x in files})
+        rows |= {split: _restored(rows[split]) for split in files if is_aligned(files[split])}
+        return corpus_of(name_of(place), rows)
+
+    if not may_keep:
+        return of_files()
+    how = repr((name_of(place), files, settings.columns, settings.split_names))
+    return kept_corpus([path for paths in files.values() for path in paths], how, of_files)
 
 
 def _rows(

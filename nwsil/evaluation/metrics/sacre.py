@@ -3,7 +3,7 @@
 import importlib.util
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any
 
@@ -22,10 +22,11 @@ def sacre_statistics(
     hypotheses: list[str],
     references: Sequence[Sequence[str]],
     *,
+    names: Collection[str] = SACRE_METRICS,
     tokenizer: str = "13a",
     lowercase: bool = False,
 ) -> tuple[dict[str, np.ndarray], str]:
-    """Each sentence's counts for BLEU and chrF, and the signature that says how BLEU counts.
+    """Each sentence's counts for the metrics `names`, and the signature that says how BLEU counts.
 
     Each sentence has a list of `references`. `tokenizer` is from `bleu_tokenizer`.
     """
@@ -44,8 +45,9 @@ def sacre_statistics(
     statistics = {
         name: np.array(metric._extract_corpus_statistics(hypotheses, streams))
         for name, metric in metrics.items()
+        if name in names
     }
-    signature = str(metrics["sacreBLEU"].get_signature())
+    signature = str(metrics["sacreBLEU"].get_signature()) if "sacreBLEU" in names else ""
     return statistics, signature.replace("tok:13a", f"tok:{tokenizer}")
 
 

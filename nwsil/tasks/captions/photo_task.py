@@ -11,7 +11,7 @@ import numpy as np
 from nwsil.arrays import PyTree
 from nwsil.data.batches import evenly_spaced
 from nwsil.data.tokenizers.vocabulary import Vocabulary
-from nwsil.errors import InputError, logger, messages_muted
+from nwsil.errors import InputError, logger, messages_kept
 from nwsil.evaluation.metrics.captions import caption_statistics
 from nwsil.runs import workdir
 from nwsil.runs.finished import FinishedRun
@@ -41,7 +41,7 @@ def model_for_photographs(config: Any, given: Collection[str]) -> dict[str, str]
             names = [x for x in model if x.startswith(("pretrained", "prompt", "lora_"))]
             return {f"model.{name}": str(model[name]) for name in names}
         data = config.data
-        with messages_muted():
+        with messages_kept():  # The run will say them.
             found = photographs.find_photographs(data.dir, data.name, data.images, needed=True)
         if found and found.root and (count := found.training_images) < _ENOUGH_IMAGES:
             logger.info(

@@ -188,7 +188,8 @@ class TextToTextPipeline(Pipeline):
             room = np.maximum(settings.max_length, 2 * widths)
         else:
             first = min(usual, _WIDEST_FIRST_GROUP)
-            widths = np.minimum(np.where(sources.lengths > first, widths, first), limit)
+            longer = np.maximum(widths, 2 * _WIDEST_FIRST_GROUP)
+            widths = np.minimum(np.where(sources.lengths > first, longer, first), limit)
             room = np.full_like(widths, settings.max_length * 3 // 2)
             room = np.minimum(room, context - widths) if context else room
         # Short sources have short outputs, and a batch is decoded until its longest ends.
@@ -201,7 +202,7 @@ class TextToTextPipeline(Pipeline):
 
         sized = [LengthGroup(rows, int(room[rows[0]]), int(widths[rows[0]])) for rows in groups]
         sized = [x._replace(ceiling=context - x.width) for x in sized] if context else sized
-        return Prepared(sized, inputs), notice
+        return Prepared([x._replace(fills_room=self._translates) for x in sized], inputs), notice
 
     def example(self) -> Prepared:
         return self.prepare(["a"])

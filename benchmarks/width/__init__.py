@@ -1,0 +1,1 @@
+"""Every public function, command and task, at a usual size and at ten times that."""
