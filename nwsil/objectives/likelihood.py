@@ -48,10 +48,15 @@ class Targets(NamedTuple):
 
     def cross_entropy(self, logits: Array) -> Array:
         """`[n]` losses from `[n, vocabulary]` logits, which may be `-inf` where no mass lies."""
-        log_probs = jax.nn.log_softmax(logits.astype(jnp.float32))
-        terms = [(self.weights, jnp.take_along_axis(log_probs, self.tokens, 1))]
-        terms += [(spread.dense(), log_probs) for spread in self.spreads]
-        return -jnp.stack([(w * jnp.where(w != 0, x, 0)).sum(1) for w, x in terms]).sum(0)
+        logits = logits.astype(jnp.float32)
+        normaliser = jax.nn.logsumexp(logits, 1)  # No log-probabilities of the logits' size exist.
+        own = jnp.where(self.weights != 0, jnp.take_along_axis(logits, self.tokens, 1), 0)
+        loss = (self.weights * (normaliser[:, None] - own)).sum(1)
+        for spread in self.spreads:
+            dense = spread.dense()
+            loss += spread.weights.sum(1) * normaliser
+            loss -= (dense * jnp.where(dense != 0, logits, 0)).sum(1)
+        return loss
 
 
 def merge_prefixes(sentences: Sequences, weights: Array) -> Array:
@@ -95,8 +100,7 @@ def sequence_log_prob(
     check_shapes(logits=(logits, "n vocabulary"), tokens=(tokens, "n"), mask=(mask, "n"))
     mask = as_mask(mask)
     logits, usable = under_policy(logits, mask, policy)
-    log_probs = jax.nn.log_softmax(logits)
-    total = jnp.where(mask, log_probs[jnp.arange(tokens.size), tokens], 0).sum()
+    total = -Targets.one_hot(jnp.where(mask, tokens, 0), mask).cross_entropy(logits).sum()
     return total * nan_if_unusable(tokens, mask, usable)
 
 

@@ -22,7 +22,7 @@ The leaves of `state` have rows on their leading axis, or on `row_axes`. Decoder
 and drop rows, so whatever differs between rows belongs in the state, not in the closure.
 """
 _BLOCK = 64
-_SORTED, _MOST_HALVINGS = 64, 32
+_SORTED, _MOST_HALVINGS = 128, 32
 _MASKED = -5e8
 
 
@@ -162,7 +162,8 @@ def truncate(logits: Array, top_k: int, top_p: Array | float | None) -> Array:
     if not top_k and top_p is None:
         return logits
     best = jax.lax.top_k(logits, min(top_k, logits.shape[-1]))[0] if top_k else logits
-    least = best[..., -1:] if top_p is None else _least_of_nucleus(best, top_p)
+    # A slice of `best` would make XLA sort all the logits.
+    least = best.min(-1, keepdims=True) if top_p is None else _least_of_nucleus(best, top_p)
     return jnp.where(logits >= least, logits, BANNED)
 
 
@@ -173,25 +174,25 @@ def _least_of_nucleus(logits: Array, top_p: Array | float) -> Array:
     total = masses.sum(-1, keepdims=True)
     wanted = top_p * total
 
-    # The tokens above `high` hold less than is wanted, and those above `low` enough.
+    # The masses above `high` hold less than is wanted, and those above `low` enough.
     def is_wide(bracket: tuple) -> Array:
         halvings, (low, above_low), (_, above_high) = bracket
-        may_hold = (above_low - above_high) / jnp.exp(low - peak)
+        may_hold = (above_low - above_high) / low
         return (halvings < _MOST_HALVINGS) & (may_hold > _SORTED).any()
 
     def halved(bracket: tuple) -> tuple:
         halvings, low, high = bracket
-        middle = (low[0] + high[0]) / 2
-        new = middle, jnp.where(logits > middle, masses, 0).sum(-1, keepdims=True)
+        middle = jnp.sqrt(low[0] * high[0])
+        new = middle, jnp.where(masses > middle, masses, 0).sum(-1, keepdims=True)
         choose = partial(jax.tree.map, partial(jnp.where, new[1] < wanted))
         return halvings + 1, choose(low, new), choose(new, high)
 
-    negligible = peak + jnp.log(jnp.maximum(total - wanted, 1e-30) / size)
-    bracket = jnp.int32(0), (negligible, total), (peak, jnp.zeros_like(total))
+    negligible = jnp.maximum(total - wanted, 1e-9) / size
+    bracket = jnp.int32(0), (negligible, total), (jnp.ones_like(total), jnp.zeros_like(total))
     if size > _SORTED:
         bracket = meshes.while_loop(is_wide, halved, bracket)
     high, above = bracket[2]
-    rest, _ = jax.lax.top_k(jnp.where(logits <= high, logits, BANNED), min(_SORTED, size))
+    rest, _ = jax.lax.top_k(jnp.where(masses <= high, logits, BANNED), min(_SORTED, size))
     shares = jnp.exp(rest - peak)
     is_kept = above + jnp.cumsum(shares, -1) - shares < wanted
     return jnp.where(is_kept, rest, jnp.inf).min(-1, keepdims=True)

@@ -224,6 +224,12 @@ def _iterate(
     a: Array,
     b: Array,
 ) -> Array:
+    if kernel.ndim > 2 and max(kernel.shape[:2]) > _UNROLLED_LINES and not is_dense():
+        # A large problem fills a CPU's vectors by itself, and alone it stays in the cache.
+        alone = partial(_iterate, scaling, iterations, sweeps)
+        problems = [jnp.moveaxis(x, -1, 0) for x in (kernel, a, b)]
+        return jnp.moveaxis(jax.lax.map(lambda own: alone(*own), problems), 0, -1)
+
     # The plan is carried as its three factors. XLA would otherwise find the scalings twice.
     def step(_: int, factors: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         proximal, columns = kernel * plan(*factors), factors[2]
@@ -252,7 +258,9 @@ def _stacked_scaling(kernel: Array, other: Array, marginal: Array, axis: int) ->
     """`Geometry.update_scaling` for `[n, m, problems]` kernels."""
     lines = kernel.shape[axis]
     applied: ArrayLike
-    if lines > _UNROLLED_LINES:
+    if kernel.ndim == 2 and max(kernel.shape) > _UNROLLED_LINES:
+        applied = jnp.matmul(*((kernel, other) if axis else (other, kernel)), precision="highest")
+    elif lines > _UNROLLED_LINES:
         applied = (kernel * jnp.expand_dims(other, 1 - axis)).sum(axis)
     else:
         applied = sum(jax.lax.index_in_dim(kernel, i, axis, False) * other[i] for i in range(lines))
