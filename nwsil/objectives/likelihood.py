@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from nwsil.arrays import Sequences, as_mask, check_shapes, nan_if_unknown
+from nwsil.arrays import Sequences, as_mask, check_shapes, divide, nan_if_unknown
 from nwsil.meshes import on_any_mesh
 from nwsil.packing import Chunk, fold_chunks, multiply_rows
 from nwsil.sampling.policy import Policy, usable_tokens
@@ -17,18 +17,27 @@ _NARROW = 100  # Below this width the softmax outweighs the products, and gains 
 
 
 class Spread(NamedTuple):
-    """Place `i` puts `weights[i, j]` on the distribution `table[rows[i, j]]`, for each `j`."""
+    """Place `i` puts `weights[i, j]` on the distribution `table[rows[i, j]]`, for each `j`.
+
+    With `rows` of None, place `i` has row `i`. That spares a copy of so large a table.
+    """
 
     table: Array
-    rows: Array
+    rows: Array | None
     weights: Array
 
     def dense(self) -> Array:
         """`[n, vocabulary]`."""
-        if len(self.table) == 1:
+        if self.rows is None or len(self.table) == 1:
             return self.weights.sum(1, keepdims=True) * self.table
         terms = zip(self.rows.T, self.weights.T, strict=True)
         return sum(weights[:, None] * self.table[rows] for rows, weights in terms)  # type: ignore[return-value]
+
+
+def evenly(supports: Array) -> tuple[Array, Array]:
+    """The uniform distribution on each of `[n, vocabulary]` supports, and their sizes."""
+    sizes = supports.sum(1, dtype=jnp.float32)
+    return jnp.where(supports, divide(1.0, sizes)[:, None], 0), sizes
 
 
 class Targets(NamedTuple):
@@ -147,7 +156,7 @@ def _loss_and_gradients(
         states = chunk.keep(chunk.read(hidden))
         tokens, weights = chunk.read(targets.tokens), chunk.keep(chunk.read(targets.weights))
         spreads = [
-            Spread(table, chunk.read(rows), chunk.keep(chunk.read(shares)))
+            Spread(table, jax.tree.map(chunk.read, rows), chunk.keep(chunk.read(shares)))
             for table, rows, shares in targets.spreads
         ]
         weight = weights.sum(1) + sum(spread.weights.sum(1) for spread in spreads)

@@ -8,7 +8,7 @@ from jax import Array
 
 from nwsil.arrays import as_floats, as_mask, check_shapes, check_share, divide
 from nwsil.meshes import on_any_mesh
-from nwsil.objectives.likelihood import Spread, Targets, nan_if_unusable, under_policy
+from nwsil.objectives.likelihood import Spread, Targets, evenly, nan_if_unusable, under_policy
 from nwsil.sampling.hamming import check_sampler_arguments, replacement_log_odds
 from nwsil.sampling.policy import Policy
 
@@ -69,21 +69,25 @@ def lazy_hamming_loss(
     check_share(alpha=alpha)
     mask = as_mask(mask)
     logits, usable = under_policy(logits, mask, policy)
-    supports, places = usable & support, jnp.arange(len(mask))
+    supports = usable & support
     real = jnp.where(mask, tokens, 0)
     replaceable = mask & (jnp.cumsum(mask) < mask.sum())
     of_place = jax.vmap(partial(replacement_log_odds, tau=tau))
     rates = alpha * jax.nn.sigmoid(of_place(real[:, None], replaceable[:, None], supports)[:, 0])
-    loss = expected_targets(real, mask, rates, supports, places).cross_entropy(logits).sum()
+    loss = expected_targets(real, mask, rates, supports).cross_entropy(logits).sum()
     return loss * nan_if_unusable(tokens, mask, usable)
 
 
 def expected_targets(
-    tokens: Array, mask: Array, rates: Array, supports: Array, rows: Array
+    tokens: Array, mask: Array, rates: Array, supports: Array, rows: Array | None = None
 ) -> Targets:
-    """Targets of `[n]` places, each replaced at its rate by another word of `supports[row]`."""
-    sizes, inside = supports.sum(1), supports[rows, tokens]
-    each = divide(rates * mask, sizes[rows] - inside)
+    """Targets of `[n]` places, each replaced at its rate by another word of `supports[row]`.
+
+    Without `rows`, each place has a support of its own.
+    """
+    (table, sizes), own = evenly(supports), jnp.arange(len(tokens)) if rows is None else rows
+    inside = supports[own, tokens]
+    each = divide(rates * mask, sizes[own] - inside)
     # The spread covers the whole support, so the token's own part of it is taken back.
-    spread = Spread(divide(supports, sizes[:, None]), rows[:, None], (each * sizes[rows])[:, None])
+    spread = Spread(table, None if rows is None else rows[:, None], (each * sizes[own])[:, None])
     return Targets.one_hot(tokens, mask * (1 - rates) - inside * each)._replace(spreads=(spread,))

@@ -6,7 +6,7 @@ from jax import Array
 
 from nwsil.arrays import as_mask, check_shapes, check_share, divide, take_rows
 from nwsil.meshes import on_any_mesh
-from nwsil.objectives.likelihood import Spread, Targets, nan_if_unusable, under_policy
+from nwsil.objectives.likelihood import Spread, Targets, evenly, nan_if_unusable, under_policy
 from nwsil.objectives.token_table import TokenTable
 from nwsil.sampling.policy import Policy
 
@@ -60,8 +60,8 @@ def smooth_uniformly(targets: Targets, allowed: Array, alpha: float) -> Targets:
     """
     total = targets.weights.sum(1) + sum(spread.weights.sum(1) for spread in targets.spreads)
     allowed = jnp.atleast_2d(allowed)
-    rows = jnp.arange(len(total))[:, None] % len(allowed)
-    uniform = Spread(divide(allowed, allowed.sum(1, keepdims=True)), rows, alpha * total[:, None])
+    rows = jnp.zeros((len(total), 1), jnp.int32) if len(allowed) == 1 else None
+    uniform = Spread(evenly(allowed)[0], rows, alpha * total[:, None])
     spreads = [spread._replace(weights=(1 - alpha) * spread.weights) for spread in targets.spreads]
     return Targets(targets.tokens, (1 - alpha) * targets.weights, (*spreads, uniform))
 

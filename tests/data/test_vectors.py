@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from nwsil.data import vector_files
 from nwsil.data.tokenizers.vocabulary import SPECIAL_WORDS
 from nwsil.data.vectors import load_vectors
 from tests.data.samples import refusal
@@ -102,3 +103,16 @@ def test_a_real_fasttext_file(real_data):
     expected = np.array([row[1:] for row in rows], float)
     table, _ = load_vectors([row[0] for row in rows], str(path))
     np.testing.assert_allclose(table * np.linalg.norm(expected, axis=1)[:, None], expected, 1e-5)
+
+
+def test_a_file_is_read_again_only_for_new_words_or_after_a_change(tmp_path, monkeypatch):
+    readings, read_lines = [], vector_files.read_lines
+    monkeypatch.setattr(
+        vector_files, "read_lines", lambda *x, **y: readings.append(x) or read_lines(*x, **y)
+    )
+    (path := tmp_path / "words.vec").write_text(GLOVE, "utf-8")
+    for words, count in ((["owl", "bat"], 1), (["bat"], 1), (["café", "owl"], 2)):
+        load_vectors(words, str(path))
+        assert len(readings) == count
+    path.write_text("owl 0 1 0\n")
+    assert load_vectors(["owl"], str(path)).table.tolist() == [[0, 1, 0]]

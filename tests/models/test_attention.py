@@ -66,3 +66,18 @@ def test_what_cudnn_is_asked_for_is_the_same_attention_at_even_lengths(n, kind, 
     monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
     np.testing.assert_allclose(*np.float32([attend(*operands), expected]), atol=0.02)
     assert seen == [("cudnn", 0, 0)]
+
+
+@pytest.mark.parametrize("kind", ["causal", "after a prompt"])
+def test_skipping_the_padded_queries_changes_no_real_one(kind):
+    operands, attend, visible = problem(301, kind)
+    live = np.int32([130, 301])
+    is_real = (np.arange(301) < live[:, None])[..., None, None]
+
+    def with_gradients(function):
+        return jax.jit(jax.value_and_grad(lambda x: jnp.sin(is_real * function(*x)).sum()))
+
+    found = with_gradients(partial(attend, live=live))(operands)
+    expected = with_gradients(partial(formula, visible, bias=0))(operands)
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-4), found, expected)
+    assert not attend(*operands, live=live)[0, 256:].any()

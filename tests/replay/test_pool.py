@@ -90,3 +90,16 @@ def test_equal_hashes_never_lose_a_sentence(monkeypatch):
     for word in (7, 8):
         pool = pool.add(jnp.array([[word]]), jnp.ones((1, 1), bool), jnp.zeros(1))
     assert content(pool) == {(0, (7,)): 0, (0, (8,)): 0}
+
+
+def test_a_large_pool_finds_its_copies_and_its_weakest_entries_in_a_few_blocks(monkeypatch):
+    monkeypatch.setitem(globals(), "SIZE", 1001)
+    rng, model = np.random.default_rng(0), {}
+    pool = ReplayPool.empty(size=SIZE, length=LENGTH)
+    assert (2 * COUNT + module._FALSE_ALARMS) * module._BLOCK < SIZE
+    for _ in range(600):
+        tokens, mask = rng.integers(0, 12, (COUNT, LENGTH)), np.ones((COUNT, LENGTH), bool)
+        offer, inputs = (tokens, mask, np.float32(rng.normal(size=COUNT))), 0 * tokens[:, :1]
+        pool, model = add(pool, *offer, inputs=inputs), plain_add(model, *offer, inputs)
+    assert content(pool) == model
+    assert len(model) == SIZE

@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -149,3 +150,27 @@ def test_a_generator_without_inputs_samples(tmp_path, generate):
     run, _, texts = trained(tmp_path, "synthetic", method="mle", max_length=5, p__steps=4)
     assert generate(run, "--count=24").splitlines() == texts
     assert "Give it a count" in generate(run, "-")
+
+
+@pytest.fixture
+def programs(caplog):
+    """Counts those that have been compiled, or read from the cache."""
+    with jax.log_compiles():
+        yield lambda: sum(x.startswith("Compiling") for x in caplog.messages)
+
+
+def test_a_new_temperature_or_penalty_compiles_nothing(translator, programs):
+    model, text = nwsil.load(translator[0]), translator[1][:2]
+    cool = model.candidates(text, temperature=0.3, top_p=0.9, repetition_penalty=1.1)
+    assert (before := programs())
+    assert model.candidates(text, temperature=1.7, top_p=0.8, repetition_penalty=1.2) != cool
+    assert programs() == before
+
+
+def test_up_to_a_thousand_inputs_of_up_to_a_hundred_words_take_six_programs(tmp_path, programs):
+    run, sources, _ = trained(tmp_path, "translation", max_length=0)
+    model, words, before = nwsil.load(run), " ".join(sources * 3).split(), programs()
+    for count in (1, 3, 20, 130, 1000):
+        for length in (1, 7, 15, 40, 100)[: 2 if count == 1000 else None]:
+            assert len(model.generate([" ".join(words[:length])] * count)) == count
+    assert 0 < programs() - before <= 6

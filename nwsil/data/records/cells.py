@@ -51,6 +51,9 @@ def texts_of(value: Any, where: str, name: str, separator: str, setting: str) ->
         value = _parts(value, f"{where}: {name}", name, separator, setting)
     texts = []
     for one in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(one, str):  # Nearly always, so it is spared the questions below.
+            texts.append(text_of(one, where))
+            continue
         # As SQuAD's answers are, and Karpathy's sentences.
         inner = [x for x in ("raw", "caption", "text") if isinstance(one, dict) and x in one]
         if inner:
@@ -58,7 +61,7 @@ def texts_of(value: Any, where: str, name: str, separator: str, setting: str) ->
             texts += texts_of(one[inner[0]], where, own, "none", setting)
         elif isinstance(one, dict | list | tuple):
             raise InputError(f"{where}: {name} holds {reprlib.repr(one)}. Write it as a string.")
-        elif not isinstance(one, str | None) and stem(name).startswith("caption"):
+        elif one is not None and stem(name).startswith("caption"):
             raise InputError(f"{where}: a caption is {reprlib.repr(one)}. Write it as a string.")
         else:
             texts.append(text_of(one, where))

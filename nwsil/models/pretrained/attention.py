@@ -85,10 +85,10 @@ class Pass(NamedTuple):
         padded = jax.lax.collapse(x.swapaxes(1, 2), 2)
         return padded[:, 0] if self.cache else _pack(self._packing, padded)
 
-    def memory(self, past: PyTree, keys: Array, values: Array) -> Memory:
+    def memory(self, past: PyTree, keys: PyTree, values: PyTree) -> Memory:
         """This pass's `keys` and `values`; in a step, written into the layer's `past` ones."""
         if self.cache:
-            return Memory(*map(self.cache.written, past, (keys, values)))
+            keys, values = map(self.cache.written, past, (keys, values))
         return Memory(keys, values)
 
     def attend(
