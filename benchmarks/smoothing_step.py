@@ -28,6 +28,7 @@ def main() -> None:
     parser.add_argument("--config", default="configs/coco_tokseq.py")
     parser.add_argument("--sequences", type=int, default=96, help="forwarded in each step")
     parser.add_argument("--rounds", type=int, default=70)
+    parser.add_argument("--equal-batch", action="store_true", help="and so more sequences")
     options = parser.parse_args()
 
     experiment = check_config(load_config(options.config, {}))
@@ -40,7 +41,8 @@ def main() -> None:
     phases = {"mle": PhaseSettings(**shared | {"objective": "mle"})}
     for name in options.losses:
         parts = Loss.named(name)
-        each = 1 + smooth.sequence.samples if parts.sampler and not parts.form else 1
+        forwards_more = parts.sampler and not parts.form and not options.equal_batch
+        each = 1 + smooth.sequence.samples if forwards_more else 1
         phases[name] = replace(smooth, loss=name, batch_size=options.sequences // each)
 
     steppers = {

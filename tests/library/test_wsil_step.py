@@ -112,7 +112,7 @@ def test_it_gives_the_trainers_weights_and_buffer(variant):
     buffer = state.buffer.add(batch.ids, *others(0, 3), np.ones((4, 2)))
     state, samples = state._replace(buffer=buffer), others(1, 2, 0)
     weighted, offered, _ = tiny.weigh(phase, parameters, Groups(samples=samples))(state, batch)
-    vectors, masses, _ = algorithm.tables.lexicon
+    vectors, masses, *_ = algorithm.tables.lexicon
     options = {"variant": variant, "masses": masses, "imitation_weight": 0.7}
     found = nwsil.wsil_step(buffer, batch.ids, samples, batch.references, vectors, **options)
     np.testing.assert_allclose(found.weights, weighted.weights, atol=1e-5)

@@ -104,7 +104,7 @@ def coco_problem(real_data, masses):
 
 def public_rewards(lexicon, xs, ys):
     def pair(x, y):
-        (x, x_mask), (y, y_mask), (vectors, mass, _) = x, y, lexicon
+        (x, x_mask), (y, y_mask), (vectors, mass, *_) = x, y, lexicon
         return wasserstein_reward(
             vectors[x], vectors[y], x_mask, y_mask, x_mass=mass[x], y_mass=mass[y]
         )

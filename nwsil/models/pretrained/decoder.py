@@ -116,7 +116,7 @@ class DecoderOnly(Pretrained, kw_only=True):
         mask = jnp.arange(tokens.shape[1]) < lengths[:, None] - 1
         x, now = self._source_pass(Source(mask, tokens), seeds)
         if inputs.features is not None:
-            is_image = jnp.equal(tokens, self.image_token)
+            is_image = tokens == cast(int, self.image_token)
             place = now.source(len(tokens)), now.time
             seen = jnp.asarray(inputs.features)[place[0], (jnp.cumsum(is_image, 1) - 1)[place]]
             x = jnp.where(is_image[place][:, None], seen, x)
