@@ -52,7 +52,7 @@ def _compare(count: int) -> Race:
     return Race(partial(command, "compare", *systems, "--references", references))
 
 
-@case("nwsil compare, with a file of vectors", "reading it", 50_000)
+@case("nwsil compare, with a file of vectors", "reading it", 50_000, "It scores five systems too.")
 def _compare_with_file(lines: int) -> Race:
     systems, references = _files(60, 5)
     words = "compare", *systems, "--metrics=Wasserstein", "--references", references, "--vectors"
@@ -108,13 +108,24 @@ def _load_again(pairs: int) -> Race:
     return Race(partial(load, kept := new_folder()), first)
 
 
-@case("Photographs, encoded and loaded", "", 300)
-def _photographs(count: int) -> Race:
-    """By the demo set's encoder, so that the time is that of all but the model."""
-    folder, rng = new_folder(), np.random.default_rng(0)
+def _pictures(count: int) -> Path:
+    """New ones at each call, so that no cache has them."""
+    folder, rng = new_folder(), np.random.default_rng()
     for number, text in enumerate(scored(count)[0]):
         picture = Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype="u1")).resize((224, 224))
         picture.save(folder / f"{number}.jpg")
         (folder / f"{number}.txt").write_text(text)
+    return folder
+
+
+@case("nwsil features", "", 4)
+def _features(count: int) -> Race:
+    return Race(lambda: command("features", _pictures(count), "--kind=grid", "--out", new_folder()))
+
+
+@case("Photographs, loaded again", "", 300)
+def _photographs(count: int) -> Race:
+    """By the demo set's encoder, so that the time is that of all but the model."""
+    folder = _pictures(count)
     fields = {"data.dir": str(folder), "data.encoder": "colours"}
     return Race(check_config(load_config("photo_wsil", fields)).load_task)

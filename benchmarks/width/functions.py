@@ -13,6 +13,8 @@ from benchmarks.width.cases import Call, Race, captions, case, ids, jitted, norm
 
 _WORDS, _LENGTH, _KEY = 32_000, 20, partial(jax.random.key, 0)
 _SWEEPS = "Its defaults take thousands of sweeps, to be exact on any cost."
+_MASKS = "Each place has its own usable tokens, and XLA stores the operands of their sums."
+_HALVINGS = "Each halving of the nucleus's bracket is a pass over the vocabulary."
 
 
 def _transport(words: int, solver: Callable | None, pairs: int) -> Race:
@@ -82,7 +84,9 @@ for _name, _make in {
     "lazy_hamming_loss": lambda: _each(nwsil.lazy_hamming_loss, np.arange(_WORDS) > 3, tau=0.1),
     "tok_seq_loss, lazy": _tok_seq,
 }.items():
-    case(_name, "optax", 7)(partial(_loss, _make))
+    case(_name, "optax", 7, _MASKS * ("uniform" in _name or "hamming" in _name))(
+        partial(_loss, _make)
+    )
 
 
 def _decoding(decode: Callable, spread: float, rows: int, **options: object) -> Call:
@@ -113,7 +117,9 @@ for _name, _options in {
     "sample, top_p, flat logits": {"top_p": 0.9, "spread": 1},
     "sample, top_k": {"top_k": 50},
 }.items():
-    case(_name, "sample", 16)(partial(_beside_sampling, None, **_options))
+    case(_name, "sample", 16, _HALVINGS * ("top_p" in _name))(
+        partial(_beside_sampling, None, **_options)
+    )
 case("greedy_decode", "sample", 16)(partial(_beside_sampling, nwsil.greedy_decode))
 case("beam_search", "sample, as many rows", 4)(
     partial(_beside_sampling, nwsil.beam_search, beam_size=4)
@@ -161,7 +167,7 @@ def _pool_add(size: int) -> Race:
     return Race(_donating(step, full(size)), _donating(step, full(1000)))
 
 
-@case("token_table, sparse", "its products", 2000)
+@case("token_table, sparse", "its products", 2000, "Picking the nearest words outweighs few.")
 def _token_table(words: int) -> Race:
     vectors = jnp.array(normal(words, 256))
 

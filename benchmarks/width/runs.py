@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -31,10 +32,16 @@ for _config in _CONFIGS:
     case(f"A step of {_config}", "", 8)(partial(_step, _config))
 
 
+_BRIEF = {"data.dir": "demo", "phases": "mle", "mle.steps": 150, "mle.validate_every": 150}
+
+
 @functools.cache
-def _run() -> Path:
-    fields = {"data.dir": "demo", "phases": "mle", "mle.steps": 150, "decode.method": "greedy"}
-    nwsil.train("text_wsil:quick", fields, workdir=(folder := new_folder() / "run"))
+def _run(config: str = "text_wsil", pretrained: str = "") -> Path:
+    fields = _BRIEF | ({"decode.method": "greedy"} if config == "text_wsil" else {})
+    if pretrained:
+        fields |= {"model.pretrained": pretrained, "model.lora_rank": 4, "mle.steps": 1}
+        fields |= {"data.max_eval_sentences": 2, "score_test": False}
+    nwsil.train(f"{config}:quick", fields, workdir=(folder := new_folder() / "run"))
     return folder
 
 
@@ -59,12 +66,36 @@ def _first(count: int) -> Race:
     return Race(*(partial(subprocess.run, x, check=True, capture_output=True) for x in calls))
 
 
-@case("nwsil report and plot", "", 1)
+@case("nwsil report", "", 1)
 def _report(runs: int) -> Race:
-    folders, out = [_run()] * runs, new_folder()
+    return Race(partial(command, "report", *[_run()] * runs, f"--out={new_folder() / 'page.html'}"))
 
-    def both() -> None:
-        command("report", *folders, f"--out={out / 'page.html'}")
-        command("plot", *folders, f"--out={out}")
 
-    return Race(both)
+@case("nwsil plot", "", 1)
+def _plot(runs: int) -> Race:
+    return Race(partial(command, "plot", *[_run("coco_text_wsil")] * runs, f"--out={new_folder()}"))
+
+
+@case("nwsil export", "copying its files", 1, "It checks the base's digest and merges LoRA.")
+def _export(times: int) -> Race:
+    run, folder = _run(pretrained="google/flan-t5-small"), new_folder()
+
+    def export() -> None:
+        for _ in range(times):
+            shutil.rmtree(folder)
+            command("export", run, f"--out={folder}")
+
+    def copy() -> None:
+        for _ in range(times):
+            shutil.rmtree(shutil.copytree(folder, new_folder() / "copy"))
+
+    return Race(export, copy)
+
+
+@case("nwsil study, by its seeds", "", 1)
+def _study(seeds: int) -> Race:
+    plan = f'config = "coco_wsil:quick"\nseeds = {[*range(seeds)]}\nmetrics = ["CIDEr"]\n'
+    (path := new_folder() / "study.toml").write_text(f"{plan}[systems.MLE]\n")
+    fields = _BRIEF | {"mle.steps": 10, "data.max_eval_images": 20}
+    flags = [f"--set={name}={value}" for name, value in fields.items()]
+    return Race(lambda: command("study", path, *flags, f"--workdir={new_folder()}"))

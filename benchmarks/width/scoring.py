@@ -43,7 +43,7 @@ def _sacre(count: int) -> Race:
     return Race(partial(nwsil.score, outputs, references, metrics="sacreBLEU"), peer)
 
 
-@case("score, Distinct", "cutting the outputs", 490)
+@case("score, Distinct", "cutting the outputs", 490, "It checks four references for each too.")
 def _distinct(count: int) -> Race:
     outputs, references = scored(count)
     ours = partial(nwsil.score, outputs, references, metrics="Distinct")
@@ -128,7 +128,7 @@ _PAIR = "A man is riding a horse on the beach.", "A person rides a pony along th
 case("explain, with a file of vectors", "reading it", 20_000)(
     partial(with_file, lambda path: nwsil.explain(*_PAIR, vectors=path))
 )
-case("TextReward, with a file of vectors", "reading it", 20_000)(
+case("TextReward, with a file of vectors", "reading it", 20_000, "It parses the common words too.")(
     partial(with_file, lambda path: nwsil.TextReward(captions()[:100], vectors=path))
 )
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import importlib.util
 import os
@@ -98,7 +99,7 @@ def programs_kept() -> Iterator[None]:
     switch(ours)
     try:
         if ours:
-            _mend_cache()
+            _mend_once(ours["jax_compilation_cache_dir"])
         yield
     finally:
         switch(before)
@@ -158,6 +159,12 @@ def _mend_cache() -> None:
     if (folder := _cache_folder()) and "://" not in folder:
         with contextlib.suppress(OSError):
             _drop_damaged_entries(Path(folder))
+
+
+@functools.cache
+def _mend_once(folder: str) -> None:
+    """As it looks at every entry, which a short `generate` would feel."""
+    _mend_cache()
 
 
 def _drop_damaged_entries(folder: Path) -> None:

@@ -15,7 +15,8 @@ from nwsil.algorithms.settings import PhaseSettings
 from nwsil.training.compilation import add_xla_flags
 from nwsil.training.settings import RunSettings
 
-_FEWEST_ROWS = 2  # Of a device's share of a batch.
+# Every device reads and exchanges all the weights, so a wider model needs a larger share of a batch.
+_FEWEST_ROWS, _UNITS_PER_ROW = 2, 32
 # XLA ends the process if one device waits 40 s for another, as it may when a laptop sleeps.
 _PATIENCE = {
     f"--xla_cpu_collective_{name}timeout_seconds": str(30 * 24 * 3600)
@@ -39,7 +40,8 @@ def device_count(cores: int, run: RunSettings, phases: Iterable[PhaseSettings]) 
     if getattr(run, "pretrained", None):
         return 1
     rows = math.gcd(*(phase.batch_size // phase.micro_batches or 1 for phase in phases))
-    most = max(min(cores, rows // _FEWEST_ROWS), 1)
+    share = max(_FEWEST_ROWS, run.model.hidden_size // _UNITS_PER_ROW)  # type: ignore[attr-defined]
+    most = max(min(cores, rows // share), 1)
     return max(count for count in range(1, most + 1) if rows % count == 0)
 
 

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 import pytest
 
-from nwsil.config import check_config
+from nwsil.config import check_config, load_config
+from nwsil.config_files import shipped_configs
 from nwsil.training.compilation import programs_kept
 from nwsil.training.cores import device_count, usable_cores
 from tests.test_docs import ROOT
@@ -58,3 +59,9 @@ def test_python_uses_our_cache_only_within_our_calls_and_keeps_a_users_own(has_o
         assert jax.config.values == before
     finally:
         jax.config.update("jax_compilation_cache_dir", usual)
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_a_wide_model_keeps_one_device_in_every_task(name):
+    run, phases = check_config(load_config(name, {"model.hidden_size": "8192"}))
+    assert device_count(8, run, phases.values()) == 1

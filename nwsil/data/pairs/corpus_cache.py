@@ -15,7 +15,7 @@ from nwsil.data.pairs.corpus import Corpus, Example
 from nwsil.data.records.chats import Chat, Message
 from nwsil.errors import logger, messages_kept
 
-_FEWEST_BYTES = 4 << 20
+_FEWEST_BYTES = 1 << 20
 
 
 def kept_corpus(paths: Sequence[Path], how: str, make: Callable[[], Corpus]) -> Corpus:
