@@ -70,8 +70,7 @@ def start_quickly(*, several_processes: bool = False) -> None:
     """Settings for the whole process, to be made before it reads its data."""
     gc.set_threshold(200_000, 50, 100)  # Reading and tracing make millions of small objects.
     _keep_scratch_memory()
-    if importlib.util.find_spec("jax_plugins"):  # Such as that for GPUs.
-        add_xla_flags(_GPU_FLAGS)
+    _skip_autotuning()
     # Only the first process writes the cache. With one on each host, it alone would skip a
     # compilation that it has done before, and the others would wait for its share of a GPU's
     # autotuning for ever.
@@ -121,6 +120,11 @@ def _keep_scratch_memory() -> None:
         libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
         libc.mallopt(_M_TRIM_THRESHOLD, 2 * _KEPT_BYTES)
         jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def _skip_autotuning() -> None:
+    if importlib.util.find_spec("jax_plugins"):  # Such as that for GPUs.
+        add_xla_flags(_GPU_FLAGS)
 
 
 def add_xla_flags(ours: Mapping[str, str]) -> None:

@@ -15,7 +15,7 @@ from nwsil.algorithms.settings import PhaseSettings
 from nwsil.training.compilation import add_xla_flags
 from nwsil.training.settings import RunSettings
 
-# Every device reads and exchanges all the weights, so a wider model needs a larger share of a batch.
+# Every device reads and exchanges all the weights, so a wider model needs more rows on each.
 _FEWEST_ROWS, _UNITS_PER_ROW = 2, 32
 # XLA ends the process if one device waits 40 s for another, as it may when a laptop sleeps.
 _PATIENCE = {

@@ -1,5 +1,6 @@
 """Attention over a sentence's own tokens, and over a prompt that an input's sentences share."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -8,11 +9,98 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from nwsil.arrays import PyTree, repeat_rows
+from nwsil.arrays import InPlace, PyTree, repeat_rows
 from nwsil.models.attention import dot_product_attention
-from nwsil.models.pretrained.cache import Cache, by_group, by_row
+from nwsil.models.layers import activation_type
 from nwsil.packing import Packing, is_dense
 from nwsil.sampling.policy import BANNED
+
+_FIRST_SEGMENT = 128  # Tokens.
+
+
+class Cache(NamedTuple):
+    """A decoder's state. The prompts are not in it, so no decoder copies or reorders them.
+
+    A layer's keys are a list of segments, as are its values. On a CPU each is as long as all
+    before it, and is skipped until a token reaches it. Each but the last ends in a spare place,
+    which takes the writes of later tokens.
+
+    A beam search would copy the whole cache for each token. So an input's beams share one row of
+    it, with a column for each beam at each place, and only their `ancestry` is reordered.
+
+    Attributes:
+      source: `[rows]`, the input that each row writes for.
+      time: `[rows]`, the number of tokens read. All rows have the same.
+      memory: each layer's keys and values. A segment is `[rows / beams, heads, columns, dim]`.
+      ancestry: `[rows, length]`, the column that has each of a beam's tokens; or None.
+    """
+
+    source: Array
+    time: Array
+    memory: PyTree
+    ancestry: Array | None = None
+
+    @classmethod
+    def empty(
+        cls, source: Array, layers: int, heads: int, dim: int, length: int, beams: int
+    ) -> "Cache":
+        """A search for so many `beams` will repeat each row of `source`."""
+        doublings = (_FIRST_SEGMENT << n for n in itertools.count())
+        edges = [] if is_dense() else itertools.takewhile(lambda edge: edge < length, doublings)
+        segments = [
+            jnp.zeros((len(source), heads, places * beams, dim), activation_type())
+            for start, end in itertools.pairwise([0, *edges, length])
+            for places in [end - start + (end < length)]
+        ]
+        memory, time = [(segments, segments)] * layers, jnp.zeros_like(source)
+        if beams == 1:
+            return cls(source, time, memory)
+        return cls(source, time, InPlace(memory), jnp.zeros((len(source), length), jnp.int32))
+
+    @property
+    def layers(self) -> list[tuple[list[Array], list[Array]]]:
+        return self.memory if self.ancestry is None else self.memory.content
+
+    @property
+    def beams(self) -> int:
+        return len(self.source) // len(self.layers[0][0][0])
+
+    @property
+    def edges(self) -> list[int]:
+        """Where each segment starts, and the last one ends."""
+        *sizes, last = (segment.shape[2] // self.beams for segment in self.layers[0][0])
+        return [0, *itertools.accumulate([*(size - 1 for size in sizes), last])]
+
+    def claimed(self) -> "Cache":
+        """With each beam's own column as that of the coming token."""
+        if self.ancestry is None:
+            return self
+        columns = jnp.arange(len(self.source)) % self.beams
+        return self._replace(ancestry=self.ancestry.at[:, self.time[0]].set(columns))
+
+    def advanced(self, layers: PyTree) -> "Cache":
+        memory = layers if self.ancestry is None else InPlace(layers)
+        return self._replace(time=self.time + 1, memory=memory)
+
+    def written(self, segments: list[Array], new: Array) -> list[Array]:
+        """With this step's `[rows, heads, 1, dim]`."""
+        new, time = _by_group(new, self.beams), self.time[0]
+        return [
+            jax.lax.dynamic_update_slice_in_dim(
+                segment, new, jnp.clip(time - start, 0, end - start) * self.beams, 2
+            )
+            for segment, start, end in zip(segments, self.edges, self.edges[1:], strict=False)
+        ]
+
+    def columns(self) -> tuple[np.ndarray, Array]:
+        """The place of each column of all segments, and `[rows or 1, columns]` which a row sees."""
+        ranges = [np.arange(start, end + 1) for start, end in itertools.pairwise(self.edges)]
+        is_real = np.concatenate([own < own[-1] for own in ranges])[:-1].repeat(self.beams)
+        places = np.concatenate(ranges)[:-1].repeat(self.beams)
+        seen = (is_real & (places <= self.time[0]))[None]
+        if self.ancestry is not None:
+            seen &= self.ancestry[:, places] == np.arange(len(places)) % self.beams
+        return places, seen
 
 
 class Memory(NamedTuple):
@@ -142,12 +230,12 @@ class Pass(NamedTuple):
 
         if own:
             products = self._of_segments(
-                _scores, [by_group(grouped, beams)] * len(own.keys), own.keys
+                _scores, [_by_group(grouped, beams)] * len(own.keys), own.keys
             )
             places, seen = self.cache.columns()
             own_bias = 0.0 if bias is None else bias[:, time, places]
             scores.append(
-                by_row(jnp.concatenate(products, -1), beams).reshape(rows, heads, -1)
+                _by_member(jnp.concatenate(products, -1), beams).reshape(rows, heads, -1)
                 + jnp.where((seen & in_window(places))[:, None], own_bias, BANNED)
             )
         if prompt:
@@ -162,8 +250,8 @@ class Pass(NamedTuple):
         *of_own, of_prompt = jnp.split(weights, ends, -1)
         terms = []
         if own:
-            read = self._of_segments(jnp.matmul, [by_group(x, beams) for x in of_own], own.values)
-            terms += [by_row(x, beams) for x in read]
+            read = self._of_segments(jnp.matmul, [_by_group(x, beams) for x in of_own], own.values)
+            terms += [_by_member(x, beams) for x in read]
         if prompt:
             terms.append(self._by_row(self._by_input(of_prompt, prompt) @ prompt.values))
         return self.by_token(sum(terms[1:], terms[0]).reshape(queries.shape))
@@ -185,16 +273,26 @@ class Pass(NamedTuple):
     def _by_input(self, x: Array, prompt: Memory) -> Array:
         """`[rows, heads, n, dim]` to `[inputs, heads, room * n, dim]`."""
         x = x[self.occupants]
-        return by_group(x, len(x) // len(prompt.keys))
+        return _by_group(x, len(x) // len(prompt.keys))
 
     def _by_row(self, x: Array) -> Array:
         assert self.occupants is not None
-        return by_row(x, len(self.occupants) // len(x))[self.slots]
+        return _by_member(x, len(self.occupants) // len(x))[self.slots]
 
     @property
     def _packing(self) -> Packing:
         assert self.packing is not None
         return self.packing
+
+
+def _by_group(x: Array, size: int) -> Array:
+    """`[rows, heads, n, dim]` to `[rows / size, heads, size * n, dim]`."""
+    return jax.lax.collapse(x.reshape(-1, size, *x.shape[1:]).swapaxes(1, 2), 2, 4)
+
+
+def _by_member(x: Array, size: int) -> Array:
+    """The inverse of `_by_group`."""
+    return jax.lax.collapse(x.reshape(*x.shape[:2], size, -1, x.shape[3]).swapaxes(1, 2), 0, 2)
 
 
 def _scores(queries: Array, keys: Array) -> Array:

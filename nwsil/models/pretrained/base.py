@@ -13,8 +13,7 @@ from nwsil.arrays import PyTree, fold_seeds, take_rows
 from nwsil.device_axis import DEVICE_AXIS, gathered, has_shards
 from nwsil.models.generator import Generator, Network
 from nwsil.models.layers import dropout
-from nwsil.models.pretrained.attention import Pass
-from nwsil.models.pretrained.cache import Cache
+from nwsil.models.pretrained.attention import Cache, Pass
 from nwsil.models.pretrained.weights import Weights
 from nwsil.models.source import Source
 from nwsil.packing import Packing, is_dense

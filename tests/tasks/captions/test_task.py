@@ -1,4 +1,6 @@
 import json
+import shutil
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -39,6 +41,7 @@ def test_a_run_that_dropped_the_signs_of_numbers_still_reads_its_captions_so(tmp
     run, _ = check_config(tiny.config("captioning", {"p": "mle"}, data__dir=str(tmp_path)))
     (stored := tmp_path / "run").mkdir()
     Experiment(run, {}).load_task(Past()).pipeline.save(stored)
+    shutil.copy(Path(__file__).parents[2] / "formats" / "version-1" / "run.json", stored)
     for version, word in ((1, "5"), (2, "-5")):
         content = {"format_version": version, "name": "coco"}
         (stored / "tokenisation.json").write_text(json.dumps(content))
