@@ -10,7 +10,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from nwsil.config import apply_variant, default_config
-from nwsil.training.pretrained import usual_learning_rate
+from nwsil.training.pretrained import usual_learning_rate, weights_tuned_in_full
 
 
 def get_config(variant: str = "") -> ConfigDict:
@@ -42,4 +42,6 @@ def pretrained_values(config: ConfigDict, variant: str) -> dict[str, Any]:
     values["wsil.reward.coverage"] = 0.0  # Such a model copies well, and loses CIDEr by more of it.
     values |= {"model.dropout": 0.0, "decode.beam_size": 4, "decode.batch_size": 32}
     quick = {"token_budget": 50_000, "data.max_eval_sentences": 100, "wsil.batch_size": 4}
+    if variant == "quick" and weights_tuned_in_full(config.model) > 100_000_000:
+        quick |= {"token_budget": 12_000, "decode.method": "greedy"}  # Or it takes 20 minutes.
     return values | quick if variant == "quick" else values

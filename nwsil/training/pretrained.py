@@ -92,14 +92,27 @@ def usual_learning_rate(settings: Any) -> float:
 
     Adam's best rate falls as 1 / width (Yang et al., 2022), so a model of 4,096 units gets 3e-5.
     """
+    model, has_lora = _named_model(settings)
+    rate, width = _LORA_RATE if has_lora else _FULL_RATE, model.width if model else _TUNED_WIDTH
+    return float(f"{rate * min(_TUNED_WIDTH / width, 1):.2g}")
+
+
+def weights_tuned_in_full(settings: Any) -> int:
+    """How many, from a config's section `model`; 0 with LoRA."""
+    model, has_lora = _named_model(settings)
+    if has_lora or not model:
+        return 0
+    return sum(x.size for x in jax.tree.leaves(parameters.weight_shapes(model)))
+
+
+def _named_model(settings: Any) -> tuple[Any, bool]:
+    """Its description, or None; and whether it trains with LoRA."""
     try:
         files = ModelFiles.find(settings.pretrained)
         config = (base_of(files) if files.is_adapter else files).settings("config.json")
-        width, is_adapter = model_of(config, "").width, files.is_adapter
+        return model_of(config, ""), bool(settings.lora_rank) or files.is_adapter
     except InputError:  # The run itself refuses such a model, and says why.
-        width, is_adapter = _TUNED_WIDTH, False
-    rate = _LORA_RATE if settings.lora_rank or is_adapter else _FULL_RATE
-    return float(f"{rate * min(_TUNED_WIDTH / width, 1):.2g}")
+        return None, bool(settings.lora_rank)
 
 
 def with_weights(origin: Origin) -> Origin:
