@@ -39,7 +39,7 @@ def seconds_to_first_step(flags: list[str], cache: str) -> float:
     with tempfile.TemporaryDirectory() as workdir:
         command, began = _command([*flags, "--config.log_every=1"], workdir), time.perf_counter()
         with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as trainer:
-            while not any(log.stat().st_size for log in Path(workdir).glob("*/log.jsonl")):
+            while not any('"train"' in x.read_text() for x in Path(workdir).glob("*/log.jsonl")):
                 if trainer.poll() is not None:
                     sys.exit(f"The trainer failed: {' '.join(command)}")
                 time.sleep(0.05)
