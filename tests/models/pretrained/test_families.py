@@ -144,7 +144,7 @@ def test_beams_that_share_a_cache_in_segments_find_what_copies_of_one_do(
 
     inputs = ours.prompts(tuning, ours.PROMPTS)
     expected, _ = ours.compiled(partial(search, 1), network, inputs)
-    monkeypatch.setattr("nwsil.models.pretrained.cache._FIRST_SEGMENT", 3)
+    monkeypatch.setattr("nwsil.models.pretrained.attention._FIRST_SEGMENT", 3)
     found, forced = ours.compiled(partial(search, 3), network, inputs)
     assert found.mask.sum(-1).max() == 11
     np.testing.assert_array_equal(found.tokens, expected.tokens)
