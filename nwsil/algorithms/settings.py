@@ -5,7 +5,8 @@ from functools import partial
 from typing import ClassVar, Literal
 
 from nwsil.schema import added, bounded
-from nwsil.transport.solvers import Solver, sinkhorn, stacked_ipot
+from nwsil.transport.entropic import sinkhorn
+from nwsil.transport.solvers import Solver, stacked_ipot
 
 
 @dataclass(frozen=True)

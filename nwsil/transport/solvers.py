@@ -1,7 +1,8 @@
-"""Optimal transport by IPOT (Xie et al., 2019) or by Sinkhorn, behind one interface."""
+"""Optimal transport by IPOT (Xie et al., 2019), and the interface that Sinkhorn shares."""
 
 from collections.abc import Callable
 from functools import cache, partial, wraps
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, Union
 
 import jax
@@ -11,7 +12,7 @@ from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 
 from nwsil import meshes
-from nwsil.arrays import check_shapes
+from nwsil.arrays import check_shapes, divide
 from nwsil.meshes import on_any_mesh
 from nwsil.packing import is_dense
 
@@ -21,18 +22,21 @@ if TYPE_CHECKING:
 Cost = Union[ArrayLike, "Geometry"]
 _Function = TypeVar("_Function", bound=Callable)
 _Proximal = Callable[[Array, Array, Array], Array]
+_Scaling = Callable[[Array, Array, Array, int], Array]
 
 # With a tiny beta the scalings grow without bound; this limit keeps float32 finite.
 _LARGEST = 1e12
-_CONVERGED = 3200  # IPOT steps.
+_CONVERGED = 3200  # IPOT steps of one size.
+STAGE_STEPS = 100
+# The spread over beta, in each stage of a descent. They reach as far as `_CONVERGED` steps do.
+_STAGES = (1, 2, 4, 8, 17, 0)
+_DAMPING = 0.95  # The share of its momentum that a step keeps, in a stage of 0.
+_SETTLED = 5e-4  # The marginal error past which a descent was too hasty.
 _UNROLLED_LINES = 64  # A sum of slices beats a reduction, but takes longer to compile.
 _DUST = 1e-4  # A smaller share of a row's and a column's mass is no match.
 _BLURRING = 16  # A spread so many times the largest cost in use is worth solving again.
 _DENSE_ATTEMPTS = 3
 _UNPLACED = 0.05  # If forbidden matches leave this share of the mass unplaced, there is no plan.
-_ROUND = 10  # Sinkhorn sweeps between two measurements of the error.
-_MOST_EPSILONS, _FORBIDDING = 1e5, 1e4  # Sinkhorn's largest spread, and its largest cost in those.
-_FIRST_MULTIPLE = 50.0  # Epsilon starts at this multiple of its target.
 
 
 class Transport(NamedTuple):
@@ -110,7 +114,7 @@ def solve(
     return Transport(plan, jnp.where(impossible, jnp.inf, (plan * matrix).sum()), error)
 
 
-def _refusing_negative(name: str) -> Callable[[_Function], _Function]:
+def refusing_negative(name: str) -> Callable[[_Function], _Function]:
     """Checks a jitted solver's keyword `name` before the call, as inside it the value is traced."""
 
     def decorate(solver: Any) -> Any:
@@ -127,7 +131,7 @@ def _refusing_negative(name: str) -> Callable[[_Function], _Function]:
 
 
 @on_any_mesh
-@_refusing_negative("beta")
+@refusing_negative("beta")
 @partial(jax.jit, static_argnames=("iterations", "sweeps"))
 def ipot(
     cost: Cost,
@@ -135,7 +139,7 @@ def ipot(
     b: ArrayLike,
     *,
     beta: float | None = None,
-    iterations: int = _CONVERGED,
+    iterations: int | None = None,
     sweeps: int = 1,
 ) -> Transport:
     """Solves `min <T, cost>` over plans with marginals `a` and `b` by proximal steps.
@@ -145,6 +149,9 @@ def ipot(
     For more accuracy raise `iterations`: with one sweep, a smaller `beta` is not more exact.
     Under `vmap` the problems move to the last axis, where they vectorise best.
 
+    Without `beta` and `iterations`, a CPU first tries to get as far in 600 steps, by halving beta
+    as it goes. It takes all 3,200 only if that plan misses its marginals by over 5e-4.
+
     Args:
       cost: `[n, m]` matrix, or any ott geometry. `inf` forbids a match.
       a: `[n]` masses, zero on padding.
@@ -152,7 +159,7 @@ def ipot(
       beta: proximal step. By default `sqrt(iterations / 3200)` times the spread of the costs that
         the plan uses, so any scale works, beside huge costs too; and more iterations make the plan
         both sharper and truer to the marginals. `optimality_gap` bounds the error that is left.
-      iterations: proximal steps.
+      iterations: proximal steps, by default 3,200.
       sweeps: Sinkhorn sweeps in each step.
 
     >>> half = jnp.array([0.5, 0.5])
@@ -169,7 +176,7 @@ def stacked_ipot(
     b: ArrayLike,
     *,
     beta: float | None = None,
-    iterations: int = _CONVERGED,
+    iterations: int,
 ) -> Transport:
     """`ipot` as it runs under `vmap`, for callers that batch: ott takes seconds to import."""
     return _ipot(cost, a, b, beta, iterations, 1, on_ott=False)
@@ -180,27 +187,43 @@ def _ipot(
     a: ArrayLike,
     b: ArrayLike,
     beta: float | None,
-    iterations: int,
+    iterations: int | None,
     sweeps: int,
     on_ott: bool,
 ) -> Transport:
-    if iterations < 1 or sweeps < 1:
+    steps = _CONVERGED if iterations is None else iterations
+    if steps < 1 or sweeps < 1:
         raise ValueError("`iterations` and `sweeps` must be at least 1.")
+    hurries = beta is None and iterations is None and not is_dense()
 
     def find_plan(reduced: Array, spread: Array, a: Array, b: Array) -> Array:
-        step = spread * (iterations / _CONVERGED) ** 0.5 if beta is None else beta
+        step = spread * (steps / _CONVERGED) ** 0.5 if beta is None else beta
         step = jnp.where(step < 0, jnp.nan, jnp.maximum(step, jnp.finfo(reduced.dtype).tiny))
-        kernel = jnp.exp(-reduced / step)
-        return _proximal(iterations, sweeps, on_ott)(kernel, a, b)
+        method = _hurried_plan if hurries else _steady_plan
+        return _stacking(method, (steps, sweeps), on_ott)(jnp.exp(-reduced / step), a, b)
 
     return solve(find_plan, cost, a, b, rescales=on_ott and beta is None)
 
 
+def annealed_potential(cost: Array, a: Array, b: Array, stages: tuple[int, ...]) -> Array:
+    """The rows' potential over epsilon, near the one at `1 / (STAGE_STEPS * sum(stages))`."""
+    return _stacking(_potential, (stages,), True)(jnp.exp(-cost), a, b)
+
+
 @cache
-def _proximal(iterations: int, sweeps: int, on_ott: bool) -> _Proximal:
-    """The iteration for one problem, which `vmap` replaces by the one for a stack."""
-    single = custom_vmap(partial(_iterate, _ott_scaling, iterations, sweeps))
-    stacked = custom_vmap(partial(_iterate, _stacked_scaling, iterations, sweeps))
+def _stacking(method: Callable[..., Array], settings: tuple, on_ott: bool) -> _Proximal:
+    """`method` for one problem, which `vmap` replaces by the same for a stack."""
+
+    def run(scaling: _Scaling, kernel: Array, a: Array, b: Array) -> Array:
+        alone = partial(method, scaling, *settings)
+        if kernel.ndim == 2 or max(kernel.shape[:2]) <= _UNROLLED_LINES or is_dense():
+            return alone(kernel, a, b)
+        # A large problem fills a CPU's vectors by itself, and alone it stays in the cache.
+        problems = [jnp.moveaxis(x, -1, 0) for x in (kernel, a, b)]
+        return jnp.moveaxis(jax.lax.map(lambda own: alone(*own), problems), 0, -1)
+
+    single = custom_vmap(partial(run, _ott_scaling))
+    stacked = custom_vmap(partial(run, _stacked_scaling))
 
     def batch(size: int, batched: list[bool], *arguments: Array) -> tuple[Array, bool]:
         kernel, a, b = (
@@ -208,41 +231,92 @@ def _proximal(iterations: int, sweeps: int, on_ott: bool) -> _Proximal:
             for x, mapped in zip(arguments, batched, strict=True)
         )
         n, m = kernel.shape[:2]
-        plan = stacked(kernel.reshape(n, m, -1), a.reshape(n, -1), b.reshape(m, -1))
-        return jnp.moveaxis(plan.reshape(kernel.shape), -1, 0), True
+        found = stacked(kernel.reshape(n, m, -1), a.reshape(n, -1), b.reshape(m, -1))
+        return jnp.moveaxis(found.reshape(*found.shape[:-1], *kernel.shape[2:]), -1, 0), True
 
     single.def_vmap(batch)
     stacked.def_vmap(batch)
     return single if on_ott else stacked
 
 
-def _iterate(
-    scaling: Callable[[Array, Array, Array, int], Array],
-    iterations: int,
-    sweeps: int,
-    kernel: Array,
-    a: Array,
-    b: Array,
+class _Factors(NamedTuple):
+    """A plan is carried as its three factors. XLA would otherwise find the scalings twice."""
+
+    rows: Array
+    proximal: Array
+    columns: Array
+
+    @classmethod
+    def independent(cls, a: Array, b: Array) -> "_Factors":
+        return cls(jnp.ones_like(a), a[:, None] * b[None], (b > 0).astype(b.dtype))
+
+    @property
+    def plan(self) -> Array:
+        return self.rows[:, None] * self.proximal * self.columns[None]
+
+
+def _step(
+    scaling: _Scaling, sweeps: int, proximal: Array, columns: Array, a: Array, b: Array
+) -> _Factors:
+    """`columns` is the first guess. IPOT takes the last step's, which acts as momentum."""
+    for _ in range(sweeps):
+        rows = jnp.minimum(scaling(proximal, columns, a, 1), _LARGEST)
+        columns = jnp.minimum(scaling(proximal, rows, b, 0), _LARGEST)
+    return _Factors(rows, proximal, columns)
+
+
+def _steady_plan(
+    scaling: _Scaling, steps: int, sweeps: int, kernel: Array, a: Array, b: Array
 ) -> Array:
-    if kernel.ndim > 2 and max(kernel.shape[:2]) > _UNROLLED_LINES and not is_dense():
-        # A large problem fills a CPU's vectors by itself, and alone it stays in the cache.
-        alone = partial(_iterate, scaling, iterations, sweeps)
-        problems = [jnp.moveaxis(x, -1, 0) for x in (kernel, a, b)]
-        return jnp.moveaxis(jax.lax.map(lambda own: alone(*own), problems), 0, -1)
+    def step(_: int, old: _Factors) -> _Factors:
+        return _step(scaling, sweeps, kernel * old.plan, old.columns, a, b)
 
-    # The plan is carried as its three factors. XLA would otherwise find the scalings twice.
-    def step(_: int, factors: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        proximal, columns = kernel * plan(*factors), factors[2]
-        for _ in range(sweeps):
-            rows = jnp.minimum(scaling(proximal, columns, a, 1), _LARGEST)
-            columns = jnp.minimum(scaling(proximal, rows, b, 0), _LARGEST)
-        return rows, proximal, columns
+    return meshes.fori_loop(0, steps, step, _Factors.independent(a, b)).plan
 
-    def plan(rows: Array, proximal: Array, columns: Array) -> Array:
-        return rows[:, None] * proximal * columns[None]
 
-    start = jnp.ones_like(a), a[:, None] * b[None], (b > 0).astype(b.dtype)
-    return plan(*meshes.fori_loop(0, iterations, step, start))
+def _descend(
+    scaling: _Scaling, stages: tuple[int, ...], sweeps: int, kernel: Array, a: Array, b: Array
+) -> tuple[Array, Array]:
+    """The plan after stages that each take a power of the kernel, and its rows' log scalings.
+
+    A power of 0 leaves epsilon where it is, and lets the plan settle on its marginals.
+    """
+
+    def stage(carry: tuple, own: list[Array]) -> tuple[tuple, None]:
+        (rows, proximal, columns), logs = carry
+        power, growth = own
+        sharper, momentum = kernel**power, jnp.where(power > 0, 1, _DAMPING)
+
+        def step(_: int, carry: tuple[_Factors, Array]) -> tuple[_Factors, Array]:
+            old, logs = carry
+            new = _step(scaling, sweeps, sharper * old.plan, 1 + momentum * (old.columns - 1), a, b)
+            return new, logs + jnp.log(new.rows)
+
+        # The momentum must grow with the step, or it swings for hundreds of steps.
+        guess = columns**growth
+        start = _Factors(rows, proximal * divide(columns, guess)[None], guess), jnp.zeros_like(a)
+        factors, more = meshes.fori_loop(0, STAGE_STEPS, step, start)
+        return (factors, logs + more), None
+
+    growths = [1, *(new / old if old else 1 for old, new in pairwise(stages))]
+    # From scalars: under a batched `cond`, `custom_vmap` refuses an array that is a constant.
+    schedule = [jnp.stack([jnp.full((), x, kernel.dtype) for x in xs]) for xs in (stages, growths)]
+    (factors, logs), _ = meshes.scan(stage, (_Factors.independent(a, b), jnp.log(a)), schedule)
+    return factors.plan, logs
+
+
+def _potential(scaling: _Scaling, stages: tuple[int, ...], *problem: Array) -> Array:
+    return _descend(scaling, stages, 1, *problem)[1]
+
+
+def _hurried_plan(
+    scaling: _Scaling, steps: int, sweeps: int, kernel: Array, a: Array, b: Array
+) -> Array:
+    plan, _ = _descend(scaling, _STAGES, sweeps, kernel, a, b)
+    # The columns were scaled last, so they are right. An empty side has no plan to wait for.
+    settled = (jnp.abs(plan.sum(1) - a).sum(0) <= _SETTLED * a.sum(0)) | (b.sum(0) == 0)
+    steady = partial(_steady_plan, scaling, steps, sweeps, kernel, a, b)
+    return meshes.cond(settled.all(), lambda: plan, lambda: jnp.where(settled, plan, steady()))
 
 
 def _ott_scaling(kernel: Array, other: Array, marginal: Array, axis: int) -> Array:
@@ -265,92 +339,3 @@ def _stacked_scaling(kernel: Array, other: Array, marginal: Array, axis: int) ->
     else:
         applied = sum(jax.lax.index_in_dim(kernel, i, axis, False) * other[i] for i in range(lines))
     return marginal / jnp.where(applied > 0, applied, 1)
-
-
-@on_any_mesh
-@_refusing_negative("epsilon")
-@partial(jax.jit, static_argnames=("iterations", "threshold"))
-def sinkhorn(
-    cost: Cost,
-    a: ArrayLike,
-    b: ArrayLike,
-    *,
-    epsilon: float | None = None,
-    iterations: int = 5000,
-    threshold: float = 1e-4,
-) -> Transport:
-    """Solves `min <T, cost> - epsilon H(T)` over plans with marginals `a` and `b`.
-
-    The solver works in the log domain and anneals down to `epsilon` over the first half of its
-    sweeps: mass moves too slowly at a small epsilon to make up for a hasty descent. The cost that
-    it reports leaves the entropy out, so it tends to the exact one with `epsilon`.
-
-    Args:
-      cost: `[n, m]` matrix, or any ott geometry (whose own epsilon is not used). `inf` forbids
-        a match.
-      a: `[n]` masses, zero on padding.
-      b: `[m]` masses with the same sum.
-      epsilon: regularisation. By default 1/500 of the spread of the costs that the plan uses.
-      iterations: the most sweeps to make, rounded up to a multiple of ten.
-      threshold: the marginal error at which to stop, once annealed.
-
-    >>> half = jnp.array([0.5, 0.5])
-    >>> round(float(sinkhorn(jnp.array([[1.0, 3.0], [4.0, 2.0]]), half, half).cost), 4)
-    1.5
-    """
-    # Slow to import, so only on first use.
-    from ott.geometry.epsilon_scheduler import Epsilon
-    from ott.geometry.geometry import Geometry
-    from ott.problems.linear.linear_problem import LinearProblem
-    from ott.solvers.linear.sinkhorn import Sinkhorn
-
-    if iterations < 1:
-        raise ValueError("`iterations` must be at least 1.")
-    sweeps = -(-iterations // _ROUND) * _ROUND
-    # The index of a round's last sweep. ott gives the sweeps before `min_iterations` an infinite
-    # error, and stops as diverged if it then looks at one of those.
-    annealed = _ROUND * -(-sweeps // (2 * _ROUND)) - 1
-
-    def find_plan(reduced: Array, spread: Array, a: Array, b: Array) -> Array:
-        if epsilon is not None:  # Costs so far above it cannot be told from forbidden ones.
-            spread = jnp.where(epsilon > 0, jnp.minimum(spread, _MOST_EPSILONS * epsilon), spread)
-        # Below this, rounding in the potentials is larger than epsilon and the plan overflows.
-        finest = 10 * jnp.finfo(reduced.dtype).eps
-        target = jnp.maximum(1 / 500 if epsilon is None else epsilon / spread, finest)
-        schedule = Epsilon(target, init=_FIRST_MULTIPLE, decay=_FIRST_MULTIPLE ** (-1 / annealed))
-        geometry = Geometry(jnp.minimum(reduced / spread, _FORBIDDING), epsilon=schedule)
-        # An empty side has no solution; solve a stand-in, whose plan `solve` masks out.
-        empty = (a.sum() == 0) | (b.sum() == 0)
-        a, b = jnp.where(empty, 1 / a.size, a), jnp.where(empty, 1 / b.size, b)
-        solver = Sinkhorn(
-            threshold=threshold,
-            inner_iterations=_ROUND,
-            min_iterations=annealed,
-            max_iterations=sweeps,
-        )
-        problem = LinearProblem(geometry, a, b)
-        if is_dense() or meshes.varies(reduced, a, b):  # ott's own loop serves neither.
-            return _fixed_sweeps(solver, problem)
-        return solver(problem).matrix
-
-    return solve(find_plan, cost, a, b, rescales=epsilon is None)
-
-
-def _fixed_sweeps(solver: Any, problem: Any) -> Array:
-    """The plan of ott's `solver`, from a loop of fixed length that idles once it has converged."""
-
-    def one_round(number: Array, carry: tuple) -> tuple:
-        state, done = carry
-        first, last = number * _ROUND, (number + 1) * _ROUND - 1
-        swept = meshes.fori_loop(
-            0, _ROUND, lambda sweep, state: solver.lse_step(problem, state, first + sweep), state
-        )
-        [error] = swept.solution_error(
-            problem, solver.norm_error, lse_mode=True, parallel_dual_updates=False, recenter=False
-        )
-        converged = (last >= solver.min_iterations) & (error < solver.threshold)
-        return jax.tree.map(partial(jnp.where, done), state, swept), done | converged
-
-    start = solver.init_state(problem, solver.initializer(problem, lse_mode=True))
-    state, _ = meshes.fori_loop(0, solver.max_iterations // _ROUND, one_round, (start, False))
-    return problem.geom.transport_from_potentials(state.fu, state.gv)

@@ -48,6 +48,19 @@ def test_defaults_reach_the_exact_cost(solver):
     assert solved.marginal_error.max() < 5e-3
 
 
+@pytest.mark.parametrize(("solver", "tolerance"), [(ipot, 6e-5), (sinkhorn, 6e-4)])
+def test_the_quick_descent_is_as_exact_on_very_uneven_masses(solver, tolerance):
+    """Some of these are too hard for it, so that the slow way must take over."""
+    rng = np.random.default_rng(0)
+    x, y = (rng.random((COUNT, size, 2)) for size in (ROWS, COLUMNS))
+    cost = np.float32(((x[:, :, None] - y[:, None]) ** 2).sum(-1))
+    for _ in range(4):
+        a, b = (np.float32(rng.dirichlet([0.5] * size, COUNT)) for size in (ROWS, COLUMNS))
+        solved = solve_all(solver, cost, a, b)
+        assert_allclose(solved.cost, list(map(exact_cost, cost, a, b)), atol=tolerance, rtol=0)
+        assert solved.marginal_error.max() < 5e-4
+
+
 @both_solvers
 @pytest.mark.parametrize(("scale", "shift"), [(1e-3, 0), (1e4, -1e5)])
 def test_defaults_suit_any_scale_of_cost(solver, scale, shift):
