@@ -83,7 +83,7 @@ class PretrainedCaptionPipeline(ImageCaptionPipeline):
 
 class PretrainedCaptionTask(PhotoCaptionTask):
     # It knows the language, and what things look like.
-    captions_read, images_read = 70, 40
+    captions_read, images_read = 40, 24
 
     def __init__(
         self, settings: CaptioningSettings, past: Past, found: Photographs, origin: Origin
