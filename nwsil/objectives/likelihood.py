@@ -19,7 +19,8 @@ _NARROW = 100  # Below this width the softmax outweighs the products, and gains 
 class Spread(NamedTuple):
     """Place `i` puts `weights[i, j]` on the distribution `table[rows[i, j]]`, for each `j`.
 
-    With `rows` of None, place `i` has row `i`. That spares a copy of so large a table.
+    With `rows` of None, `table[i]` is a mask, and place `i` spreads its weight evenly over that.
+    Distributions of the logits' size are then never made.
     """
 
     table: Array
@@ -28,16 +29,39 @@ class Spread(NamedTuple):
 
     def dense(self) -> Array:
         """`[n, vocabulary]`."""
-        if self.rows is None or len(self.table) == 1:
+        assert self.rows is not None
+        if len(self.table) == 1:
             return self.weights.sum(1, keepdims=True) * self.table
         terms = zip(self.rows.T, self.weights.T, strict=True)
         return sum(weights[:, None] * self.table[rows] for rows, weights in terms)  # type: ignore[return-value]
+
+    def weighted_logits(self, logits: Array) -> Array:
+        """`[n]` sums. A logit may be `-inf` where no mass lies."""
+        if self.rows is None:
+            return self.weights.sum(1) * divide(*sums_and_sizes(logits, self.table))
+        dense = self.dense()
+        return (dense * jnp.where(dense != 0, logits, 0)).sum(1)
 
 
 def evenly(supports: Array) -> tuple[Array, Array]:
     """The uniform distribution on each of `[n, vocabulary]` supports, and their sizes."""
     sizes = supports.sum(1, dtype=jnp.float32)
     return jnp.where(supports, divide(1.0, sizes)[:, None], 0), sizes
+
+
+@jax.custom_jvp
+@jax.jit  # An eager `reduce` would compile at every call.
+def sums_and_sizes(logits: Array, supports: Array) -> tuple[Array, Array]:
+    """Of each row's support. For a reduction of one operand, a CPU would store that operand."""
+    terms = jnp.where(supports, logits, 0), supports.astype(logits.dtype)
+    both = jax.lax.reduce(terms, (0.0, 0.0), lambda x, y: (x[0] + y[0], x[1] + y[1]), (1,))
+    return jax.lax.optimization_barrier(both)  # So that a call for the sizes alone is shared too.
+
+
+@sums_and_sizes.defjvp
+def _sums_tangent(given: tuple, tangents: tuple) -> tuple:
+    sums, sizes = sums_and_sizes(*given)
+    return (sums, sizes), (jnp.where(given[1], tangents[0], 0).sum(1), jnp.zeros_like(sizes))
 
 
 class Targets(NamedTuple):
@@ -62,9 +86,7 @@ class Targets(NamedTuple):
         own = jnp.where(self.weights != 0, jnp.take_along_axis(logits, self.tokens, 1), 0)
         loss = (self.weights * (normaliser[:, None] - own)).sum(1)
         for spread in self.spreads:
-            dense = spread.dense()
-            loss += spread.weights.sum(1) * normaliser
-            loss -= (dense * jnp.where(dense != 0, logits, 0)).sum(1)
+            loss += spread.weights.sum(1) * normaliser - spread.weighted_logits(logits)
         return loss
 
 

@@ -1,5 +1,6 @@
 """Sequence-level loss smoothing: RAML (Norouzi et al., 2016) as Elbayad et al. (2018) extend it."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -8,8 +9,15 @@ from jax import Array
 
 from nwsil.arrays import as_floats, as_mask, check_shapes, check_share, divide
 from nwsil.meshes import on_any_mesh
-from nwsil.objectives.likelihood import Spread, Targets, evenly, nan_if_unusable, under_policy
-from nwsil.sampling.hamming import check_sampler_arguments, replacement_log_odds
+from nwsil.objectives.likelihood import (
+    Spread,
+    Targets,
+    evenly,
+    nan_if_unusable,
+    sums_and_sizes,
+    under_policy,
+)
+from nwsil.sampling.hamming import check_sampler_arguments, log_odds_among
 from nwsil.sampling.policy import Policy
 
 
@@ -72,22 +80,31 @@ def lazy_hamming_loss(
     supports = usable & support
     real = jnp.where(mask, tokens, 0)
     replaceable = mask & (jnp.cumsum(mask) < mask.sum())
-    of_place = jax.vmap(partial(replacement_log_odds, tau=tau))
-    rates = alpha * jax.nn.sigmoid(of_place(real[:, None], replaceable[:, None], supports)[:, 0])
-    loss = expected_targets(real, mask, rates, supports).cross_entropy(logits).sum()
-    return loss * nan_if_unusable(tokens, mask, usable)
+    sizes, inside = sums_and_sizes(logits, supports)[1], supports[jnp.arange(len(real)), real]
+    rates = alpha * jax.nn.sigmoid(log_odds_among(jnp.where(replaceable, sizes - inside, 0), tau))
+    targets = _replaced(real, mask, rates, partial(Spread, supports, None), sizes, inside)
+    return targets.cross_entropy(logits).sum() * nan_if_unusable(tokens, mask, usable)
 
 
 def expected_targets(
-    tokens: Array, mask: Array, rates: Array, supports: Array, rows: Array | None = None
+    tokens: Array, mask: Array, rates: Array, supports: Array, rows: Array
 ) -> Targets:
-    """Targets of `[n]` places, each replaced at its rate by another word of `supports[row]`.
+    """Targets of `[n]` places, each replaced at its rate by another word of `supports[row]`."""
+    table, sizes = evenly(supports)
+    spread = partial(Spread, table, rows[:, None])
+    return _replaced(tokens, mask, rates, spread, sizes[rows], supports[rows, tokens])
 
-    Without `rows`, each place has a support of its own.
-    """
-    (table, sizes), own = evenly(supports), jnp.arange(len(tokens)) if rows is None else rows
-    inside = supports[own, tokens]
-    each = divide(rates * mask, sizes[own] - inside)
+
+def _replaced(
+    tokens: Array,
+    mask: Array,
+    rates: Array,
+    spread: Callable[[Array], Spread],
+    sizes: Array,
+    inside: Array,
+) -> Targets:
+    """`spread` puts weights on the places' supports. `inside` says if they hold the `tokens`."""
+    each = divide(rates * mask, sizes - inside)
     # The spread covers the whole support, so the token's own part of it is taken back.
-    spread = Spread(table, None if rows is None else rows[:, None], (each * sizes[own])[:, None])
-    return Targets.one_hot(tokens, mask * (1 - rates) - inside * each)._replace(spreads=(spread,))
+    kept = Targets.one_hot(tokens, mask * (1 - rates) - inside * each)
+    return kept._replace(spreads=(spread((each * sizes)[:, None]),))

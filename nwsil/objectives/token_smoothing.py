@@ -59,9 +59,10 @@ def smooth_uniformly(targets: Targets, allowed: Array, alpha: float) -> Targets:
     `allowed` is `[vocabulary]`, or `[n, vocabulary]` to differ between the places.
     """
     total = targets.weights.sum(1) + sum(spread.weights.sum(1) for spread in targets.spreads)
-    allowed = jnp.atleast_2d(allowed)
-    rows = jnp.zeros((len(total), 1), jnp.int32) if len(allowed) == 1 else None
-    uniform = Spread(evenly(allowed)[0], rows, alpha * total[:, None])
+    uniform = Spread(allowed, None, alpha * total[:, None])
+    if allowed.ndim == 1:
+        rows = jnp.zeros((len(total), 1), jnp.int32)
+        uniform = uniform._replace(table=evenly(allowed[None])[0], rows=rows)
     spreads = [spread._replace(weights=(1 - alpha) * spread.weights) for spread in targets.spreads]
     return Targets(targets.tokens, (1 - alpha) * targets.weights, (*spreads, uniform))
 

@@ -54,7 +54,11 @@ def replacement_log_odds(tokens: Array, mask: Array, support: Array, tau: float)
     """`log a` for each position; `-inf` where nothing can replace the token."""
     check_sampler_arguments(tokens, mask, support, tau)
     words = WordSet.of(support)
-    choices = jnp.where(as_mask(mask), words.size - words.holds(tokens), 0)
+    return log_odds_among(jnp.where(as_mask(mask), words.size - words.holds(tokens), 0), tau)
+
+
+def log_odds_among(choices: Array, tau: float) -> Array:
+    """The log odds of replacing a token that so many words can replace."""
     return jnp.log(choices.astype(jnp.float32)) - jnp.reciprocal(jnp.float32(tau))
 
 
