@@ -2,8 +2,8 @@
 
 python -m nwsil.main --config=configs/charades_wsil.py
 
-The recipe was chosen by studies/charades.toml. docs/results.md has its scores. `:paper` has the
-method and the video sizes of Zhang et al. (2020).
+The recipe was chosen by studies/charades.toml. docs/results/captioning.md has its scores. `:paper`
+has the method and the video sizes of Zhang et al. (2020).
 """
 
 from ml_collections import ConfigDict

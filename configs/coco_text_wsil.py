@@ -2,8 +2,8 @@
 
 python -m nwsil.main --config=configs/coco_text_wsil.py [--config.method=seqgan]
 
-docs/results.md has its run time and scores. `:paper` has the sizes of Zhang et al. (2020), who do
-not say how long they trained.
+docs/results/generation.md has its run time and scores. `:paper` has the sizes of Zhang et al.
+(2020), who do not say how long they trained.
 """
 
 from ml_collections import ConfigDict

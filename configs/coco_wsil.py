@@ -2,8 +2,8 @@
 
 python -m nwsil.main --config=configs/coco_wsil.py
 
-The recipe was chosen by studies/recipes.toml and default.toml. docs/results.md has its scores.
-`:paper` has the method and the sizes of Zhang et al. (2020).
+The recipe was chosen by studies/recipes.toml and default.toml. docs/results/captioning.md has its
+scores. `:paper` has the method and the sizes of Zhang et al. (2020).
 """
 
 from ml_collections import ConfigDict

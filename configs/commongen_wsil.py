@@ -25,7 +25,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config = load_config(_TEXT, {})
     config.data.update(name="commongen", test="dev", swap_names=0.0)
     config.score_lowercase = True
-    config.transport.inner = "wasserstein"  # As its results in docs/results.md have it.
+    config.transport.inner = "wasserstein"  # As its results in docs/results/text.md have it.
     config.wsil.reward.update(wasserstein=2.0, wasserstein_f=0.0, coverage=6.0)
     config.wsil.imitation.visits = 0
     quick = {"mle.steps": 800, "wsil.steps": 50, "data.max_eval_sentences": 100}

@@ -3,7 +3,7 @@
 python -m nwsil.main --config=configs/e2e_wsil.py
 python -m nwsil.main --config=configs/e2e_wsil.py:pretrained   # from flan-t5-small, with LoRA
 
-docs/results.md has its run time and scores.
+docs/results/text.md has its run time and scores.
 """
 
 import runpy

@@ -2,7 +2,8 @@
 
 python -m nwsil.main --config=configs/flickr8k_wsil.py --config.data.dir=FOLDER
 
-FOLDER has the photographs, Flickr8k.token.txt and the three lists. docs/results.md has the scores.
+FOLDER has the photographs, Flickr8k.token.txt and the three lists. docs/results/photographs.md has
+the scores.
 """
 
 import runpy

@@ -4,8 +4,8 @@ python -m nwsil.main --config=configs/yelp_wsil.py
 
 An auto-encoder and a classifier learn first. The classifier then pulls soft decodes towards the
 other style, and RL follows. It beats WSIL on validation data in studies/yelp.toml; for WSIL, add
---config.wsil.objective=wsil-d. docs/results.md has the scores. `:paper` has WSIL, and the sizes of
-the code of Hu et al. (2017); the supplement of Zhang et al. (2020) gives none.
+--config.wsil.objective=wsil-d. docs/results/generation.md has the scores. `:paper` has WSIL, and
+the sizes of the code of Hu et al. (2017); the supplement of Zhang et al. (2020) gives none.
 """
 
 from ml_collections import ConfigDict

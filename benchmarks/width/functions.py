@@ -12,8 +12,6 @@ import nwsil
 from benchmarks.width.cases import Call, Race, captions, case, ids, jitted, normal
 
 _WORDS, _LENGTH, _KEY = 32_000, 20, partial(jax.random.key, 0)
-_SWEEPS = "Its defaults take thousands of sweeps, to be exact on any cost."
-_MASKS = "Each place has its own usable tokens, and XLA stores the operands of their sums."
 _HALVINGS = "Each halving of the nucleus's bracket is a pass over the vocabulary."
 
 
@@ -36,7 +34,7 @@ def _transport(words: int, solver: Callable | None, pairs: int) -> Race:
 for _words, _pairs in ((20, 40), (128, 4), (512, 1)):
     case(f"wasserstein_reward, {_words} words", "POT", _pairs)(partial(_transport, _words, None))
 for _name in ("ipot", "sinkhorn"):
-    case(f"wasserstein_reward by {_name}", "POT", 16, _SWEEPS)(
+    case(f"wasserstein_reward by {_name}", "POT", 16)(
         lambda pairs, name=_name: _transport(20, getattr(nwsil, name), pairs)
     )
 
@@ -84,9 +82,7 @@ for _name, _make in {
     "lazy_hamming_loss": lambda: _each(nwsil.lazy_hamming_loss, np.arange(_WORDS) > 3, tau=0.1),
     "tok_seq_loss, lazy": _tok_seq,
 }.items():
-    case(_name, "optax", 7, _MASKS * ("uniform" in _name or "hamming" in _name))(
-        partial(_loss, _make)
-    )
+    case(_name, "optax", 7)(partial(_loss, _make))
 
 
 def _decoding(decode: Callable, spread: float, rows: int, **options: object) -> Call:
