@@ -30,9 +30,9 @@ from nwsil.errors import InputError
 from nwsil.library.lexicon import Lexicon
 from nwsil.library.whole_words import REWARDS, compiled_score
 from nwsil.meshes import on_any_mesh
-from nwsil.objectives.likelihood import Targets, nan_if_unusable, under_policy
+from nwsil.objectives.likelihood import Spread, Targets, nan_if_unusable, under_policy
 from nwsil.objectives.token_table import TokenTable
-from nwsil.packing import Packing, use_layout
+from nwsil.packing import use_layout
 from nwsil.rewards.ngrams import NgramTable
 from nwsil.rewards.wasserstein import WORD_SOLVER
 from nwsil.sampling.policy import usable_tokens
@@ -250,10 +250,16 @@ def _loss(
 ) -> Array:
     spare = forced.mask.shape[-1] - target.mask.shape[-1]
     each = jnp.stack([jnp.pad(logits[0], ((0, 0), (0, spare), (0, 0))), *logits[1:]], 1)
-    with use_layout("dense"):
-        packing = Packing.of(jax.lax.collapse(forced.mask, 0, 2))
-    packed = packing.pack(jax.lax.collapse(each, 0, 2))
-    packed, usable = under_policy(packed, packing.mask, lexicon.policy)
+    packed, usable = under_policy(jax.lax.collapse(each, 0, 3), forced.mask.ravel(), lexicon.policy)
+
+    def by_sentence(by_step: Array) -> Array:  # Reordering the logits would copy them.
+        steps = by_step.reshape(forced.mask.shape[-1], -1, by_step.shape[1])
+        return jax.lax.collapse(steps.swapaxes(0, 1), 0, 2)
+
+    spreads = (
+        Spread(x.table, *jax.tree.map(by_sentence, (x.rows, x.weights))) for x in targets.spreads
+    )
+    targets = Targets(by_sentence(targets.tokens), by_sentence(targets.weights), tuple(spreads))
     known = jax.vmap(nan_if_unusable, (1, 1, None))(targets.tokens, targets.weights != 0, usable)
     targets, entropy = smoothing.token_targets(settings, targets, table, usable, usable)
     sums = (targets.cross_entropy(packed).sum() - entropy) * known.prod(), target.mask.sum()
