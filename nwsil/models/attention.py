@@ -138,6 +138,21 @@ def dot_product_attention(
     return jax.lax.collapse(blocks.swapaxes(0, 1), 1, 3)[:, :n]
 
 
+def unmasked_attention(queries: Array, keys: Array, values: Array) -> Array:
+    """Of `[rows, n, heads, dim]`. A CPU is twice as fast on one head, whose scores stay cached."""
+    if is_dense():
+        return dot_product_attention(queries, keys, values, None)
+
+    def of_head(own: list[Array]) -> Array:
+        queries, keys, values = own
+        scores = (queries * queries.shape[1] ** -0.5) @ keys.T
+        masses = jnp.exp(scores - scores.max(1, keepdims=True))
+        return masses @ values / masses.sum(1, keepdims=True)
+
+    heads = [jax.lax.collapse(x.swapaxes(1, 2), 0, 2) for x in (queries, keys, values)]
+    return jax.lax.map(of_head, heads).reshape(queries.swapaxes(1, 2).shape).swapaxes(1, 2)
+
+
 def _even(x: Array, *axes: int) -> Array:
     """cuDNN's gradient takes only even lengths. No real query can see an added key."""
     return jnp.pad(x, [(0, size % 2 if axis in axes else 0) for axis, size in enumerate(x.shape)])
