@@ -139,7 +139,7 @@ def ipot(
     b: ArrayLike,
     *,
     beta: float | None = None,
-    iterations: int | None = None,
+    iterations: int = _CONVERGED,
     sweeps: int = 1,
 ) -> Transport:
     """Solves `min <T, cost>` over plans with marginals `a` and `b` by proximal steps.
@@ -149,8 +149,8 @@ def ipot(
     For more accuracy raise `iterations`: with one sweep, a smaller `beta` is not more exact.
     Under `vmap` the problems move to the last axis, where they vectorise best.
 
-    Without `beta` and `iterations`, a CPU first tries to get as far in 600 steps, by halving beta
-    as it goes. It takes all 3,200 only if that plan misses its marginals by over 5e-4.
+    With the default `beta` and `iterations`, a CPU first tries to get as far in 600 steps, halving
+    beta as it goes. It takes all 3,200 only if that plan misses its marginals by over 5e-4.
 
     Args:
       cost: `[n, m]` matrix, or any ott geometry. `inf` forbids a match.
@@ -159,7 +159,7 @@ def ipot(
       beta: proximal step. By default `sqrt(iterations / 3200)` times the spread of the costs that
         the plan uses, so any scale works, beside huge costs too; and more iterations make the plan
         both sharper and truer to the marginals. `optimality_gap` bounds the error that is left.
-      iterations: proximal steps, by default 3,200.
+      iterations: proximal steps.
       sweeps: Sinkhorn sweeps in each step.
 
     >>> half = jnp.array([0.5, 0.5])
@@ -187,20 +187,19 @@ def _ipot(
     a: ArrayLike,
     b: ArrayLike,
     beta: float | None,
-    iterations: int | None,
+    iterations: int,
     sweeps: int,
     on_ott: bool,
 ) -> Transport:
-    steps = _CONVERGED if iterations is None else iterations
-    if steps < 1 or sweeps < 1:
+    if iterations < 1 or sweeps < 1:
         raise ValueError("`iterations` and `sweeps` must be at least 1.")
-    hurries = beta is None and iterations is None and not is_dense()
+    hurries = beta is None and iterations == _CONVERGED and not is_dense()
 
     def find_plan(reduced: Array, spread: Array, a: Array, b: Array) -> Array:
-        step = spread * (steps / _CONVERGED) ** 0.5 if beta is None else beta
+        step = spread * (iterations / _CONVERGED) ** 0.5 if beta is None else beta
         step = jnp.where(step < 0, jnp.nan, jnp.maximum(step, jnp.finfo(reduced.dtype).tiny))
         method = _hurried_plan if hurries else _steady_plan
-        return _stacking(method, (steps, sweeps), on_ott)(jnp.exp(-reduced / step), a, b)
+        return _stacking(method, (iterations, sweeps), on_ott)(jnp.exp(-reduced / step), a, b)
 
     return solve(find_plan, cost, a, b, rescales=on_ott and beta is None)
 
