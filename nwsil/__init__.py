@@ -9,8 +9,8 @@ from typing import Any
 __version__ = "0.1.0"
 
 _MODULES = {
-    "transport.entropic": ["sinkhorn"],
     "transport.solvers": ["Transport", "ipot"],
+    "transport.entropic": ["sinkhorn"],
     "transport.gap": ["optimality_gap"],
     "rewards.wasserstein": ["wasserstein_reward", "nested_wasserstein_reward"],
     "rewards.wasserstein_f": ["wasserstein_f_reward"],
