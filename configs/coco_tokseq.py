@@ -23,8 +23,7 @@ def get_config(variant: str = "") -> ConfigDict:
         final_rate_share=0.02,
         weight_decay=0.1,
     )
-    config.smooth.token.update(tau=0.045, top_k=16)
-    config.smooth.sequence.update(tau_all=0.09, tau_batch=0.13, tau_refs=0.2)
+    config.smooth.sequence.update(tau_all=0.09, tau_batch=0.13)
     return apply_variant(
         config,
         variant,
@@ -52,10 +51,7 @@ def get_config(variant: str = "") -> ConfigDict:
             "smooth.validate_every": 10_000,
             "smooth.learning_rate": 4e-4,
             "smooth.weight_decay": 0.0,
-            "smooth.token.tau": 0.09,
-            "smooth.token.top_k": 0,
             "smooth.sequence.tau_all": 0.10,
             "smooth.sequence.tau_batch": 0.17,
-            "smooth.sequence.tau_refs": 0.30,
         },
     )

@@ -4,6 +4,7 @@ A scene is a subject that does something at a landmark, sometimes with a further
 Its five captions choose among synonyms independently, so they share meaning more than n-grams.
 """
 
+import functools
 import random
 import re
 from typing import NamedTuple
@@ -32,6 +33,7 @@ class _Scene(NamedTuple):
     extra: _Group | None
 
 
+@functools.cache
 def demo_captions() -> CaptionData:
     """The same 2,400 scenes on every call and machine."""
     rng = random.Random(_SEED)

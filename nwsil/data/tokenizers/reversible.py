@@ -172,6 +172,9 @@ class SubwordTokenizer(Tokenizer):
     def tokens(self, text: str) -> list[str]:
         return self._processor.encode(self._given(text), out_type=str)
 
+    def encode(self, text: str) -> list[int]:
+        return self._processor.encode(self._given(text))  # A list would start threads.
+
     def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
         # Given a list, SentencePiece works on every core.
         return self._processor.encode(list(map(self._given, texts)))
