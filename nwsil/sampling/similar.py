@@ -25,9 +25,9 @@ def sample_similar(
 
     A position is replaced with the probability that `sample_hamming` gives it, by one of its other
     candidates in the support, in proportion to their masses. With no such candidate it stays.
+    The other arguments are those of `sample_hamming`.
 
     Args:
-      key, tokens, mask, support, tau: as for `sample_hamming`.
       candidates: `[length, k]` distinct ids, such as `table.words[tokens]` of a `token_table`.
       masses: `[length, k]`, such as `table.mass[tokens]`.
 
