@@ -34,17 +34,32 @@ def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("NWSIL_CACHE", str(tmp_path / "nwsil-cache"))
 
 
+@pytest.fixture
+def shared_cache(private_cache, tmp_path_factory, monkeypatch):
+    """For tests that only read the demo sets, whose pictures take long to draw and encode."""
+    monkeypatch.setenv("NWSIL_CACHE", str(tmp_path_factory.getbasetemp() / "nwsil-cache"))
+
+
+@pytest.fixture
+def optimised(monkeypatch):
+    """For tests that run their programs for longer than they compile them."""
+    import jax
+
+    before = jax.config.read("jax_disable_most_optimizations")
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "0")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(pytestconfig):
     """Stopped, resumed and repeated runs compile the same programs, as do later test runs."""
     import jax
 
     folder = str(pytestconfig.cache.mkdir("compiled"))
-    settings = {
-        "compilation_cache_dir": folder,
-        "compilation_cache_max_size": 1 << 31,
-        "persistent_cache_min_compile_time_secs": 0.1,
-    }
+    # With a limit on its size, JAX would lock and list the whole cache to add each entry.
+    settings = {"compilation_cache_dir": folder, "persistent_cache_min_compile_time_secs": 0.05}
     for name, value in settings.items():
         jax.config.update(f"jax_{name}", value)
         os.environ[f"JAX_{name.upper()}"] = str(value)

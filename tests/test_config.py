@@ -24,7 +24,7 @@ PUBLISHED_ROWS = [
 
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
-def test_every_config_and_variant_is_valid_and_quick_is_shorter(path):
+def test_every_config_and_variant_is_valid_and_quick_is_shorter(path, shared_cache):
     variants = ["", ":quick", *[":paper"] * ("paper=" in path.read_text())]
     full, quick, *_ = [check_config(load_config(f"{path}{name}", {})) for name in variants]
 

@@ -27,7 +27,7 @@ def test_rewards(tmp_path, monkeypatch):
     assert f"the second in {'6 of 6' if data else '2 of 2'}" in text
 
 
-def test_own_model(tmp_path):
+def test_own_model(tmp_path, optimised):
     text = printed("own_model", tmp_path)
     sofa, cake = (float(re.search(rf"'{word}': ([\d.]+)", text)[1]) for word in ("sofa", "cake"))
     before, after = map(float, re.search(r"from ([\d.]+) to (\d\.\d+)", text).groups())

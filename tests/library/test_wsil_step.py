@@ -88,7 +88,7 @@ def test_decoders_take_a_pad_id_and_rows_on_any_axis(beam):
         decode(awkward, state)
 
 
-def test_the_nnx_example_learns(capsys):
+def test_the_nnx_example_learns(capsys, optimised):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "nnx_wsil.py"), run_name="__main__")
     before, after = map(int, re.findall(r"Wasserstein is (\d+)", capsys.readouterr().out))
     assert after > before

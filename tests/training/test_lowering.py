@@ -86,6 +86,7 @@ def length_reward(completions, **kwargs):
         *(pytest.param("text_wsil", pretrained_fields(x), id=x) for x in ("t5", "llama")),
     ],
 )
+@pytest.mark.usefixtures("shared_cache")
 def test_every_step_of_every_shipped_config_lowers(name, fields, sharding, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     fields = fields | {"data.dir": "demo", "sharding": sharding}
