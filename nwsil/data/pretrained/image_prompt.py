@@ -18,4 +18,7 @@ def image_prompt(origin: Origin, instruction: str, places: int) -> list[int]:
             "and use a model with its own chat template."
         )
     text = text.replace(_IMAGE, _AROUND + _WHOLE + _IMAGE * places + _AROUND)
-    return origin.source.library.encode(text, add_special_tokens=False).ids
+    # Unlike a chat of text, this gets the tokenizer's own BOS, unless the template has written it.
+    library = origin.source.library
+    ids, added = library.encode(text, add_special_tokens=False).ids, library.encode("").ids
+    return ids if ids[:1] == added[:1] else library.encode(text).ids

@@ -11,11 +11,13 @@ from PIL import Image
 import nwsil
 from nwsil.__main__ import main
 from nwsil.config import check_config, load_config
+from nwsil.data.pretrained.image_prompt import image_prompt
 from nwsil.errors import InputError
 from nwsil.runs.results import UNTOUCHED
 from nwsil.tasks.captions.encoders import find_encoder
 from nwsil.tasks.captions.photo_task import SMOLVLM
 from nwsil.tasks.registry import load_sized
+from nwsil.training.pretrained import PretrainedSettings, find_origin
 from tests.pretrained.ours import MODELS
 
 PROMPT = "Describe the image in one short sentence."
@@ -115,7 +117,7 @@ def test_whole_fine_tuning_learns_and_exports_the_same_captions(tiny, photos, tm
 
 def test_lora_with_smoothing_exports_an_adapter(tiny, photos, tmp_path, recwarn):
     more = {"phases": "smooth", "smooth.loss": "tok-seq-lazy-cider-refs", "model.lora_rank": 4}
-    fields = fields_of(tiny, photos, **more, **{"smooth.steps": 10})
+    fields = fields_of(tiny, photos, **more, **{"smooth.steps": 10, "smooth.token.tau": 0.09})
     run = nwsil.train("photo_wsil", fields, workdir=tmp_path / "run")
     assert main(["export", str(tmp_path / "run"), "--adapter", f"--out={tmp_path / 'out'}"]) == 0
     paths = [photos / "0.png", photos / "1.png"]
@@ -125,6 +127,26 @@ def test_lora_with_smoothing_exports_an_adapter(tiny, photos, tmp_path, recwarn)
 
     later = load_config("photo_wsil", {"init_from": str(tmp_path / "run"), "data.dir": "demo"})
     assert (later.model.pretrained, later.model.lora_rank) == (str(tiny), 4)
+
+
+@pytest.mark.parametrize("writes_bos", [False, True])
+def test_the_prompt_has_one_bos_as_the_processor_gives_it(tiny, photos, tmp_path, writes_bos):
+    import transformers
+
+    processor = transformers.Idefics3Processor.from_pretrained(tiny)
+    processor.tokenizer.bos_token = processor.tokenizer.convert_ids_to_tokens(0)
+    processor.chat_template = "{{ bos_token }}" * writes_bos + TEMPLATE
+    processor.save_pretrained(model := shutil.copytree(tiny, tmp_path / "model"))
+    image = {"type": "image", "image": Image.open(photos / "0.png")}
+    chat = [{"role": "user", "content": [image, {"type": "text", "text": PROMPT}]}]
+    [expected] = processor.apply_chat_template(
+        chat,
+        add_generation_prompt=True,
+        tokenize=True,
+        processor_kwargs={"do_image_splitting": False},
+    )
+    assert expected.count(processor.tokenizer.bos_token_id) == 1
+    assert image_prompt(find_origin(PretrainedSettings(str(model))), PROMPT, 4) == expected
 
 
 def test_smolvlm_gives_the_vectors_and_the_caption_of_transformers(tmp_path, monkeypatch):
