@@ -23,6 +23,7 @@ def get_config(variant: str = "") -> ConfigDict:
         final_rate_share=0.02,
         weight_decay=0.1,
     )
+    config.smooth.token.tau = 0.09
     config.smooth.sequence.update(tau_all=0.09, tau_batch=0.13)
     return apply_variant(
         config,

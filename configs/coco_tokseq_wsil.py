@@ -23,6 +23,7 @@ def get_config(variant: str = "") -> ConfigDict:
         final_rate_share=0.02,
         weight_decay=0.1,
     )
+    config.smooth.token.tau = 0.09
     config.smooth.sequence.update(tau_all=0.09, tau_batch=0.13)
     config.wsil.update(steps=6000, learning_rate=1e-3, final_rate_share=0.1, min_references=2)
     config.wsil.update(baseline="leave_one_out", samples=5, temperature=0.5)

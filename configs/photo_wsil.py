@@ -27,6 +27,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.mle.update(steps=0, batch_size=64, learning_rate=3e-3, warmup_steps=50, clip_norm=1.0)
     config.mle.update(final_rate_share=0.02, weight_decay=0.1, validate_every=0)
     config.smooth.update({**config.mle, "objective": "smoothed"})
+    config.smooth.token.tau = 0.09
     config.wsil.update(steps=0, learning_rate=3e-4, final_rate_share=0.1, validate_every=0)
     config.wsil.update(baseline="leave_one_out", samples=5, temperature=0.5, min_references=0)
     config.wsil.reward.wasserstein = 1.0
@@ -51,5 +52,6 @@ def pretrained_values(config: ConfigDict, variant: str) -> dict[str, Any]:
     values |= {"wsil.warmup_steps": 5, "wsil.temperature": 0.7, "decode.batch_size": 32}
     values |= {"model.prompt": "Describe the image in one short sentence.", "model.dropout": 0.0}
     values["data.encoder"] = "auto"
+    values["smooth.token.tau"] = 0.045  # Its tokens have other vectors.
     quick = {"wsil.steps": 10, "wsil.batch_size": 4, "data.max_eval_images": 32}
     return values | quick if variant == "quick" else values

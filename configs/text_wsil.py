@@ -22,7 +22,6 @@ def get_config(variant: str = "") -> ConfigDict:
     config.mle.update(steps=0, batch_size=32, learning_rate=4e-3, warmup_steps=100, clip_norm=1.0)
     config.mle.update(final_rate_share=0.02, weight_decay=0.05, validate_every=0)
     config.smooth.update({**config.mle, "objective": "smoothed"})
-    config.smooth.token.tau = 0.045  # Only captions have shown that they want more.
     config.wsil.update(steps=0, learning_rate=7e-4, final_rate_share=0.1, validate_every=0)
     config.wsil.baseline = "leave_one_out"
     config.wsil.reward.update(wasserstein_f=4.0, coverage=-1.0)  # -1 follows the data.

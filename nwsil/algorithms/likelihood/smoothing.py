@@ -71,7 +71,7 @@ class Loss(NamedTuple):
 @dataclass(frozen=True)
 class TokenSettings:
     alpha: float = bounded(0.3, at_least=0, at_most=1)
-    tau: float = bounded(0.09, above=0)
+    tau: float = bounded(0.045, above=0)
     rare_weight: float = bounded(1.0, at_least=0)
     top_k: int = bounded(0, at_least=0)
     uniform_alpha: float = bounded(0.1, at_least=0, at_most=1)
