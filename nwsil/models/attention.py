@@ -97,11 +97,11 @@ def dot_product_attention(
     def of_block(queries: Array, places: Array, memory: tuple = (keys, values, lengths)) -> Array:
         """`memory` may have only some rows, and only the leading keys."""
         keys, values, lengths = memory
-        own_bias = None if bias is None else bias[:, places, : keys.shape[1]][None]
+        own_bias = None if bias is None else bias[:, places, : keys.shape[1]]
         mask = None
         if causal or lengths is not None:
             mask = visible(places, lengths)[: len(keys), ..., : keys.shape[1]]
-        return jax.nn.dot_product_attention(queries, keys, values, own_bias, mask, scale=scale)
+        return _attend(queries, keys, values, own_bias, mask, scale)
 
     def of_row(row: tuple) -> Array:
         """Each part of the queries, if any is real, on the keys that it can see."""
@@ -138,19 +138,30 @@ def dot_product_attention(
     return jax.lax.collapse(blocks.swapaxes(0, 1), 1, 3)[:, :n]
 
 
-def unmasked_attention(queries: Array, keys: Array, values: Array) -> Array:
-    """Of `[rows, n, heads, dim]`. A CPU is twice as fast on one head, whose scores stay cached."""
-    if is_dense():
-        return dot_product_attention(queries, keys, values, None)
+def _attend(
+    queries: Array,
+    keys: Array,
+    values: Array,
+    bias: Array | None,
+    mask: Array | None,
+    scale: float | None,
+) -> Array:
+    """What `jax.nn.dot_product_attention` gives, in about two thirds of its time on a CPU.
 
-    def of_head(own: list[Array]) -> Array:
-        queries, keys, values = own
-        scores = (queries * queries.shape[1] ** -0.5) @ keys.T
-        masses = jnp.exp(scores - scores.max(1, keepdims=True))
-        return masses @ values / masses.sum(1, keepdims=True)
-
-    heads = [jax.lax.collapse(x.swapaxes(1, 2), 0, 2) for x in (queries, keys, values)]
-    return jax.lax.map(of_head, heads).reshape(queries.swapaxes(1, 2).shape).swapaxes(1, 2)
+    The heads that share keys are one product, and the output is normalised, not the scores.
+    """
+    rows, n, heads, dim = queries.shape
+    product = partial(jnp.einsum, preferred_element_type=jnp.float32)
+    keys, values = keys.swapaxes(1, 2), values.swapaxes(1, 2)
+    grouped = queries.swapaxes(1, 2).reshape(*keys.shape[:2], -1, dim)
+    products = product("rhqd,rhkd->rhqk", grouped, keys)
+    scores = products.reshape(rows, heads, n, -1) * (dim**-0.5 if scale is None else scale)
+    scores = scores if bias is None else scores + bias
+    scores = (scores if mask is None else jnp.where(mask, scores, BANNED)).reshape(products.shape)
+    masses = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+    read = product("rhqk,rhkd->rhqd", masses.astype(values.dtype), values)
+    read = (read / masses.sum(-1, keepdims=True)).astype(values.dtype)
+    return read.reshape(rows, heads, n, -1).swapaxes(1, 2)
 
 
 def _even(x: Array, *axes: int) -> Array:
