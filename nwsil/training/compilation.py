@@ -22,6 +22,7 @@ from nwsil.packing import is_dense, use_layout
 
 _CACHE_BYTES = 2 << 30
 _KEPT_BYTES = 256 << 20
+_LARGE_PROGRAM_SECONDS = 0.1  # To compile it, or to load it from the cache.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # As in glibc's malloc.h.
 # Of the model's products. Rewards and transport ask for full precision themselves.
 # Left to itself a TPU rounds float32 operands to bfloat16, and a recent GPU to TensorFloat-32.
@@ -70,6 +71,7 @@ def start_quickly(*, several_processes: bool = False) -> None:
     """Settings for the whole process, to be made before it reads its data."""
     gc.set_threshold(200_000, 50, 100)  # Reading and tracing make millions of small objects.
     _keep_scratch_memory()
+    _release_after_compiling()
     _skip_autotuning()
     # Only the first process writes the cache. With one on each host, it alone would skip a
     # compilation that it has done before, and the others would wait for its share of a GPU's
@@ -108,6 +110,17 @@ def release_memory() -> None:
     """XLA's compiler frees hundreds of megabytes that glibc would keep. Elsewhere, nothing."""
     with contextlib.suppress(OSError, AttributeError):
         ctypes.CDLL("libc.so.6").malloc_trim(0)
+
+
+@functools.cache
+def _release_after_compiling() -> None:
+    """Before a large program's first call, which would add its scratch to what was left over."""
+
+    def listen(event: str, duration_secs: float, **_: Any) -> None:
+        if event.endswith("/backend_compile_duration") and duration_secs > _LARGE_PROGRAM_SECONDS:
+            release_memory()
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
 
 
 def _keep_scratch_memory() -> None:
