@@ -9,6 +9,7 @@ from nwsil.arrays import PyTree
 from nwsil.models.pretrained.attention import Memory, Pass
 from nwsil.models.pretrained.base import Layer, Pretrained, Shape, Stack
 from nwsil.models.source import Source
+from nwsil.packing import Packing
 
 UNLIMITED = 1 << 30  # The window of a layer that sees every earlier token.
 
@@ -46,13 +47,17 @@ class Names(NamedTuple):
 class Encoded(NamedTuple):
     """`[layers, inputs, heads, length, dim]` keys and values of a prompt without its last token.
 
-    That token, `last`, is every sentence's first input, in place of BOS.
+    That token, `last`, is every sentence's first input, in place of BOS. `prompt` has the others.
     """
 
     keys: Array
     values: Array
-    mask: Array
+    prompt: Source
     last: Array
+
+    @property
+    def mask(self) -> Array:
+        return self.prompt.mask
 
 
 class DecoderOnly(Pretrained, kw_only=True):
@@ -113,21 +118,48 @@ class DecoderOnly(Pretrained, kw_only=True):
 
     def encode(self, inputs: Source, seeds: Array | None) -> Encoded:
         tokens, lengths = jnp.asarray(cast(Array, inputs.tokens)), jnp.sum(inputs.mask, 1)
-        mask = jnp.arange(tokens.shape[1]) < lengths[:, None] - 1
-        x, now = self._source_pass(Source(mask, tokens), seeds)
-        if inputs.features is not None:
-            is_image = tokens == cast(int, self.image_token)
-            place = now.source(len(tokens)), now.time
-            seen = jnp.asarray(inputs.features)[place[0], (jnp.cumsum(is_image, 1) - 1)[place]]
-            x = jnp.where(is_image[place][:, None], seen, x)
-        _, (keys, values) = self._layers(x, now, now.time, None)
-        return Encoded(keys, values, mask, tokens[jnp.arange(len(tokens)), lengths - 1])
+        prompt = Source(jnp.arange(tokens.shape[1]) < lengths[:, None] - 1, tokens, inputs.features)
+        _, _, (keys, values) = self._read(prompt, lengths, seeds)
+        return Encoded(keys, values, prompt, tokens[jnp.arange(len(tokens)), lengths - 1])
+
+    def force(
+        self, encoded: Encoded, tokens: Array, packing: Packing, seeds: Array | None
+    ) -> Array:
+        """A prompt with one sentence shares nothing, so the two pass through the layers as one.
+
+        The weights are then read half as often, and have one gradient. XLA drops the unused keys.
+        """
+        if packing.order.size != len(encoded.mask) or (seeds is not None and self.dropout):
+            return super().force(encoded, tokens, packing, seeds)
+        starts, lengths = encoded.mask.sum(1), packing.unpack(packing.mask).sum(1)
+        sentences = packing.unpack(tokens).at[:, 0].set(encoded.last)
+        room = sentences.shape[1]
+        places = jnp.arange(len(starts))[:, None], starts[:, None] + jnp.arange(room)
+        joined = jnp.pad(cast(Array, encoded.prompt.tokens), ((0, 0), (0, room)))
+        mask = jnp.arange(joined.shape[1]) < jnp.where(lengths > 0, starts + lengths, 0)[:, None]
+        text = Source(mask, joined.at[places].set(sentences), encoded.prompt.features)
+        x, whole, _ = self._read(text, starts, None)
+        return self._weights().norm(self.names.final_norm, packing.pack(whole.unpack(x)[places]))
 
     def decode(self, encoded: Encoded, tokens: Array, now: Pass) -> tuple[Array, PyTree]:
         source = now.source(len(encoded.mask))
         x = self._embed(jnp.where(now.time == 0, encoded.last[source], tokens))
         x, new = self._layers(x, now, encoded.mask.sum(1)[source] + now.time, encoded)
         return self._weights().norm(self.names.final_norm, x), new
+
+    def _read(
+        self, text: Source, prompt_lengths: Array, seeds: Array | None
+    ) -> tuple[Array, Packing, PyTree]:
+        """The packed outputs of whole texts, their layout, and each layer's keys and values."""
+        x, now = self._source_pass(text, seeds)
+        if text.features is not None:
+            in_prompt = jnp.arange(text.mask.shape[1]) < prompt_lengths[:, None]
+            is_image = (text.tokens == cast(int, self.image_token)) & in_prompt
+            place = now.source(len(text.mask)), now.time
+            seen = jnp.asarray(text.features)[place[0], (jnp.cumsum(is_image, 1) - 1)[place]]
+            x = jnp.where(is_image[place][:, None], seen, x)
+        x, memory = self._layers(x, now, now.time, None)
+        return x, cast(Packing, now.packing), memory
 
     def _with_biases(self, parts: dict[str, Shape]) -> dict[str, Shape]:
         shapes = {f"{name}.weight": shape for name, shape in parts.items() if name}

@@ -4,15 +4,19 @@ import json
 import shutil
 from functools import partial
 
+import jax
 import numpy as np
 import peft
 import pytest
 import torch
 import transformers
+from numpy.random import default_rng
 
 import nwsil
 from nwsil.__main__ import main
+from nwsil.arrays import Sequences
 from nwsil.errors import InputError
+from nwsil.models.source import Source
 from nwsil.packing import use_layout
 from nwsil.sampling.beam import beam_search
 from tests.pretrained import ours, peer
@@ -59,6 +63,30 @@ def assert_same_logits(model, name, layout="packed"):
 def test_logits_are_those_of_transformers_past_the_window(kind, tmp_path):
     model = made(kind, tmp_path)
     assert_same_logits(model, tmp_path, "dense" if kind == "mistral" else "packed")
+
+
+@pytest.mark.parametrize(("kind", "layout"), [("gemma3_text", "packed"), ("gpt2", "dense")])
+def test_a_sentence_joined_to_its_prompt_learns_as_two_copies_that_share_it(kind, layout, tmp_path):
+    made(kind, tmp_path)
+    _, network = ours.load(tmp_path, prompt=PROMPT)
+    # The image's token also stands in the sentences, where it is an ordinary one.
+    network, rng = network._replace(model=network.model.clone(image_token=7)), default_rng(0)
+    tokens, features = rng.integers(6, 10, (2, 4, 11)), rng.normal(size=(4, 11, 16)).astype("f4")
+    tokens[0, :, 0] = 7
+    inputs = Source(np.arange(11) < np.c_[[11, 1, 5, 3]], tokens[0], features)
+    sentences = Sequences(tokens[1, :, None], np.arange(11) < np.c_[[11, 4, 1, 0]][:, None])
+
+    def learnt(copies):
+        def loss(parameters):
+            one = network._replace(parameters=parameters)
+            repeated = jax.tree.map(lambda x: x.repeat(copies, 1), sentences)
+            weights = np.full((4, copies), 1 / copies, "f4")
+            return one.weighted_nll(one.encode(inputs), repeated, weights, one.policy())
+
+        with use_layout(layout):
+            return jax.jit(jax.value_and_grad(loss))(network.parameters)
+
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-3), learnt(1), learnt(2))
 
 
 def test_gemma_as_transformers_4_saved_it_is_the_same_model(tmp_path):
