@@ -138,15 +138,24 @@ def dot_product_attention(
     return jax.lax.collapse(blocks.swapaxes(0, 1), 1, 3)[:, :n]
 
 
+def unmasked_attention(queries: Array, keys: Array, values: Array) -> Array:
+    """Of `[rows, n, heads, dim]`. A CPU takes one head at a time, whose scores stay cached."""
+    if is_dense():
+        return dot_product_attention(queries, keys, values, None)
+    heads = [jax.lax.collapse(x.swapaxes(1, 2), 0, 2) for x in (queries, keys, values)]
+    read = jax.lax.map(lambda own: _attend(*(x[None, :, None] for x in own)), heads)
+    return read.reshape(queries.swapaxes(1, 2).shape).swapaxes(1, 2)
+
+
 def _attend(
     queries: Array,
     keys: Array,
     values: Array,
-    bias: Array | None,
-    mask: Array | None,
-    scale: float | None,
+    bias: Array | None = None,
+    mask: Array | None = None,
+    scale: float | None = None,
 ) -> Array:
-    """What `jax.nn.dot_product_attention` gives, in about two thirds of its time on a CPU.
+    """What `jax.nn.dot_product_attention` gives, but sooner on a CPU.
 
     The heads that share keys are one product, and the output is normalised, not the scores.
     """

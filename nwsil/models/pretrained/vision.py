@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from nwsil.errors import InputError
-from nwsil.models.attention import dot_product_attention
+from nwsil.models.attention import unmasked_attention
 from nwsil.models.pretrained.base import ACTIVATIONS, Shape, Stack
 from nwsil.models.pretrained.weights import Weights
 
@@ -148,7 +148,7 @@ class VisionTransformer(nn.Module, kw_only=True):
         queries, keys, values = (
             x.reshape(images, -1, self.heads, self.width // self.heads) for x in qkv
         )
-        return dot_product_attention(queries, keys, values, None).reshape(-1, self.width)
+        return unmasked_attention(queries, keys, values).reshape(-1, self.width)
 
     def _mlp(self, weights: Weights, norm: str, name: str, x: Array) -> Array:
         hidden = weights.normed_linears(norm, [f"{name}.fc1"], x, None)
