@@ -75,6 +75,11 @@ class Packing(NamedTuple):
         """`[rows * length]`, true on the packed places that hold a token."""
         return jnp.arange(self.row.size) < self.size
 
+    @property
+    def lengths(self) -> Array:
+        """`[rows]`, in their original order."""
+        return (invert(self.order)[:, None] < self.live).sum(1)
+
     def pack(self, padded: Array) -> Array:
         """`[rows, length, ...]` to `[rows * length, ...]`. Places past `size` mean nothing."""
         return jnp.asarray(padded)[self.row, self.time]
@@ -133,6 +138,10 @@ class Grid(NamedTuple):
     def mask(self) -> Array:
         return self.pack(self.real)
 
+    @property
+    def lengths(self) -> Array:
+        return self.real.sum(1)
+
     def pack(self, padded: Array) -> Array:
         return jax.lax.collapse(jnp.swapaxes(padded, 0, 1), 0, 2)
 
@@ -142,7 +151,7 @@ class Grid(NamedTuple):
         return jnp.where(real, padded, jnp.zeros((), padded.dtype))
 
     def mirror(self) -> Array:
-        time = jnp.where(self.mask, self.real.sum(1)[self.row] - 1 - self.time, self.time)
+        time = jnp.where(self.mask, self.lengths[self.row] - 1 - self.time, self.time)
         return time * len(self.real) + self.row
 
     def stages(self) -> list[tuple[int, int, int]]:

@@ -203,7 +203,7 @@ class Pass(NamedTuple):
             lengths = mask.sum(1, dtype=jnp.int32)
         keys, values = (jnp.concatenate(both, 2) for both in zip(*parts, strict=True))
         q, k, v = (x.swapaxes(1, 2) for x in (queries, keys, values))
-        live = self._packing.unpack(self._packing.mask).sum(1) if own else None
+        live = self._packing.lengths if own else None
         read = dot_product_attention(
             q, k, v, lengths, causal=bool(own), bias=bias, scale=1.0, window=window, live=live
         )

@@ -131,7 +131,7 @@ class DecoderOnly(Pretrained, kw_only=True):
         """
         if packing.order.size != len(encoded.mask) or (seeds is not None and self.dropout):
             return super().force(encoded, tokens, packing, seeds)
-        starts, lengths = encoded.mask.sum(1), packing.unpack(packing.mask).sum(1)
+        starts, lengths = encoded.mask.sum(1), packing.lengths
         sentences = packing.unpack(tokens).at[:, 0].set(encoded.last)
         room = sentences.shape[1]
         places = jnp.arange(len(starts))[:, None], starts[:, None] + jnp.arange(room)
